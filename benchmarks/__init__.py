@@ -1,0 +1,1 @@
+"""Measurements of mempage beside its peers. Run each with `python -m benchmarks.NAME`."""

@@ -1,0 +1,248 @@
+"""The one place where stored entries become messages that any provider accepts."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime, tzinfo
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from mempage.context import tokens
+from mempage.context.entries import SEND, Call, Entry, Stored, opens_turn, to_json
+from mempage.context.markup import defuse, section, shown
+
+NO_RESULT = "No result: this call was interrupted."
+REASONING = "mempage_reasoning"
+_MIN_PIECE_TOKENS = 45
+
+
+@dataclass(frozen=True)
+class Style:
+    """All that decides how an entry looks in the prompt."""
+
+    input_cap: int
+    step_cap: int
+    model: str
+    speaks_by_tool: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """What enters and leaves the window as one: a message, or a step with its results."""
+
+    first: Stored
+    size: int
+    messages: tuple[BaseMessage, ...]
+    tokens: int
+    opens_turn: bool
+
+
+def groups_of(rows: Sequence[Stored], style: Style) -> list[Group]:
+    groups: list[Group] = []
+    index = 0
+    while index < len(rows):
+        first, end = rows[index], index + 1
+        if "calls" in first.entry:
+            while end < len(rows) and "call_id" in rows[end].entry:
+                end += 1
+        memo = first.rendered
+        if memo.get("last") is not rows[end - 1] or memo.get("style") is not style:
+            messages, cost = _render(first, rows[index + 1 : end], style)
+            group = Group(first, end - index, tuple(messages), cost, opens_turn(first.entry))
+            memo = first.rendered = {"last": rows[end - 1], "style": style, "group": group}
+        groups.append(memo["group"])
+        index = end
+    return groups
+
+
+def _render(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[BaseMessage], int]:
+    entry = first.entry
+    if entry["role"] == "assistant":
+        return _step(first, results, style)
+    if entry["role"] == "user":
+        return _user(first, style.input_cap)
+    text = entry["text"] if entry["role"] == "event" else f"A tool returned: {entry['text']}"
+    if entry.get("notice") == "transcript":
+        return _marked("TRANSCRIPT", text, style.input_cap, first.ref)
+    return _marked("EVENT", text, style.input_cap if opens_turn(entry) else style.step_cap, first.ref)
+
+
+def _marked(tag: str, text: str, cap: int, ref: str) -> tuple[list[BaseMessage], int]:
+    content = section(tag, shown(text, cap - 24, ref))
+    return [HumanMessage(content)], tokens.estimate(content) + tokens.MESSAGE_OVERHEAD
+
+
+def _user(row: Stored, cap: int) -> tuple[list[BaseMessage], int]:
+    entry, cost = row.entry, tokens.MESSAGE_OVERHEAD
+    media: list[dict[str, Any]] = []
+    for block in entry.get("media", ()):
+        if cost + tokens.media_tokens(block) <= cap - 100:
+            media.append(block)
+            cost += tokens.media_tokens(block)
+    text = f"{entry['name']}: {entry['text']}" if "name" in entry else entry["text"]
+    if dropped := len(entry.get("media", ())) - len(media):
+        text += f"\n({dropped} attachment(s) do not fit in the window)"
+    text = shown(text, cap - cost, row.ref) or "(no text)"
+    content: str | list[str | dict[str, Any]] = [{"type": "text", "text": text}, *media] if media else text
+    return [HumanMessage(content)], cost + tokens.estimate(text)
+
+
+def _calls(entry: Entry, row: int, style: Style) -> list[Call]:
+    calls = list(entry.get("calls", ()))
+    if entry["text"] and style.speaks_by_tool and not any("sent" in call for call in calls):
+        # Shown as the call it stands for, or the model would learn to answer in plain text.
+        calls.append({"id": f"m{row:08}", "name": SEND, "args": {}, "sent": True})
+    return [{**c, "args": {**c["args"], "message": entry["text"]}} if "sent" in c else c for c in calls]
+
+
+def _step(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[BaseMessage], int]:
+    entry, cap = first.entry, style.step_cap
+    calls = _calls(entry, first.row, style)
+    reasoning = entry.get("reasoning", {})
+    if reasoning.get("model") != style.model:
+        reasoning = {}
+    content = entry["text"] if not style.speaks_by_tool else ""
+    if calls and style.speaks_by_tool and "reasoning" not in entry:
+        content = entry.get("thoughts", "")
+    if not calls and not content:
+        return [], 0
+    by_call = {result.entry["call_id"]: result for result in results}
+    answers = [by_call.get(call["id"]) for call in calls]
+    texts = [
+        answer.entry["text"] if answer else "Sent." if "sent" in call else NO_RESULT
+        for call, answer in zip(calls, answers, strict=True)
+    ]
+    values = [value for call in calls for value in call["args"].values()]
+    pieces = [content, reasoning.get("reasoning_content", ""), *texts, *map(_as_text, values)]
+    frame = tokens.MESSAGE_OVERHEAD * (1 + len(calls)) + sum(
+        tokens.CALL_OVERHEAD + tokens.estimate(f"{call['id']} {call['name']} {list(call['args'])}")
+        for call in calls
+    )
+    # Signed reasoning cannot be cut, so it goes back whole or not at all.
+    signed = {name: value for name, value in reasoning.items() if name in ("blocks", "reasoning_details")}
+    if signed and (signed_cost := tokens.estimate(to_json(signed)) // 2) <= cap // 2:
+        frame += signed_cost
+    else:
+        signed = {}
+    costs = [tokens.estimate_up_to(piece, cap) for piece in pieces]
+    share = cap if sum(costs) + frame <= cap * 0.9 else tokens.fair_share(costs, cap - frame)
+
+    while share >= _MIN_PIECE_TOKENS:
+        kept: dict[str, Any] = {}
+        if reasoning:
+            kept = {**signed, "prefix": reasoning.get("prefix")}
+            kept["signatures"] = {call["id"]: call["signature"] for call in calls if "signature" in call}
+            if "reasoning_content" in reasoning:
+                kept["reasoning_content"] = tokens.head(reasoning["reasoning_content"], share)
+        step = AIMessage(
+            shown(content, share, first.ref),
+            tool_calls=[
+                {
+                    "id": call["id"],
+                    "name": call["name"],
+                    "args": {name: _arg(value, share, first.ref) for name, value in call["args"].items()},
+                }
+                for call in calls
+            ],
+            response_metadata={REASONING: kept} if kept else {},
+        )
+        replies = [
+            ToolMessage(
+                shown(text, share, (answer or first).ref) or "(empty)",
+                tool_call_id=call["id"],
+                status="error" if answer and answer.entry.get("failed") else "success",
+            )
+            for call, answer, text in zip(calls, answers, texts, strict=True)
+        ]
+        parts = [step.text, kept.get("reasoning_content", ""), *(reply.text for reply in replies)]
+        parts += [to_json(value) for call in step.tool_calls for value in call["args"].values()]
+        if (cost := frame + sum(map(tokens.estimate, parts))) <= cap:
+            return [step, *replies], cost
+        # Escapes and defused markers cost a little more than the raw text did.
+        share = min(share, max(costs)) * 9 // 10
+    return _collapsed(first, calls, answers, cap)
+
+
+def _collapsed(
+    first: Stored, calls: list[Call], answers: list[Stored | None], cap: int
+) -> tuple[list[BaseMessage], int]:
+    """For a step with so many calls that even their names and ids would not fit."""
+    lines = [f"Your last step ({first.ref}) is too large to show. Read its results with memory_read:"]
+    for call, answer in zip(calls, answers, strict=True):
+        lines.append(f"{answer.ref} {call['name']}: {answer.entry['text'][:40]}" if answer else call["name"])
+    return _marked("EVENT", tokens.head("\n".join(lines), cap - 30), cap, first.ref)
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else to_json(value)
+
+
+def _arg(value: Any, share: int, ref: str) -> Any:
+    text = _as_text(value)
+    visible = shown(text, share, ref)
+    return value if visible == text else visible
+
+
+def conversation(groups: Iterable[Group], notes: str) -> list[BaseMessage]:
+    """Messages that start with the user, never have two of a kind in a row and carry `notes` once.
+
+    The notes follow the message that opened the turn, so each step of the turn extends the one before.
+    """
+    messages: list[BaseMessage] = []
+    opening = 0
+    for group in groups:
+        if not group.messages:
+            continue
+        first = group.messages[0]
+        if not messages and first.type != "human":
+            messages.append(_continuation())
+        if messages and messages[-1].type == first.type:
+            messages[-1] = _joined(messages[-1], first)
+            messages += group.messages[1:]
+        else:
+            messages += group.messages
+        if group.opens_turn:
+            opening = len(messages) - 1
+    if not messages:
+        messages.append(HumanMessage(notes))
+    elif notes:
+        messages[opening] = _joined(messages[opening], HumanMessage(notes))
+    if messages[-1].type == "ai":
+        messages.append(_continuation())
+    return messages
+
+
+def _continuation() -> HumanMessage:
+    return HumanMessage(section("EVENT", "Go on."))
+
+
+def _joined(earlier: BaseMessage, later: BaseMessage) -> BaseMessage:
+    if isinstance(earlier.content, str) and isinstance(later.content, str):
+        return later.model_copy(update={"content": f"{earlier.content}\n\n{later.content}"})
+    blocks = [
+        block
+        for content in (earlier.content, later.content)
+        for block in ([{"type": "text", "text": content}] if isinstance(content, str) else content)
+    ]
+    return later.model_copy(update={"content": blocks})
+
+
+def transcript(group: Group, zone: tzinfo) -> str:
+    """What the window showed of a group, as plain lines for the summariser."""
+    lines: list[str] = []
+    names: dict[str | None, str] = {}
+    for message in group.messages:
+        if isinstance(message, AIMessage):
+            if message.text:
+                lines.append(f"assistant: {message.text}")
+            for call in message.tool_calls:
+                names[call["id"]] = call["name"]
+                args = ", ".join(f"{name}: {_as_text(value)}" for name, value in call["args"].items())
+                lines.append(f"assistant: {call['name']}({args})")
+        elif isinstance(message, ToolMessage):
+            if message.text != "Sent.":
+                lines.append(f"{names[message.tool_call_id]} returned: {message.text}")
+        else:
+            day = datetime.fromtimestamp(group.first.entry["time"], zone)
+            lines.append(f"{group.first.entry['role']} ({day:%Y-%m-%d}): {message.text}")
+    return defuse("\n".join(lines))

@@ -1,0 +1,87 @@
+"""A token estimate that needs no vocabulary and errs on the high side."""
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+MESSAGE_OVERHEAD = 6
+CALL_OVERHEAD = 14
+IMAGE_TOKENS = 1600
+
+# No token covers more than this on average, so longer text can be cut without being read.
+_MAX_CHARS_PER_TOKEN = 5
+
+# Hashes, UUIDs and base64 split into pieces of one or two characters.
+_DENSE = re.compile(r"\b(?=[A-Za-z]{0,64}(?:\d|[a-z][A-Z]{2}))[A-Za-z\d]+", re.ASCII)
+_LONG_WORD = re.compile(r"[A-Za-z]{14,}")
+_LETTERS = bytes(range(65, 91)) + bytes(range(97, 123))
+_NOT_ASCII = bytes(range(128, 256))
+# Lead bytes of UTF-8, and what a character of that length costs.
+_WIDE = (
+    (bytes(range(0xC2, 0xE0)), 0.9),
+    (bytes(range(0xE0, 0xF0)), 1.5),
+    (bytes(range(0xF0, 0xF5)), 3.0),
+)
+
+
+def estimate(text: str) -> int:
+    data = text.encode(errors="replace")
+    cost = 0.0
+    if not text.isascii():
+        for leads, each in _WIDE:
+            cost += each * (len(data) - len(data.translate(None, leads)))
+        data = data.translate(None, _NOT_ASCII)
+    rest = data.translate(None, _LETTERS)
+    spaces = rest.count(b" ")
+    # Digits, punctuation and line breaks are about a token each; letters and spaces a quarter.
+    cost += 0.9 * (len(rest) - spaces) + 0.25 * (len(data) - len(rest) + spaces)
+    dense = "".join(_DENSE.findall(text))
+    cost += 0.6 * sum(map(str.isalpha, dense)) + 0.1 * len(dense)
+    cost += 0.35 * sum(map(len, _LONG_WORD.findall(text)))
+    return math.ceil(cost)
+
+
+def estimate_up_to(text: str, limit: int) -> int:
+    """The estimate, or any number over `limit` if the text is surely longer than that."""
+    return limit + 1 if len(text) > limit * _MAX_CHARS_PER_TOKEN else estimate(text)
+
+
+def media_tokens(block: dict[str, Any]) -> int:
+    if "image" in str(block.get("type")):
+        return IMAGE_TOKENS
+    return max(IMAGE_TOKENS, len(str(block)) // 4)
+
+
+def head(text: str, limit: int) -> str:
+    """A long start of `text` that fits in `limit` tokens."""
+    text = text[: max(limit, 0) * _MAX_CHARS_PER_TOKEN]
+    while (cost := estimate(text)) > limit and text:
+        text = text[: min(len(text) - 1, len(text) * limit // cost)]
+    return text
+
+
+def tail(text: str, limit: int) -> str:
+    text = text[len(text) - min(len(text), max(limit, 0) * _MAX_CHARS_PER_TOKEN) :]
+    while (cost := estimate(text)) > limit and text:
+        text = text[max(1, len(text) - len(text) * limit // cost) :]
+    return text
+
+
+def pages(text: str, limit: int) -> Iterator[str]:
+    """Pieces of at most `limit` tokens that join to give `text`."""
+    offset = 0
+    while offset < len(text):
+        page = head(text[offset : offset + limit * _MAX_CHARS_PER_TOKEN], limit) or text[offset]
+        yield page
+        offset += len(page)
+
+
+def fair_share(costs: list[int], total: int) -> int:
+    """The highest cap per item that keeps the sum within `total`: small items stay whole."""
+    for index, cost in enumerate(sorted(costs)):
+        share = total // (len(costs) - index)
+        if cost > share:
+            return share
+        total -= cost
+    return max(costs, default=0)

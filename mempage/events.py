@@ -1,0 +1,112 @@
+"""What a turn gives back: its `Reply` and, when streamed, the events on the way to it."""
+
+from typing import Annotated, Any, Literal
+
+from langchain_core.messages import AnyMessage, UsageMetadata
+from pydantic import Field
+
+from mempage.records import Record, ToolUse
+
+StopReason = Literal["reply", "max_steps", "interrupted", "silent"]
+
+
+class Text(Record):
+    """The next words of the reply."""
+
+    type: Literal["text"] = "text"
+    text: str
+
+
+class Retract(Record):
+    """Take back this much of the streamed text: its call was cut off or its connection lost."""
+
+    type: Literal["retract"] = "retract"
+    text: str
+
+
+class Thought(Record):
+    type: Literal["thought"] = "thought"
+    text: str
+
+
+class ToolCall(Record):
+    type: Literal["tool_call"] = "tool_call"
+    name: str
+    args: dict[str, Any]
+
+
+class ToolResult(Record):
+    type: Literal["tool_result"] = "tool_result"
+    name: str
+    text: str
+    failed: bool
+
+
+class MemoryEdit(Record):
+    """`target` is a block's label or a passage's id."""
+
+    type: Literal["memory_edit"] = "memory_edit"
+    tier: Literal["core", "archival"]
+    target: str
+    before: str
+    after: str
+
+
+class Compaction(Record):
+    type: Literal["compaction"] = "compaction"
+    evicted: int
+    summary: str
+
+
+class Reply(Record):
+    """The outcome of a turn, and the last event of a stream."""
+
+    type: Literal["reply"] = "reply"
+    text: str
+    thoughts: list[str]
+    steps: int
+    usage: UsageMetadata
+    stop_reason: StopReason
+    pending: list[ToolUse] = []
+    """The calls that wait for approval, when `stop_reason` is "interrupted"."""
+    interrupts: list[Any] = []
+    """The values of the LangGraph interrupts that paused the turn."""
+
+    def __str__(self) -> str:
+        return self.text
+
+    def _repr_html_(self) -> str:
+        from mempage.views.notebook import reply_html
+
+        return reply_html(self)
+
+
+Event = Annotated[
+    Text | Retract | Thought | ToolCall | ToolResult | MemoryEdit | Compaction | Reply,
+    Field(discriminator="type"),
+]
+
+
+class Context(Record):
+    """The prompt that a thread's next turn starts from."""
+
+    system: str
+    summary: str
+    messages: list[AnyMessage]
+    tokens: dict[str, int]
+    """Estimated tokens by part, reply space included."""
+    window: int
+
+    @property
+    def total(self) -> int:
+        return sum(self.tokens.values())
+
+    def __str__(self) -> str:
+        return "\n\n".join(
+            [self.system, *(f"{m.type}: {m.text or getattr(m, 'tool_calls', '')}" for m in self.messages)]
+        )
+
+    def _repr_html_(self) -> str:
+        from mempage.views.notebook import context_html
+
+        return context_html(self)

@@ -1,0 +1,1 @@
+"""mempage beside other software: LangChain middleware and retrievers, and agent files."""

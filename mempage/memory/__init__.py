@@ -1,0 +1,114 @@
+"""`Memory`: all that an agent remembers, with no chat model needed."""
+
+import os
+from typing import Any, Self, Unpack
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from mempage.context.entries import checked_text
+from mempage.errors import InputError
+from mempage.memory.archival import ArchivalMemory
+from mempage.memory.core import CoreMemory
+from mempage.memory.recall import RecallMemory
+from mempage.records import ErasureReport, ImportReport, ReindexReport
+from mempage.settings import MemoryOptions, MemorySettings
+from mempage.stores import erasure, redaction
+from mempage.stores.forgetting import forget
+from mempage.stores.lease import Lease
+from mempage.stores.locks import turn_lock
+from mempage.stores.recall import embed_later
+from mempage.stores.reindex import reindex
+from mempage.stores.space import Space
+from mempage.stores.threads import Threads
+
+__all__ = ["Memory"]
+
+
+class Memory:
+    """The core, recall and archival memory of one agent id.
+
+    Options: `data_dir`, `embeddings`, `timezone`, `clock`, `database_url`, `chroma_url`, `chroma_headers`.
+    """
+
+    def __init__(self, agent_id: str = "default", **options: Unpack[MemoryOptions]) -> None:
+        self.agent_id = agent_id
+        self._lease = Lease(MemorySettings.resolve(options))
+        self._lease.finish_erasures(agent_id)
+        # These hold the lease and not `self`, so that a dropped Memory is released at once.
+        self.core = CoreMemory(self._lease, agent_id)
+        self.recall = RecallMemory(self._lease, agent_id)
+        self.archival = ArchivalMemory(self._lease, agent_id)
+
+    @property
+    def _space(self) -> Space:
+        return self._lease.space(self.agent_id)
+
+    @property
+    def checkpointer(self) -> BaseCheckpointSaver[Any]:
+        """mempage's own saver, for `build_graph`."""
+        return self._space.storage.saver
+
+    def threads(self) -> list[str]:
+        return [thread.name for thread in Threads(self._space).all()]
+
+    def delete_thread(self, thread: str) -> None:
+        """Remove a thread and its messages. What the agent saved from it stays."""
+        space = self._space
+        found = Threads(space).named(thread)
+        with space.storage.locks.hold(turn_lock(found.thread_id)):
+            erasure.delete_thread(space, found)
+
+    def reindex(self) -> ReindexReport:
+        """Rebuild the search index from checkpoints and Chroma, and embed everything anew."""
+        return reindex(self._space)
+
+    def redact(self, text: str, *, dry_run: bool = False) -> ErasureReport:
+        """Replace this exact text with "[redacted]" in everything that the agent has stored."""
+        if not (text := checked_text(text, "The text to redact")).strip():
+            raise InputError("The text to redact is empty.")
+        report = redaction.survey(self._space, text)
+        if not dry_run:
+            forget(self._space, "redact", text)
+            embed_later(self._space)
+        return report
+
+    def erase(self, *, dry_run: bool = False) -> ErasureReport:
+        """Remove the agent for good. What it shares with others stays, and the report lists it."""
+        report = erasure.survey(self._space)
+        if not dry_run:
+            forget(self._space, "erase")
+        return report
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the whole agent to one file."""
+        from mempage.interop.exporting import export_agent
+
+        export_agent(self._space, path)
+
+    def load(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, source_agent: str | None = None
+    ) -> ImportReport:
+        """Become the agent in a mempage export or a Letta Agent File.
+
+        `source_agent` picks one from a file that has several.
+        """
+        from mempage.interop.importing import import_agent
+
+        return import_agent(self._space, path, overwrite=overwrite, source_agent=source_agent)
+
+    def close(self) -> None:
+        self._lease.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Memory({self.agent_id!r})"
+
+    def _repr_html_(self) -> str:
+        from mempage.views.notebook import memory_html
+
+        return memory_html(self)

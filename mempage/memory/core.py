@@ -1,0 +1,112 @@
+"""`memory.core`."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from mempage.context.entries import checked_name, checked_text, storable
+from mempage.errors import InputError, NotFoundError
+from mempage.memory.tier import Tier
+from mempage.records import Block, BlockVersion
+from mempage.settings import explain
+from mempage.stores.core import Blocks, checked_label, own_owner
+
+
+def _revised(block: Block, **changes: Any) -> Block:
+    try:
+        return Block(**dict(block) | {name: value for name, value in changes.items() if value is not None})
+    except ValidationError as error:
+        raise InputError(f"Bad block {explain(error)}") from None
+
+
+def _first(label: str, **given: Any) -> Block:
+    block = _revised(Block(label=checked_label(label)), **given)
+    if len(block.value) > block.limit:
+        raise InputError(
+            f"Block {label!r} would have {len(block.value)} characters and its limit is {block.limit}."
+        )
+    return block
+
+
+class CoreMemory(Tier, Mapping[str, Block]):
+    """The blocks that are always in the prompt, by label. Each is a frozen snapshot."""
+
+    def __getitem__(self, label: str) -> Block:
+        return Blocks(self._space).get(label)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(Blocks(self._space).all())
+
+    def __len__(self) -> int:
+        return len(Blocks(self._space).all())
+
+    def set(
+        self,
+        label: str,
+        text: str,
+        expected_version: int | None = None,
+        *,
+        limit: int | None = None,
+        description: str | None = None,
+        read_only: bool | None = None,
+    ) -> Block:
+        """Write a block, or make it. With `expected_version`, only if nobody has written since.
+
+        `read_only` binds the model, not your code.
+        """
+        space, blocks = self._space, Blocks(self._space)
+        value = storable(checked_text(text, "A block's value"))
+        changes = {"value": value, "limit": limit, "description": description, "read_only": read_only}
+        if label not in self and not expected_version:
+            blocks.create(own_owner(space.scope(create=True).id), label, _first(label, **changes))
+            expected_version = None
+        return blocks.edit(
+            label, lambda block: _revised(block, **changes), author="app", expected_version=expected_version
+        ).after
+
+    def append(self, label: str, text: str) -> Block:
+        """Add a line. Appends from several writers at once all land."""
+        line = storable(checked_text(text, "A block's value"))
+        return (
+            Blocks(self._space)
+            .edit(label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app")
+            .after
+        )
+
+    def history(self, label: str) -> list[BlockVersion]:
+        """Oldest first."""
+        return Blocks(self._space).history(label)
+
+    def revert(self, label: str, version: int) -> Block:
+        """Bring back an earlier value, as a new version."""
+        for earlier in self.history(label):
+            if earlier.version == version:
+                return self.set(label, earlier.value, limit=max(self[label].limit, len(earlier.value)))
+        raise NotFoundError(f"Block {label!r} has no version {version}.")
+
+    def attach(
+        self,
+        label: str,
+        shared: str,
+        read_only: bool = False,
+        *,
+        value: str | None = None,
+        limit: int | None = None,
+        description: str | None = None,
+    ) -> Block:
+        """Use the block `label` of the group `shared`. The last three count only if it is new."""
+        first = _first(label, value=value, limit=limit, description=description)
+        Blocks(self._space).attach(label, checked_name(shared, "A shared name"), read_only, first)
+        return self[label]
+
+    def detach(self, label: str) -> None:
+        Blocks(self._space).detach(label)
+
+    def __repr__(self) -> str:
+        return repr({label: block.value for label, block in self.items()})
+
+    def _repr_html_(self) -> str:
+        from mempage.views.notebook import blocks_html
+
+        return blocks_html(list(self.values()))

@@ -1,0 +1,23 @@
+"""What the three tiers of `Memory` have in common."""
+
+from mempage.errors import InputError
+from mempage.stores.lease import Lease
+from mempage.stores.space import Space
+
+MAX_HITS = 10_000
+
+
+class Tier:
+    def __init__(self, lease: Lease, agent_id: str) -> None:
+        self._lease = lease
+        self._agent_id = agent_id
+
+    @property
+    def _space(self) -> Space:
+        return self._lease.space(self._agent_id)
+
+
+def checked_limit(limit: int) -> int:
+    if not isinstance(limit, int) or not 0 <= limit <= MAX_HITS:
+        raise InputError(f"limit must be a whole number from 0 to {MAX_HITS:,}.")
+    return limit

@@ -1,0 +1,119 @@
+"""The frozen values that `Memory` returns."""
+
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+MAX_BLOCK_LIMIT = 1_000_000
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Block(Record):
+    """A section of core memory. In `blocks=`, only the first four fields count."""
+
+    value: str = ""
+    limit: int = Field(default=2000, gt=0, le=MAX_BLOCK_LIMIT)
+    description: str = ""
+    read_only: bool = False
+    label: str = ""
+    version: int = 0
+    shared: str | None = None
+
+    def _repr_html_(self) -> str:
+        from mempage.views.notebook import blocks_html
+
+        return blocks_html([self])
+
+
+class BlockVersion(Record):
+    version: int
+    value: str
+    author: str
+    time: datetime
+    message: str | None = None
+    """The id of the model's message that made this version."""
+
+
+class ToolUse(Record):
+    name: str
+    args: dict[str, Any]
+
+
+class Message(Record):
+    """A message in recall memory. `role` is user, assistant, tool, event or summary."""
+
+    id: str
+    thread: str
+    role: str
+    text: str
+    time: datetime
+    name: str | None = None
+    thoughts: tuple[str, ...] = ()
+    calls: tuple[ToolUse, ...] = ()
+    score: float = 0.0
+
+
+class Passage(Record):
+    """A passage in archival memory."""
+
+    id: str
+    text: str
+    time: datetime
+    tags: tuple[str, ...] = ()
+    source: str | None = None
+    page: int | None = None
+    shared: str | None = None
+    score: float = 0.0
+
+
+Found = TypeVar("Found", Message, Passage)
+
+
+class Hits(list[Found], Generic[Found]):
+    """A list that Jupyter shows as a table."""
+
+    def _repr_html_(self) -> str:
+        from mempage.views.notebook import hits_html
+
+        return hits_html(self)
+
+
+class IngestReport(Record):
+    files: int = 0
+    unchanged: int = 0
+    added: int = 0
+    removed: int = 0
+    failed: dict[str, str] = {}
+    """The cause, by path, for each file that could not be read."""
+
+
+class ReindexReport(Record):
+    messages: int
+    passages: int
+    kept_threads: tuple[str, ...]
+    """Threads whose checkpoints are elsewhere. Their messages were kept as they were."""
+
+
+class ErasureReport(Record):
+    """What `erase` or `redact` removed or, in a dry run, would remove."""
+
+    threads: int = 0
+    messages: int = 0
+    block_versions: int = 0
+    passages: int = 0
+    shared_kept: tuple[str, ...] = ()
+    """Shared blocks and archives that were left as they are."""
+    unreachable_threads: tuple[str, ...] = ()
+    """Ids of threads on a checkpointer that mempage cannot see. Delete them there."""
+
+
+class ImportReport(Record):
+    blocks: int = 0
+    threads: int = 0
+    messages: int = 0
+    passages: int = 0
+    left_out: tuple[str, ...] = ()

@@ -1,0 +1,127 @@
+"""Options, checked and resolved once: an argument wins over the environment."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from dateutil.tz import tzlocal
+from langchain_core.embeddings import Embeddings
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool
+from platformdirs import user_data_path
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from typing_extensions import TypedDict
+
+from mempage.errors import ConfigError
+from mempage.records import Block
+
+Checked = TypeVar("Checked", bound=BaseModel)
+
+
+class MemoryOptions(TypedDict, total=False):
+    data_dir: str | os.PathLike[str] | None
+    embeddings: Embeddings | str | Literal[False] | None
+    database_url: str | None
+    chroma_url: str | None
+    chroma_headers: Mapping[str, str] | None
+    timezone: str | tzinfo | None
+    clock: Callable[[], datetime] | None
+
+
+class PagingOptions(MemoryOptions, total=False):
+    blocks: Mapping[str, str | Block] | None
+    context_window: int | None
+    reply_tokens: int | None
+    prefetch: bool
+    summary_model: str | BaseChatModel | None
+
+
+class AgentOptions(PagingOptions, total=False):
+    model: str | BaseChatModel | None
+    tools: Sequence[BaseTool | Callable[..., Any]] | None
+    instructions: str | None
+    max_steps: int
+    require_approval: Sequence[str] | None
+    consolidate_every: int | None
+    consolidation_model: str | BaseChatModel | None
+    base_url: str | None
+    api_key: str | None
+    timeout: float
+    max_retries: int
+
+
+def _from_env(name: str) -> Any:
+    return Field(default_factory=lambda: os.environ.get(name) or None, validate_default=True)
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("MEMPAGE_HOME") or user_data_path("mempage", appauthor=False))
+
+
+class MemorySettings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True)
+
+    data_dir: Path = Field(default_factory=default_home, validate_default=True)
+    embeddings: Embeddings | str | Literal[False] | None = _from_env("MEMPAGE_EMBEDDINGS")
+    database_url: SecretStr | None = _from_env("MEMPAGE_DATABASE_URL")
+    chroma_url: SecretStr | None = _from_env("MEMPAGE_CHROMA_URL")
+    chroma_headers: dict[str, SecretStr] = {}
+    timezone: tzinfo = Field(
+        default_factory=lambda: os.environ.get("MEMPAGE_TIMEZONE") or tzlocal(),  # type: ignore[assignment]
+        validate_default=True,
+    )
+    clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+
+    @classmethod
+    def resolve(cls, options: Mapping[str, Any]) -> Self:
+        """`None` stands for an option that was not given."""
+        unknown = options.keys() - cls.model_fields.keys()
+        if unknown:
+            raise ConfigError(f"Unknown option {min(unknown)!r}. Options: {', '.join(cls.model_fields)}.")
+        try:
+            return cls(**{name: value for name, value in options.items() if value is not None})
+        except ValidationError as error:
+            raise ConfigError(f"Bad option {explain(error)}") from None
+
+    @field_validator("data_dir")
+    @classmethod
+    def _expand(cls, path: Path) -> Path:
+        return path.expanduser()
+
+    @field_validator("timezone", mode="before")
+    @classmethod
+    def _zone(cls, zone: Any) -> Any:
+        try:
+            return ZoneInfo(zone) if isinstance(zone, str) else zone
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError(f"{zone!r} is no IANA time zone, such as 'Asia/Shanghai'") from None
+
+
+class AgentSettings(MemorySettings):
+    model: BaseChatModel | str | None = _from_env("MEMPAGE_MODEL")
+    summary_model: BaseChatModel | str | None = None
+    consolidation_model: BaseChatModel | str | None = None
+    base_url: SecretStr | None = _from_env("OPENAI_BASE_URL")
+    api_key: SecretStr | None = _from_env("OPENAI_API_KEY")
+    timeout: float = Field(default=120, gt=0)
+    max_retries: int = Field(default=3, ge=0)
+    tools: Sequence[Any] = ()
+    blocks: dict[str, str | Block] = {}
+    instructions: str = ""
+    context_window: int | None = Field(default=None, gt=0)
+    reply_tokens: int | None = Field(default=None, gt=0)
+    max_steps: int = Field(default=20, gt=0)
+    prefetch: bool = True
+    require_approval: frozenset[str] = frozenset()
+    consolidate_every: int | None = Field(default=None, gt=0)
+
+
+def explain(error: ValidationError) -> str:
+    """One line per wrong field. Values are left out, since one may be a key."""
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        problems.setdefault(str(problem["loc"][0]) if problem["loc"] else "value", problem["msg"])
+    return "; ".join(f"{field}: {message}" for field, message in problems.items())

@@ -1,0 +1,1 @@
+"""Where memory lives: checkpoints, core blocks, the recall log, archives and their search index."""

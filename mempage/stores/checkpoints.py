@@ -1,0 +1,269 @@
+"""The default checkpointer: SQLite, with each message, summary and prompt stored once."""
+
+import builtins
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import ormsgpack
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+
+from mempage.context.entries import Entry
+from mempage.errors import ThreadBusyError
+from mempage.stores import codec
+from mempage.stores.checkpoint_format import Record, Write, pack_id, read_writes, unpack_id, write_writes
+from mempage.stores.database import Row, Sqlite
+from mempage.stores.lru import Lru
+from mempage.stores.saver import Saver
+from mempage.stores.values import Values, row_range
+
+_AFTER_ALL_IDS = b"\xff"
+_MAX_KNOWN_VALUES = 5000
+# A row with an empty body only holds writes that arrived before their checkpoint.
+_SAVED = "FROM checkpoints WHERE thread = ? AND length(body) > 0"
+
+
+@dataclass
+class _Run:
+    """What this process last read or wrote of a thread, which the next checkpoint mostly repeats."""
+
+    thread: int
+    epoch: int
+    values: Values
+    checkpoint_id: str | None = None
+    channels: dict[str, Any] = field(default_factory=dict)
+
+
+class CompactSaver(Saver):
+    def __init__(self, db: Sqlite) -> None:
+        super().__init__()
+        self._db = db
+        self._runs: Lru[tuple[str, str], _Run] = Lru(128)
+        # Building on an older checkpoint is a fork if the caller asked for it by id, and a race if not.
+        self._read_as_latest: Lru[tuple[int, str], bool] = Lru(1024)
+
+    def _thread(self, key: tuple[str, str]) -> Row | None:
+        return self._db.row(
+            "SELECT id, epoch FROM checkpoint_threads WHERE thread_id = ? AND namespace = ?", *key
+        )
+
+    @contextmanager
+    def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
+        with self._db.transaction():
+            thread, epoch = (
+                self._thread(key)
+                or self._db.rows(
+                    "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch",
+                    *key,
+                )[0]
+            )
+            run = self._runs.get(key)
+            if not run or (run.thread, run.epoch) != (thread, epoch) or len(run.values) > _MAX_KNOWN_VALUES:
+                run = _Run(thread, epoch, Values(self._db, self.serde, thread))
+            # Until the commit succeeds, the run may know of rows that will never exist.
+            self._runs.pop(key)
+            yield run
+        self._runs.put(key, run)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        key, wanted = _key(config), get_checkpoint_id(config)
+        with self._db.snapshot():
+            if not (found := self._thread(key)):
+                return None
+            thread, epoch = found
+            if wanted:
+                row = self._db.row(f"SELECT id, body, writes {_SAVED} AND id = ?", thread, pack_id(wanted))
+            else:
+                row = self._db.row(f"SELECT id, body, writes {_SAVED} ORDER BY id DESC LIMIT 1", thread)
+            if not row:
+                return None
+            record, values = Record.read(row[0], row[1]), Values(self._db, self.serde, thread)
+            loaded = _tuple(key, record, row[2], values)
+            self._runs.put(key, _Run(thread, epoch, values, record.id, record.channels))
+            self._read_as_latest.put((thread, record.id), not wanted)
+            return loaded
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        return islice(self._matching(config, filter or {}, before), limit)
+
+    def _matching(
+        self, config: RunnableConfig | None, filter: dict[str, Any], before: RunnableConfig | None
+    ) -> Iterator[CheckpointTuple]:
+        wanted = config["configurable"] if config else {}
+        sql = "SELECT id, thread_id, namespace FROM checkpoint_threads"
+        threads = (
+            self._db.rows(f"{sql} WHERE thread_id = ?", str(wanted["thread_id"]))
+            if "thread_id" in wanted
+            else self._db.rows(sql)
+        )
+        keys = {row[0]: row[1:] for row in threads if wanted.get("checkpoint_ns") in (None, row[2])}
+        only = pack_id(wanted["checkpoint_id"]) if wanted.get("checkpoint_id") else None
+        last = before and get_checkpoint_id(before)
+        bound, bound_thread = pack_id(last) if last else _AFTER_ALL_IDS, 0
+        one = len(keys) == 1
+        while rows := self._db.rows(
+            f"SELECT thread, id, body, writes FROM checkpoints WHERE thread {'= ?' if one else 'IN (*)'} "
+            "AND length(body) > 0 AND id BETWEEN ? AND ? AND (id < ? OR thread < ?) "
+            "ORDER BY id DESC, thread DESC LIMIT 50",
+            *(next(iter(keys)) if one else [*keys], only or b"", only or bound, bound, bound_thread),
+        ):
+            for thread, checkpoint_id, body, writes in rows:
+                record, values = Record.read(checkpoint_id, body), Values(self._db, self.serde, thread)
+                with self._db.snapshot():
+                    metadata = values.unpack(record.metadata)
+                    matches = all(metadata.get(name) == value for name, value in filter.items())
+                    loaded = _tuple(keys[thread], record, writes, values) if matches else None
+                if loaded:
+                    yield loaded
+            bound_thread, bound = rows[-1][:2]
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        key, parent = _key(config), get_checkpoint_id(config)
+        with self._writing(key) as run:
+            if not key[1] and "journal" in checkpoint["channel_values"]:
+                self._refuse_race(run.thread, parent, checkpoint["id"])
+            unchanged = run.channels if parent and run.checkpoint_id == parent else {}
+            channels = {
+                name: unchanged[name]
+                if name in unchanged and name not in new_versions
+                else run.values.pack(v)
+                for name, v in checkpoint["channel_values"].items()
+            }
+            packed = {
+                name: run.values.pack(v) for name, v in get_checkpoint_metadata(config, metadata).items()
+            }
+            self._db.run(
+                "INSERT INTO checkpoints (thread, id, body) VALUES (?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET body = excluded.body",
+                run.thread,
+                pack_id(checkpoint["id"]),
+                Record.of(checkpoint, parent, channels, packed, run.values).write(),
+            )
+            run.checkpoint_id, run.channels = checkpoint["id"], channels
+            self._read_as_latest.put((run.thread, checkpoint["id"]), True)
+        return _config(key, checkpoint["id"])
+
+    def _refuse_race(self, thread: int, parent: str | None, checkpoint_id: str) -> None:
+        if parent and self._read_as_latest.get((thread, parent)):
+            latest = self._db.value(f"SELECT id {_SAVED} ORDER BY id DESC LIMIT 1", thread)
+            if latest and unpack_id(latest) not in (parent, checkpoint_id):
+                raise ThreadBusyError("Another run wrote to this thread meanwhile. Send the message again.")
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        checkpoint_id = pack_id(config["configurable"]["checkpoint_id"])
+        with self._writing(_key(config)) as run:
+            stored = self._db.value(
+                "SELECT writes FROM checkpoints WHERE thread = ? AND id = ?", run.thread, checkpoint_id
+            )
+            merged = {(write.task, write.index_in_task): write for write in read_writes(stored)}
+            for index, (channel, value) in enumerate(writes):
+                slot = WRITES_IDX_MAP.get(channel, index)
+                # An error, interrupt or resume replaces the last; an ordinary write is made once.
+                if slot < 0 or (task_id, slot) not in merged:
+                    merged[task_id, slot] = Write(task_path, task_id, slot, channel, run.values.pack(value))
+            self._db.run(
+                "INSERT INTO checkpoints VALUES (?, ?, x'', ?) ON CONFLICT DO UPDATE SET writes = excluded.writes",
+                *(run.thread, checkpoint_id, write_writes(merged.values())),
+            )
+
+    def _namespaces(self, thread_id: str) -> builtins.list[int]:
+        return self._db.column(
+            "SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id)
+        )
+
+    def delete_thread(self, thread_id: str) -> None:
+        with self._db.transaction():
+            for thread in self._namespaces(thread_id):
+                self._db.run("DELETE FROM checkpoints WHERE thread = ?", thread)
+                self._db.run("DELETE FROM checkpoint_values WHERE id BETWEEN ? AND ?", *row_range(thread))
+                self._db.run("DELETE FROM checkpoint_threads WHERE id = ?", thread)
+
+    def _pages(self, thread: int) -> Iterator[builtins.list[Row]]:
+        after = b""
+        while rows := self._db.rows(
+            "SELECT id, body, writes FROM checkpoints WHERE thread = ? AND id > ? ORDER BY id LIMIT 500",
+            *(thread, after),
+        ):
+            yield rows
+            after = rows[-1][0]
+
+    def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
+        for thread in self._namespaces(thread_id):
+            previous = None
+            for rows in self._pages(thread):
+                for checkpoint_id, body, _ in rows:
+                    packed = Record.read(checkpoint_id, body).channels.get("journal") if body else None
+                    if packed and ormsgpack.packb(packed) != previous:
+                        previous = ormsgpack.packb(packed)
+                        yield Values(self._db, self.serde, thread).unpack(packed)
+
+    def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
+        for thread in self._namespaces(thread_id):
+            self._db.run("UPDATE checkpoint_threads SET epoch = epoch + 1 WHERE id = ?", thread)
+            values = Values(self._db, self.serde, thread)
+            after, last = row_range(thread)
+            while rows := self._db.rows(
+                "SELECT id, body FROM checkpoint_values WHERE id > ? AND id <= ? ORDER BY id LIMIT 500",
+                *(after, last),
+            ):
+                with self._db.transaction():
+                    for row, body in rows:
+                        values.rewrite(row, body, change)
+                after = rows[-1][0]
+            for rows in self._pages(thread):
+                with self._db.transaction():
+                    for row_id, body, writes in rows:
+                        new_body = body and Record.read(row_id, body).changed(change).write()
+                        new_writes = writes and write_writes(w.changed(change) for w in read_writes(writes))
+                        if (new_body, new_writes) != (body, writes):
+                            self._db.run(
+                                "UPDATE checkpoints SET body = ?, writes = ? WHERE thread = ? AND id = ?",
+                                *(new_body, new_writes, thread, row_id),
+                            )
+
+
+def _key(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")
+
+
+def _config(key: tuple[str, str], checkpoint_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": key[0], "checkpoint_ns": key[1], "checkpoint_id": checkpoint_id}}
+
+
+def _tuple(key: tuple[str, str], record: Record, writes: bytes | None, values: Values) -> CheckpointTuple:
+    try:
+        return CheckpointTuple(
+            _config(key, record.id),
+            record.checkpoint(values),
+            values.unpack(record.metadata),
+            _config(key, record.parent) if record.parent else None,
+            [(write.task, write.channel, values.unpack(write.value)) for write in read_writes(writes)],
+        )
+    except ormsgpack.MsgpackDecodeError as error:
+        raise codec.damaged() from error

@@ -1,0 +1,78 @@
+"""Compression for small records."""
+
+import threading
+from typing import Any
+
+import ormsgpack
+import zstandard
+
+from mempage.errors import StorageError
+
+# Part of the stored format: data written with this dictionary can only be read with it.
+_COMMON = [
+    ["the", " and ", " that ", " with ", " have ", " you ", " for ", " this ", " about ", " what ", "ing "],
+    {"id": "", "role": "user", "text": "", "time": 0.0, "key": "", "parent": "", "imported": True},
+    {"id": "", "role": "tool", "text": "", "time": 0.0, "name": "", "call_id": "call_", "args": {}},
+    {
+        "id": "",
+        "role": "assistant",
+        "calls": [
+            {
+                "id": "call_",
+                "name": "send_message",
+                "args": {"inner_thoughts": "", "request_heartbeat": True},
+                "sent": True,
+            }
+        ],
+        "tokens": [],
+    },
+    ["core_memory_save", "section", "human", "memory", "conversation_search", "query", "archival_memory_"],
+]
+_DICTIONARY = zstandard.ZstdCompressionDict(
+    ormsgpack.packb(_COMMON), dict_type=zstandard.DICT_TYPE_RAWCONTENT
+)
+_FORMAT = zstandard.FORMAT_ZSTD1_MAGICLESS
+_RAW, _PACKED = b"\0", b"\1"
+_WORTH_PACKING = 48
+
+
+class _Coders(threading.local):
+    def __init__(self) -> None:
+        params = zstandard.ZstdCompressionParameters.from_level(
+            3, source_size=4096, format=_FORMAT, write_dict_id=False, write_content_size=True, min_match=4
+        )
+        self.small = zstandard.ZstdCompressor(dict_data=_DICTIONARY, compression_params=params)
+        self.reader = zstandard.ZstdDecompressor(dict_data=_DICTIONARY, format=_FORMAT)
+
+
+_coders = _Coders()
+
+
+def compress(data: bytes) -> bytes:
+    if len(data) >= _WORTH_PACKING and len(packed := _coders.small.compress(data)) < len(data):
+        return _PACKED + packed
+    return _RAW + data
+
+
+def decompress(data: bytes) -> bytes:
+    if data[:1] == _RAW:
+        return data[1:]
+    try:
+        return _coders.reader.decompressobj().decompress(data[1:])
+    except zstandard.ZstdError as error:
+        raise damaged() from error
+
+
+def damaged() -> StorageError:
+    return StorageError("A stored record is damaged. Run `mempage reindex`, or restore from a backup.")
+
+
+def encode(value: Any) -> bytes:
+    return compress(ormsgpack.packb(value))
+
+
+def decode(data: bytes) -> Any:
+    try:
+        return ormsgpack.unpackb(decompress(data))
+    except ValueError as error:
+        raise damaged() from error

@@ -1,0 +1,215 @@
+"""Core memory: versioned blocks, an agent's own or shared."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from mempage.context.entries import checked_name, storable
+from mempage.errors import ConfigError, ConflictError, InputError, NotFoundError
+from mempage.records import Block, BlockVersion
+from mempage.stores.space import Space
+
+DEFAULT_BLOCKS = {
+    "human": Block(label="human", description="What you know about the user"),
+    "agent": Block(label="agent", description="Who you are"),
+}
+MAX_LABEL_CHARS = 100
+_SHARED = "shared:"
+_COLUMNS = "b.id, b.owner, b.label, b.description, b.char_limit, b.version, v.value"
+_CURRENT = "JOIN block_versions v ON v.block = b.id AND v.version = b.version"
+
+
+class BlockFullError(InputError):
+    pass
+
+
+class StaleBlockError(ConflictError):
+    pass
+
+
+class Edit(NamedTuple):
+    before: Block
+    after: Block
+
+
+def first_values(given: Mapping[str, str | Block]) -> dict[str, Block]:
+    """The default blocks, overlaid with the `blocks=` option."""
+    blocks = dict(DEFAULT_BLOCKS)
+    for label, first in given.items():
+        block = Block(value=first) if isinstance(first, str) else first
+        description = block.description or blocks.get(label, block).description
+        blocks[checked_label(label)] = block.model_copy(update={"label": label, "description": description})
+        if len(block.value) > block.limit:
+            raise ConfigError(
+                f"Block {label!r} has {len(block.value)} characters and a limit of {block.limit}. "
+                "Pass Block(value=..., limit=...) with a higher limit."
+            )
+    return blocks
+
+
+def checked_label(label: str) -> str:
+    if len(checked_name(label, "A block's label")) > MAX_LABEL_CHARS or not label.isprintable():
+        raise InputError(f"A block's label must be one line of at most {MAX_LABEL_CHARS} characters.")
+    return label
+
+
+def own_owner(agent: int) -> str:
+    return f"agent:{agent}"
+
+
+class Blocks:
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._db = space.db
+
+    def stored(self, agent: int | None = None, *, with_shared: bool = True) -> dict[str, tuple[int, Block]]:
+        """Row and block by label. An attached block hides the agent's own of the same label."""
+        agent = agent or self._space.scope().id
+        rows = self._db.rows(
+            f"SELECT 0, b.read_only, {_COLUMNS} FROM blocks b {_CURRENT} WHERE b.owner = ? UNION ALL "
+            f"SELECT 1, l.read_only, {_COLUMNS} FROM block_links l JOIN blocks b ON b.id = l.block {_CURRENT} "
+            "WHERE l.agent = ? ORDER BY 1, 3",
+            *(own_owner(agent), agent if with_shared else -1),
+        )
+        return {
+            label: (
+                row,
+                Block(
+                    value=value,
+                    limit=limit,
+                    description=description,
+                    read_only=bool(read_only),
+                    label=label,
+                    version=version,
+                    shared=owner.removeprefix(_SHARED) if linked else None,
+                ),
+            )
+            for linked, read_only, row, owner, label, description, limit, version, value in rows
+        }
+
+    def all(self, agent: int | None = None) -> dict[str, Block]:
+        return DEFAULT_BLOCKS | {label: block for label, (_, block) in self.stored(agent).items()}
+
+    def get(self, label: str) -> Block:
+        blocks = self.all()
+        if label not in blocks:
+            raise NotFoundError(f"There is no block {label!r}. The blocks are: {', '.join(blocks)}.")
+        return blocks[label]
+
+    def ensure(self, first: Mapping[str, Block], agent: int | None = None) -> None:
+        """Create what is missing. What exists is never overwritten."""
+        agent = agent or self._space.scope(create=True).id
+        have = self._db.column("SELECT label FROM blocks WHERE owner = ?", own_owner(agent))
+        for label, block in first.items():
+            if label not in have:
+                self.create(own_owner(agent), label, block)
+
+    def create(self, owner: str, label: str, block: Block, history: list[BlockVersion] | None = None) -> None:
+        history = history or [
+            BlockVersion(version=1, value=block.value, author="app", time=self._space.now())
+        ]
+        with self._db.transaction():
+            row = self._db.value(
+                "INSERT INTO blocks (owner, label, description, char_limit, read_only, version) "
+                "VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING id",
+                *(owner, label, storable(block.description), block.limit, int(block.read_only)),
+                history[-1].version,
+            )
+            for version in history if row else ():
+                self._add_version(row, version)
+
+    def _add_version(self, row: int, new: BlockVersion) -> None:
+        self._db.run(
+            "INSERT INTO block_versions VALUES (?, ?, ?, ?, ?, ?)",
+            *(row, new.version, new.author, new.time.timestamp(), new.message, storable(new.value)),
+        )
+
+    def edit(
+        self,
+        label: str,
+        change: Callable[[Block], Block],
+        *,
+        author: str,
+        message: str | None = None,
+        expected_version: int | None = None,
+    ) -> Edit:
+        """Apply `change` to the newest value. No other writer gets in between."""
+        with self._db.transaction():
+            if label in DEFAULT_BLOCKS and label not in self.stored():
+                self.ensure({label: DEFAULT_BLOCKS[label]})
+                expected_version = 1 if expected_version == 0 else expected_version
+            self.get(label)
+            row = self.stored()[label][0]
+            # Takes the row's lock on Postgres. SQLite's transaction excludes other writers already.
+            self._db.run("UPDATE blocks SET version = version WHERE id = ?", row)
+            before = self.stored()[label][1]
+            if before.shared and before.read_only:
+                raise InputError(f"Block {label!r} is attached read-only.")
+            if expected_version not in (None, before.version):
+                raise StaleBlockError(
+                    f"Block {label!r} is at version {before.version}, not {expected_version}. Read it again."
+                )
+            after = change(before)
+            if len(after.value) > after.limit:
+                raise BlockFullError(
+                    f"Block {label!r} would have {len(after.value)} characters and its limit is {after.limit}."
+                )
+            if after.value != before.value:
+                after = after.model_copy(update={"version": before.version + 1})
+                now = self._space.now()
+                self._add_version(
+                    row,
+                    BlockVersion(
+                        version=after.version, value=after.value, author=author, time=now, message=message
+                    ),
+                )
+            self._db.run(
+                "UPDATE blocks SET version = ?, char_limit = ?, description = ?, read_only = ? WHERE id = ?",
+                *(after.version, after.limit, storable(after.description), int(after.read_only), row),
+            )
+        return Edit(before, after)
+
+    def history(self, label: str) -> list[BlockVersion]:
+        self.get(label)
+        found = self.stored().get(label)
+        return self.versions(found[0]) if found else []
+
+    def versions(self, row: int) -> list[BlockVersion]:
+        return [
+            BlockVersion(
+                version=version, value=value, author=author, time=self._space.local(time), message=by
+            )
+            for version, value, author, time, by in self._db.rows(
+                "SELECT version, value, author, time, message FROM block_versions WHERE block = ? ORDER BY version",
+                row,
+            )
+        ]
+
+    def last_value_by(self, label: str, author: str) -> str | None:
+        found: str | None = self._db.value(
+            "SELECT value FROM block_versions WHERE block = ? AND author = ? ORDER BY version DESC LIMIT 1",
+            *(self.stored()[label][0], author),
+        )
+        return found
+
+    def attach(self, label: str, shared: str, read_only: bool, first: Block) -> None:
+        owner = _SHARED + shared
+        with self._db.transaction():
+            agent = self._space.scope(create=True).id
+            self.create(owner, label, first)
+            self._db.run(
+                "INSERT INTO block_links SELECT ?, label, id, ? FROM blocks WHERE owner = ? AND label = ? "
+                "ON CONFLICT (agent, label) DO UPDATE SET block = excluded.block, read_only = excluded.read_only",
+                *(agent, int(read_only), owner, label),
+            )
+
+    def detach(self, label: str) -> None:
+        if not self._db.rows(
+            "DELETE FROM block_links WHERE agent = ? AND label = ? RETURNING block",
+            self._space.scope().id,
+            label,
+        ):
+            raise NotFoundError(f"No shared block is attached as {label!r}.")
+
+    def delete(self, rows: list[int]) -> None:
+        self._db.run("DELETE FROM block_versions WHERE block IN (*)", rows)
+        self._db.run("DELETE FROM blocks WHERE id IN (*)", rows)

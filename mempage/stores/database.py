@@ -1,0 +1,142 @@
+"""The small SQL interface that the stores are written against, and its SQLite form."""
+
+import json
+import sqlite3
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+from mempage.errors import StorageError
+
+Row = tuple[Any, ...]
+_BUSY_SECONDS = 120
+
+
+class Database(ABC):
+    """Statements mark a parameter with `?`, and a list parameter with `IN (*)`."""
+
+    dialect: Literal["sqlite", "postgres"]
+
+    @abstractmethod
+    def rows(self, sql: str, *params: Any) -> list[Row]: ...
+
+    @abstractmethod
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+    @abstractmethod
+    def transaction(self) -> AbstractContextManager[None]:
+        """A nested transaction joins the outer one."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Get deleted data out of the files, as far as a client can."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def run(self, sql: str, *params: Any) -> None:
+        self.rows(sql, *params)
+
+    def row(self, sql: str, *params: Any) -> Row | None:
+        return next(iter(self.rows(sql, *params)), None)
+
+    def value(self, sql: str, *params: Any) -> Any:
+        row = self.row(sql, *params)
+        return row[0] if row else None
+
+    def column(self, sql: str, *params: Any) -> list[Any]:
+        return [row[0] for row in self.rows(sql, *params)]
+
+
+class Sqlite(Database):
+    """One connection per process and folder, shared by its threads."""
+
+    dialect = "sqlite"
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        try:
+            self._connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        except sqlite3.Error as error:
+            raise self._explained(error) from error
+
+    def configure(self) -> None:
+        """Kept apart from opening, because it writes, and a newer version's folder must stay untouched."""
+        self.run("PRAGMA journal_mode=WAL")
+        # A commit reaches the operating system at once, so it survives the death of the process.
+        self.run("PRAGMA synchronous=NORMAL")
+        self.run("PRAGMA secure_delete=FAST")
+        self.run("PRAGMA journal_size_limit=4194304")
+
+    def rows(self, sql: str, *params: Any) -> list[Row]:
+        if "IN (*)" in sql:
+            sql = sql.replace("IN (*)", "IN (SELECT value FROM json_each(?))")
+            params = tuple(json.dumps(param) if isinstance(param, list) else param for param in params)
+        with self._lock:
+            try:
+                return self._connection.execute(sql, params).fetchall()
+            except sqlite3.Error as error:
+                raise self._explained(error) from error
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        with self.transaction():
+            try:
+                self._connection.executemany(sql, rows)
+            except sqlite3.Error as error:
+                raise self._explained(error) from error
+
+    def transaction(self) -> AbstractContextManager[None]:
+        return self._within("BEGIN IMMEDIATE")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Several reads of one state, without keeping other processes from writing."""
+        return self._within("BEGIN")
+
+    @contextmanager
+    def _within(self, begin: str) -> Iterator[None]:
+        with self._lock:
+            try:
+                nested = self._connection.in_transaction
+            except sqlite3.Error as error:
+                raise self._explained(error) from error
+            if nested:
+                yield
+                return
+            try:
+                self.run(begin)
+                yield
+                self.run("COMMIT")
+            except BaseException:
+                self._connection.rollback()
+                raise
+
+    def scrub(self) -> None:
+        self.run("VACUUM")
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            if time.monotonic() > deadline:
+                raise StorageError(f"Another process keeps reading {self.path}. Close it and try again.")
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def _explained(self, error: sqlite3.Error) -> StorageError:
+        code = getattr(error, "sqlite_errorname", "")
+        if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
+            advice = "The disk may be full: free some space and try again. Nothing stored before is lost."
+        elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+            advice = "The file is damaged: restore the data folder from a backup."
+        elif code.startswith(("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")):
+            advice = "Make the folder writable, or choose another with data_dir or MEMPAGE_HOME."
+        else:
+            advice = ""
+        return StorageError(f"Cannot use {self.path}: {str(error).rstrip('.')}. {advice}".strip())

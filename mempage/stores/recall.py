@@ -1,0 +1,148 @@
+"""Searching an agent's messages, and embedding them off the turn's path."""
+
+import math
+from collections.abc import Sequence
+
+from mempage.context.entries import EDIT_TOOLS, Entry, Stored
+from mempage.context.times import When, timestamp
+from mempage.errors import EmbedderMismatchError, EmbeddingError, InputError, StorageError
+from mempage.stores import codec, scope_vectors
+from mempage.stores.keywords import Where
+from mempage.stores.log import search_text, stored
+from mempage.stores.search.corpus import Corpus, Doc
+from mempage.stores.space import Scope, Space
+
+ROLES = ("user", "assistant", "tool", "event")
+_ROLE_NAMES = {"human": "user", "ai": "assistant", "system": "event"}
+_LONG_CHARS = 8000
+_BATCH = 128
+_IDLE_SECONDS = 3.0
+_CATCH_UP_BATCHES = 4
+_NEIGHBOURS = 2
+
+
+def message_filter(space: Space, start: When | None, end: When | None, roles: Sequence[str] | None) -> Where:
+    zone = space.settings.timezone
+    named = [_ROLE_NAMES.get(role, role) for role in ([roles] if isinstance(roles, str) else roles or ())]
+    if unknown := set(named) - set(ROLES):
+        raise InputError(f"There is no role {unknown.pop()!r}. The roles are: {', '.join(ROLES)}.")
+    conditions = [
+        ("d.time >= ?", timestamp(start, zone) if start else None),
+        ("d.time < ?", timestamp(end, zone, end=True) if end else None),
+        ("d.role IN (*)", named or None),
+    ]
+    given = [(sql, value) for sql, value in conditions if value is not None]
+    return Where("".join(f" AND {sql}" for sql, _ in given), tuple(value for _, value in given))
+
+
+class MessageCorpus(Corpus):
+    table = "messages"
+
+    def __init__(self, space: Space, scope: Scope, where: Where) -> None:
+        super().__init__(space, [scope], where)
+        self._scope = scope.id
+
+    def load(self, rows: list[int]) -> list[Doc]:
+        docs = []
+        for row, thread, role, time, size, spoken, ordinal, body in self.space.db.rows(
+            "SELECT id, thread, role, time, size, spoken, ordinal, CASE WHEN size <= ? THEN body END "
+            f"FROM messages d WHERE id IN (*) AND scope + 0 = ? AND live = 1 {self.where.sql}",
+            *(_LONG_CHARS, rows, self._scope, *self.where.params),
+        ):
+            doc = Doc(row, self._scope, None, size, time, None, role, "", thread, ordinal if spoken else None)
+            if body:
+                self._fill(doc, codec.decode(body))
+            docs.append(doc)
+        return docs
+
+    @staticmethod
+    def _fill(doc: Doc, entry: Entry) -> None:
+        doc.item, doc.text = Stored(doc.row, entry), search_text(entry)
+        if doc.role != "tool":
+            doc.speaker = entry.get("name", "")
+        elif entry.get("name") in EDIT_TOOLS:
+            doc.role = "memory_edit"
+
+    def stored(self, doc: Doc) -> Stored:
+        if doc.item is None:
+            (doc.item,) = stored(self.space.db.rows("SELECT id, body FROM messages WHERE id = ?", doc.row))
+        found: Stored = doc.item
+        return found
+
+    def text(self, doc: Doc) -> str:
+        return doc.text or search_text(self.stored(doc).entry)
+
+    def between(self, start: float, end: float, limit: int, offset: int = 0) -> list[int]:
+        return self.space.db.column(
+            "SELECT id FROM messages d WHERE scope = ? AND searchable = 1 AND live = 1 "
+            f"AND time >= ? AND time < ? {self.where.sql} ORDER BY time, id LIMIT ? OFFSET ?",
+            *(self._scope, start, end, *self.where.params, limit, offset),
+        )
+
+    def in_order(self, limit: int, offset: int = 0) -> list[Doc]:
+        docs = self.load(self.between(-math.inf, math.inf, limit, offset))
+        return sorted(docs, key=lambda doc: (doc.time, doc.row))
+
+    def around(self, docs: Sequence[Doc]) -> list[int]:
+        wanted: dict[int, set[int]] = {}
+        for doc in docs:
+            if doc.ordinal is not None:
+                near = range(doc.ordinal - _NEIGHBOURS, doc.ordinal + _NEIGHBOURS + 1)
+                wanted.setdefault(doc.thread, set()).update(near)
+        return [
+            row
+            for thread, ordinals in wanted.items()
+            for row in self.space.db.column(
+                "SELECT id FROM messages WHERE thread = ? AND spoken = 1 AND ordinal IN (*)",
+                thread,
+                list(ordinals),
+            )
+        ]
+
+    def vector_ids(self, rows: list[int]) -> dict[int, dict[str, int]]:
+        return {self._scope: {str(row): row for row in rows}}
+
+    def rows_of(self, scope: Scope, vector_ids: list[str]) -> dict[str, int]:
+        return {key: int(key) for key in vector_ids}
+
+
+def vectors_of(space: Space, rows: Sequence[Stored]) -> scope_vectors.Batch:
+    texts = {str(row.row): text for row in rows if space.embedder.reads(text := search_text(row.entry))}
+    return {"ids": list(texts), "embeddings": space.embedder.documents(list(texts.values())) if texts else []}
+
+
+def embed_batch(space: Space, size: int = _BATCH) -> bool:
+    """Embed some messages that have no vector yet, and say whether there may be more."""
+    waiting = "FROM messages WHERE scope = ? AND unembedded = 1"
+    scope = space.scope()
+    if not space.embedder.enabled or not space.db.row(f"SELECT 1 {waiting} LIMIT 1", scope.id):
+        return False
+    try:
+        with space.holding(scope):
+            scope = space.fresh(scope)
+            scope_vectors.check_embedder(space, scope)
+            rows = stored(
+                space.db.rows(f"SELECT id, body {waiting} ORDER BY id DESC LIMIT ?", scope.id, size)
+            )
+            if (batch := vectors_of(space, rows[::-1]))["ids"]:
+                scope_vectors.upsert(space, scope, batch)
+            space.db.run("UPDATE messages SET unembedded = 0 WHERE id IN (*)", [row.row for row in rows])
+    except EmbedderMismatchError:
+        raise
+    except (EmbeddingError, StorageError) as error:
+        space.embedder.warn_once(error)
+        return False
+    return len(rows) == size
+
+
+def catch_up(space: Space) -> None:
+    """Before a search: embed a small backlog now, and leave a large one to the background."""
+    if all(embed_batch(space) for _ in range(_CATCH_UP_BATCHES)):
+        embed_later(space, soon=True)
+
+
+def embed_later(space: Space, *, soon: bool = False) -> None:
+    if space.embedder.enabled:
+        space.storage.background.submit(
+            space.agent_id, lambda: embed_batch(space), 0 if soon else _IDLE_SECONDS
+        )

@@ -1,0 +1,230 @@
+"""Removes one string from everything that an agent has stored."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from mempage.context.entries import Stored, storable
+from mempage.context.markup import defuse
+from mempage.errors import EmbeddingError
+from mempage.records import ErasureReport
+from mempage.stores import scope_vectors
+from mempage.stores.core import Blocks, own_owner
+from mempage.stores.locks import turn_lock
+from mempage.stores.log import Log, search_text
+from mempage.stores.passages import Archive, Archives, Filed, batch_of
+from mempage.stores.space import Scope, Space
+from mempage.stores.threads import Threads
+
+MARK = "[redacted]"
+# Fields that hold the structure together. Nobody's words are in them, unless they are a tool's arguments.
+_STRUCTURE = frozenset(
+    ["id", "role", "key", "parent", "head", "owner", "type", "call_id", "tool_call_id", "notice", "next", "stop_reason", "heard", "source", "step"]
+)
+
+
+class Redactor:
+    def __init__(self, text: str) -> None:
+        # Also as tools' JSON, error messages and the prompt spell it.
+        spellings = {text, storable(text), defuse(text), repr(text)[1:-1]}
+        spellings |= {json.dumps(text, ensure_ascii=ascii_only)[1:-1] for ascii_only in (True, False)}
+        self._spellings = sorted(spellings, key=len, reverse=True)
+        self._mark = "" if text in MARK else MARK
+
+    def text(self, text: str) -> str:
+        for spelling in self._spellings:
+            if spelling in text:
+                text = text.replace(spelling, self._mark)
+                # The mark and its neighbours, or the two sides of a gap, can spell it anew.
+                while spelling in text:
+                    text = text.replace(spelling, "")
+        return text
+
+    def __call__(self, value: Any, free: bool = False) -> Any:
+        """`value` itself if nothing in it changes. In `free` data, keys are words too."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, int | float) and free and not isinstance(value, bool):
+            return value if (text := self.text(str(value))) == str(value) else text
+        if isinstance(value, dict):
+            pairs = [
+                (key, item)
+                if key in _STRUCTURE and not free
+                else (self(key) if free else key, self(item, free or key == "args"))
+                for key, item in value.items()
+            ]
+            same = all(a is b[0] and value[a] is b[1] for a, b in zip(value, pairs, strict=True))
+            return value if same else dict(pairs)
+        if type(value) in (list, tuple):
+            items = [self(item, free) for item in value]
+            return value if all(a is b for a, b in zip(value, items, strict=True)) else type(value)(items)
+        if isinstance(value, BaseModel):
+            before = dict(value)
+            return value if (after := self(before)) is before else value.model_copy(update=after)
+        if is_dataclass(value) and not isinstance(value, type):
+            before = {field.name: getattr(value, field.name) for field in fields(value) if field.init}
+            return value if (after := self(before)) is before else replace(value, **after)
+        return value
+
+    def passage(self, filed: Filed) -> Filed:
+        return replace(
+            filed,
+            text=self.text(filed.text) or "…",
+            tags=tuple(dict.fromkeys(map(self.text, filed.tags))),
+            sources={self.text(path): page for path, page in filed.sources.items()},
+        )
+
+
+def _archives(space: Space) -> list[Scope]:
+    attached = [scope for scope, read_only in Archives(space).attached() if not read_only]
+    return [scope for scope in [space.scope("archive"), *attached] if scope.exists]
+
+
+def _blocks(space: Space) -> list[int]:
+    shared = [row for row, block in Blocks(space).stored().values() if block.shared and not block.read_only]
+    return space.db.column("SELECT id FROM blocks WHERE owner = ?", own_owner(space.scope().id)) + shared
+
+
+def _changed_versions(space: Space, redactor: Redactor) -> list[tuple[str, int, int]]:
+    return [
+        (redactor.text(version.value), row, version.version)
+        for row in _blocks(space)
+        for version in Blocks(space).versions(row)
+        if redactor.text(version.value) != version.value
+    ]
+
+
+def _changed_rows(log: Log, redactor: Redactor) -> Iterator[tuple[Stored, Stored, bool]]:
+    for page in log.pages():
+        for row, searchable in page:
+            if (entry := redactor(row.entry)) is not row.entry:
+                yield row, Stored(row.row, entry), searchable
+
+
+def _changed_passages(archive: Archive, redactor: Redactor) -> list[tuple[Filed, Filed]]:
+    return [(old, new) for page in archive.pages() for old in page if (new := redactor.passage(old)) != old]
+
+
+def survey(space: Space, text: str) -> ErasureReport:
+    redactor, threads = Redactor(text), Threads(space)
+    counts = {thread: sum(1 for _ in _changed_rows(Log(space, thread), redactor)) for thread in threads.all()}
+    kept = [
+        f"block {block.label} of {block.shared}"
+        for block in Blocks(space).all().values()
+        if block.shared and block.read_only and text in block.value
+    ]
+    kept += [
+        f"archive {scope.name}"
+        for scope, read_only in Archives(space).attached()
+        if read_only and _changed_passages(Archive(space, scope), redactor)
+    ]
+    versions = _changed_versions(space, redactor)
+    return ErasureReport(
+        threads=sum(map(bool, counts.values())),
+        messages=sum(counts.values()),
+        block_versions=len(versions),
+        passages=sum(len(_changed_passages(Archive(space, scope), redactor)) for scope in _archives(space)),
+        shared_kept=tuple(kept),
+        unreachable_threads=tuple(
+            thread.thread_id
+            for thread, count in counts.items()
+            if (count or versions) and not threads.is_reachable(thread)
+        ),
+    )
+
+
+def redact(space: Space, text: str) -> None:
+    """Each part can be repeated, and none depends on what an earlier run knew."""
+    redactor, db, agent, threads = Redactor(text), space.db, space.scope(), Threads(space)
+    _redact_blocks(space, redactor)
+    for scope in _archives(space):
+        with space.holding(scope):
+            _redact_archive(Archive(space, space.fresh(scope)), redactor)
+    for thread in threads.all(hidden=True):
+        with space.storage.locks.hold(turn_lock(thread.thread_id)):
+            if threads.is_reachable(thread):
+                space.storage.saver.rewrite(thread.thread_id, redactor)
+            log = Log(space, thread)
+            with space.holding(agent):
+                for old, new, searchable in _changed_rows(log, redactor):
+                    with db.transaction():
+                        log.overwrite(new)
+                        db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", agent.id)
+                        if searchable:
+                            space.storage.keywords.remove(
+                                "messages", agent.id, [(old.row, search_text(old.entry))]
+                            )
+                            space.storage.keywords.add(
+                                "messages", agent.id, [(new.row, search_text(new.entry))]
+                            )
+                            db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
+    for key, result in db.rows("SELECT key, result FROM receipts WHERE agent = ?", agent.id):
+        if (changed := redactor.text(result)) != result:
+            db.run("UPDATE receipts SET result = ? WHERE agent = ? AND key = ?", changed, agent.id, key)
+    with space.holding(agent):
+        _drop_stale_vectors(space, space.fresh(agent))
+
+
+def _redact_blocks(space: Space, redactor: Redactor) -> None:
+    with space.db.transaction():
+        space.db.run_many(
+            "UPDATE block_versions SET value = ? WHERE block = ? AND version = ?",
+            _changed_versions(space, redactor),
+        )
+        for row, description in space.db.rows(
+            "SELECT id, description FROM blocks WHERE id IN (*)", _blocks(space)
+        ):
+            space.db.run("UPDATE blocks SET description = ? WHERE id = ?", redactor.text(description), row)
+
+
+def _drop_stale_vectors(space: Space, scope: Scope) -> None:
+    """Keep only the vectors of messages that still say what was embedded. The rest are made anew later."""
+
+    def batches() -> Iterator[scope_vectors.Batch]:
+        for batch in scope_vectors.read_all(space, scope, ["embeddings"]):
+            good = set(
+                space.db.column(
+                    "SELECT id FROM messages WHERE id IN (*) AND unembedded = 0", list(map(int, batch["ids"]))
+                )
+            )
+            keep = [at for at, key in enumerate(batch["ids"]) if int(key) in good]
+            yield {"ids": [batch["ids"][at] for at in keep], "embeddings": batch["embeddings"][keep]}
+
+    if scope.exists:
+        scope_vectors.replace(space, scope, batches(), scope.embedder)
+
+
+def _redact_archive(archive: Archive, redactor: Redactor) -> None:
+    space, scope = archive.space, archive.scope
+
+    def embedded(text: str) -> Any:
+        try:
+            vector = space.embedder.documents([text])[0]
+            scope_vectors.check_embedder(space, scope, len(vector))
+        except EmbeddingError as error:
+            # Removing the text matters more. Keywords still find the passage, and reindex mends this.
+            space.embedder.warn_once(error)
+            return np.ones(scope.dimension or 1, dtype=np.float32)
+        return vector
+
+    def batches() -> Iterator[scope_vectors.Batch]:
+        for batch in scope_vectors.read_all(space, scope, ["embeddings", "documents"]):
+            held = dict(
+                zip(batch["ids"], zip(batch["documents"], batch["embeddings"], strict=True), strict=True)
+            )
+            page = [redactor.passage(filed) for filed in archive.by_uid(batch["ids"])]
+            yield batch_of(
+                page, [held[f.uid][1] if held[f.uid][0] == f.text else embedded(f.text) for f in page]
+            )
+
+    # Rebuilt even if no passage has the text now: one that was edited or deleted may have had it.
+    scope_vectors.replace(space, scope, batches(), scope.embedder)
+    with space.db.transaction():
+        archive.index(_changed_passages(archive, redactor))
+        for path in space.db.column("SELECT path FROM files WHERE scope = ?", scope.id):
+            if redactor.text(path) != path:
+                space.db.run("DELETE FROM files WHERE scope = ? AND path = ?", scope.id, path)

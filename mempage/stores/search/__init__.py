@@ -1,0 +1,1 @@
+"""One hybrid ranker for recall and archival memory."""

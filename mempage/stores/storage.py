@@ -1,0 +1,133 @@
+"""A data folder or a pair of servers, opened once per process however many agents use it."""
+
+import atexit
+import os
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from mempage.errors import ConfigError, StorageError
+from mempage.settings import MemorySettings
+from mempage.stores.background import Background
+from mempage.stores.checkpoints import CompactSaver
+from mempage.stores.database import Database, Sqlite
+from mempage.stores.keywords import Keywords, PostgresKeywords, SqliteKeywords
+from mempage.stores.locks import FileLocks, Locks
+from mempage.stores.lru import Lru
+from mempage.stores.migrations import MIGRATIONS, migrate, stored_version
+from mempage.stores.saver import Saver
+from mempage.stores.vectors import EmbeddedVectors, Vectors
+
+_opened: dict[tuple[Any, ...], "Storage"] = {}
+_abandoned: list["Storage"] = []
+_opening = threading.RLock()
+
+
+class Storage:
+    db: Database
+    locks: Locks
+    saver: Saver
+    keywords: Keywords
+    vectors: Vectors
+
+    def __init__(self, settings: MemorySettings, key: tuple[Any, ...]) -> None:
+        self._key = key
+        self._users = 0
+        self.windows: Lru[int, Any] = Lru(64)
+        self.background = Background("mempage-embed")
+        with ExitStack() as closing:
+            if settings.database_url:
+                self._open_postgres(settings, closing)
+            else:
+                self._open_folder(settings.data_dir.resolve(), closing)
+            if settings.chroma_url:
+                from mempage.stores.chroma_server import ServerVectors
+
+                self.vectors = ServerVectors(settings.chroma_url, settings.chroma_headers)
+            closing.callback(self.vectors.close)
+            closing.callback(self.background.close)
+            self._closing = closing.pop_all()
+
+    def _open_folder(self, folder: Path, closing: ExitStack) -> None:
+        path = folder / "mempage.sqlite3"
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not path.exists():
+                if not any(folder.iterdir()) and folder.stat().st_uid == getattr(os, "getuid", int)():
+                    folder.chmod(0o700)
+                # Not opened as a file if it exists: closing it would drop SQLite's locks in this process.
+                path.touch(mode=0o600)
+            self.db = db = Sqlite(path)
+            closing.callback(db.close)
+            version = stored_version(db, str(folder))
+            (folder / "locks").mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot write to the data folder {folder}: {error.strerror}. "
+                "Choose another with data_dir, --data-dir or MEMPAGE_HOME."
+            ) from error
+        self.locks = FileLocks(folder / "locks")
+        with self.locks.hold("migrate"):
+            db.configure()
+            if version < len(MIGRATIONS):
+                migrate(db, str(folder))
+        self.saver = CompactSaver(db)
+        self.keywords = SqliteKeywords(db)
+        self.vectors = EmbeddedVectors(folder / "chroma", self.locks)
+        self._identity: tuple[Path, int] | None = (path, path.stat().st_ino)
+
+    def _open_postgres(self, settings: MemorySettings, closing: ExitStack) -> None:
+        assert settings.database_url
+        if not settings.chroma_url:
+            raise ConfigError(
+                "With a database_url, set chroma_url (MEMPAGE_CHROMA_URL) too: workers keep no files."
+            )
+        try:
+            from mempage.stores.postgres import open_postgres
+        except ImportError as error:
+            raise ConfigError(
+                "A database_url needs the extra `postgres`: pip install '.[postgres]'."
+            ) from error
+        self.db, self.locks, self.saver = open_postgres(settings.database_url, closing)
+        self.keywords = PostgresKeywords(self.db)
+        self._identity = None
+
+    def _was_replaced(self) -> bool:
+        """The folder was deleted or restored under us, as when a notebook cell starts afresh."""
+        if not self._identity:
+            return False
+        path, inode = self._identity
+        return not path.exists() or path.stat().st_ino != inode
+
+    @classmethod
+    def open(cls, settings: MemorySettings) -> "Storage":
+        """Pair each call with `release`."""
+        place = settings.database_url or settings.data_dir.resolve()
+        key = (os.getpid(), place, settings.chroma_url, tuple(settings.chroma_headers.items()))
+        with _opening:
+            while _abandoned:
+                _abandoned.pop().release()
+            if key not in _opened or _opened[key]._was_replaced():
+                _opened[key] = cls(settings, key)
+            _opened[key]._users += 1
+            return _opened[key]
+
+    def release(self) -> None:
+        with _opening:
+            self._users -= 1
+            if not self._users:
+                if _opened.get(self._key) is self:
+                    del _opened[self._key]
+                self._closing.close()
+
+    def release_later(self) -> None:
+        """For the garbage collector, which may strike in a thread that holds one of our locks."""
+        _abandoned.append(self)
+
+
+@atexit.register
+def _close_all() -> None:
+    for key, storage in list(_opened.items()):
+        if key[0] == os.getpid():
+            storage._closing.close()

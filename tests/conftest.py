@@ -1,0 +1,55 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+import mempage
+from tests.support.embeddings import WordEmbeddings
+
+
+@pytest.fixture(autouse=True)
+def isolated_environment(monkeypatch, tmp_path):
+    """No test reads the developer's key or touches their data folder."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "MEMPAGE_", "LANGSMITH_", "LANGCHAIN_")) and "_LIVE_" not in name:
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("MEMPAGE_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def data_dir(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def storage(data_dir):
+    """The options that say where memory lives."""
+    return {"data_dir": data_dir}
+
+
+@pytest.fixture
+def closing():
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def make_memory(storage, closing):
+    def make(agent_id="ada", **options):
+        return closing(mempage.Memory(agent_id, **{"embeddings": WordEmbeddings(), **storage, **options}))
+
+    return make
+
+
+@pytest.fixture
+def memory(make_memory):
+    return make_memory()
+
+
+@pytest.fixture
+def make_agent(storage, closing):
+    def make(agent_id="ada", **options):
+        defaults = {"model": "offline", "embeddings": WordEmbeddings(), **storage}
+        return closing(mempage.Agent(agent_id, **defaults | options))
+
+    return make

@@ -1,0 +1,1 @@
+"""Servers, embedders and helpers that the tests share."""
