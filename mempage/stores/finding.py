@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from mempage.context.entries import Stored
 from mempage.stores.keywords import Where
-from mempage.stores.passages import Archives, Filed, PassageCorpus
+from mempage.stores.passage_corpus import PassageCorpus
+from mempage.stores.passages import Archives, Filed
 from mempage.stores.recall import MessageCorpus, catch_up
 from mempage.stores.scope_vectors import query_vector
 from mempage.stores.search.query import parse

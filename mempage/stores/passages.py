@@ -16,14 +16,12 @@ from mempage.models.embeddings import Matrix
 from mempage.records import Passage
 from mempage.stores import scope_vectors
 from mempage.stores.database import Row
-from mempage.stores.keywords import Where
-from mempage.stores.search.corpus import Corpus, Doc
 from mempage.stores.space import SCOPE_COLUMNS, Scope, Space
 
 SHARED_TAG = "shared:"
 MAX_PASSAGE_CHARS = 1_000_000
 MAX_TAGS = 100
-_COLUMNS = "id, scope, uid, time, details, text"
+PASSAGE_COLUMNS = "id, scope, uid, time, details, text"
 _BATCH = 256
 
 
@@ -187,7 +185,7 @@ class Archive:
 
     def _select(self, condition: str, *params: Any) -> list[Filed]:
         rows = self._db.rows(
-            f"SELECT {_COLUMNS} FROM passages WHERE scope = ? AND {condition}", self.scope.id, *params
+            f"SELECT {PASSAGE_COLUMNS} FROM passages WHERE scope = ? AND {condition}", self.scope.id, *params
         )
         return [Filed.of(row) for row in rows]
 
@@ -197,7 +195,9 @@ class Archive:
     def by_row(self, rows: list[int]) -> list[Filed]:
         return [
             filed
-            for row in self._db.rows(f"SELECT {_COLUMNS} FROM passages WHERE id IN (*) ORDER BY id", rows)
+            for row in self._db.rows(
+                f"SELECT {PASSAGE_COLUMNS} FROM passages WHERE id IN (*) ORDER BY id", rows
+            )
             if (filed := Filed.of(row)).scope == self.scope.id
         ]
 
@@ -361,54 +361,3 @@ class Archive:
             self._db.run("DELETE FROM tag_counts WHERE scope = ? AND passages <= 0", scope)
             self._db.run("UPDATE scopes SET size = size + ? WHERE id = ?", len(news) - len(olds), scope)
         return news
-
-
-class PassageCorpus(Corpus):
-    table = "passages"
-
-    def __init__(self, space: Space, scopes: Sequence[Scope], tags: Sequence[str] | None) -> None:
-        """With tags, only passages that have all of them."""
-        tagged = (
-            " AND EXISTS (SELECT 1 FROM passage_tags WHERE scope = d.scope AND tag = ? AND passage = d.id)"
-        )
-        super().__init__(space, scopes, Where(tagged * len(tags or ()), tuple(tags or ())))
-        self.by_id = {scope.id: scope for scope in scopes}
-
-    def load(self, rows: list[int]) -> list[Doc]:
-        found = self.space.db.rows(
-            f"SELECT {_COLUMNS} FROM passages d WHERE id IN (*) {self.where.sql}", rows, *self.where.params
-        )
-        return [
-            Doc(filed.row, filed.scope, filed.text, len(filed.text), filed.time, filed)
-            for filed in map(Filed.of, found)
-            if filed.scope in self.by_id
-        ]
-
-    def between(self, start: float, end: float, limit: int) -> list[int]:
-        if self.where.params:
-            sql = "SELECT d.id FROM passage_tags t CROSS JOIN passages d WHERE d.id = t.passage AND t.tag = ? AND t.scope"
-        else:
-            sql = "SELECT d.id FROM passages d WHERE d.scope"
-        return [
-            row
-            for scope in self.scopes
-            for row in self.space.db.column(
-                f"{sql} = ? AND d.time >= ? AND d.time < ? {self.where.sql} LIMIT ?",
-                *(*self.where.params[:1], scope.id, start, end, *self.where.params, limit),
-            )
-        ]
-
-    def vector_ids(self, rows: list[int]) -> dict[int, dict[str, int]]:
-        found: dict[int, dict[str, int]] = {}
-        for scope, uid, row in self.space.db.rows(
-            "SELECT scope, uid, id FROM passages WHERE id IN (*)", rows
-        ):
-            found.setdefault(scope, {})[uid] = row
-        return found
-
-    def rows_of(self, scope: Scope, vector_ids: list[str]) -> dict[str, int]:
-        return dict(
-            self.space.db.rows(
-                "SELECT uid, id FROM passages WHERE scope = ? AND uid IN (*)", scope.id, vector_ids
-            )
-        )
