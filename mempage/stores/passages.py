@@ -201,7 +201,7 @@ class Archive:
             if (filed := Filed.of(row)).scope == self.scope.id
         ]
 
-    def _by_text(self, texts: Sequence[str]) -> dict[str, Filed]:
+    def by_text(self, texts: Sequence[str]) -> dict[str, Filed]:
         return {filed.text: filed for filed in self._select("digest IN (*)", list(map(digest_of, texts)))}
 
     def pages(self) -> Iterator[list[Filed]]:
@@ -220,10 +220,10 @@ class Archive:
             wanted[draft.text] = wanted[draft.text].merged(draft) if draft.text in wanted else draft
         scope_vectors.check_embedder(self.space, self.space.fresh(self.scope))
         # Embedded before the lock is taken, since that is the slow part.
-        vectors = self._embedded(wanted.keys() - self._by_text(list(wanted)).keys())
+        vectors = self._embedded(wanted.keys() - self.by_text(list(wanted)).keys())
         with self.space.holding(self.scope):
             self.scope = self.space.fresh(self.scope)
-            known = self._by_text(list(wanted))
+            known = self.by_text(list(wanted))
             new = self._named([draft for text, draft in wanted.items() if text not in known])
             vectors |= self._embedded({filed.text for filed in new} - vectors.keys())
             if new:

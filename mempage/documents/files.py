@@ -1,0 +1,76 @@
+"""Finding and opening users' files."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from mempage.errors import InputError
+
+MEGABYTE = 1_000_000
+
+
+def checked_path(path: str | os.PathLike[str]) -> Path:
+    # An empty path would mean the working folder, which nobody intends.
+    if not isinstance(path, str | os.PathLike) or not (text := os.fsdecode(path)) or "\0" in text:
+        raise InputError(f"{path!r:.60} is not a path.")
+    return Path(os.path.expanduser(text))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BinaryIO]:
+    """Its errors, like those of the readers, name the cause and leave naming the file to the caller."""
+    try:
+        mode = path.stat().st_mode
+        if not stat.S_ISREG(mode):
+            raise InputError("It is a folder." if stat.S_ISDIR(mode) else "It is not a regular file.")
+        with path.open("rb") as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"{error.strerror or error}.") from error
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    with opened(path) as file:
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise InputError(
+                f"It is too large: {size / MEGABYTE:,.0f} MB, and the limit is {limit // MEGABYTE:,} MB. "
+                "Split it."
+            )
+        return file.read()
+
+
+def walk(root: Path, skip: Path) -> Iterator[tuple[Path, str | None]]:
+    """Each file below `root` that is not hidden, and each folder that cannot be listed, with the cause."""
+    tops, waiting = [root], [root]
+    while waiting:
+        folder = waiting.pop()
+        try:
+            # "~$" marks the lock file of a document that is open in Word.
+            names = sorted(name for name in os.listdir(folder) if not name.startswith((".", "~$")))
+        except OSError as error:
+            yield folder, f"{error.strerror}."
+            continue
+        below = []
+        for path in (folder / name for name in names):
+            if not os.path.isdir(path):
+                yield path, None
+            elif (real := path.resolve()) == skip:
+                continue
+            elif not path.is_symlink():
+                below.append(path)
+            # A link into what is read anyway adds nothing, and one to a folder above it is a loop.
+            elif not any(real.is_relative_to(top) or top.is_relative_to(real) for top in tops):
+                tops.append(real)
+                below.append(path)
+        waiting += reversed(below)
+
+
+def is_gone(path: str) -> bool:
+    """False for a file that is only out of reach, such as a link to a disk that is not mounted."""
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)

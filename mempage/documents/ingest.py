@@ -1,0 +1,172 @@
+"""Brings an archive in line with a file or a folder.
+
+A file's digest is recorded last, once its passages are stored and those that it no longer says are gone.
+So whatever stops a run, the next one takes up that file again, and embeds only what is missing.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from mempage.context.entries import storable
+from mempage.documents.chunks import chunks
+from mempage.documents.files import checked_path, is_gone, read_bytes, walk
+from mempage.documents.progress import Show, progress_bar
+from mempage.documents.readers import MAX_FILE_BYTES, Page, pages_of, reader_for
+from mempage.errors import InputError
+from mempage.records import IngestReport
+from mempage.stores.passages import Archive, Filed, digest_of
+
+_BATCH = 256
+_UNFINISHED = ""
+
+
+def ingest(
+    archive: Archive, path: str | os.PathLike[str], tags: tuple[str, ...], progress: bool | None
+) -> IngestReport:
+    given = checked_path(path)
+    if not os.path.exists(given):
+        raise InputError(f"There is no file or folder {storable(str(given))}.")
+    named = not given.is_dir()
+    # A link to a file is cited by its own name, as it is when its folder is ingested.
+    root = given.parent.resolve() / given.name if named else given.resolve()
+    space, scope = archive.space, archive.scope
+
+    def found() -> Iterable[tuple[Path, str | None]]:
+        return [(root, None)] if named else walk(root, skip=space.settings.data_dir.resolve())
+
+    with (
+        space.storage.locks.hold(f"ingest:{scope.kind}:{scope.name}"),
+        progress_bar(progress, lambda: sum(_size(file, named) for file, _ in found())) as show,
+    ):
+        run = _Run(archive, tags, show)
+        for file, problem in found():
+            run.take(file, problem, named)
+        run.flush()
+        if not named:
+            run.drop_gone(root)
+    return IngestReport(
+        files=run.files, unchanged=run.unchanged, added=run.added, removed=run.removed, failed=run.failed
+    )
+
+
+def _size(file: Path, named: bool) -> int:
+    """Its weight in the progress bar."""
+    with suppress(OSError, InputError):
+        reader_for(file, named=named)
+        return size if (size := file.stat().st_size) <= MAX_FILE_BYTES else 0
+    return 0
+
+
+class _Read(NamedTuple):
+    """A file whose last passages may still wait in the batch."""
+
+    path: str
+    digest: str
+    says: set[str]
+
+
+class _Run:
+    """Batches span files, since writing each small file alone would cost more than embedding it."""
+
+    def __init__(self, archive: Archive, tags: tuple[str, ...], show: Show) -> None:
+        self._archive, self._tags, self._show = archive, tags, show
+        self._db, self._scope = archive.space.db, archive.scope.id
+        self._drafts: list[Filed] = []
+        self._read: list[_Read] = []
+        self._bytes = 0.0
+        self.files = self.unchanged = self.added = self.removed = 0
+        self.failed: dict[str, str] = {}
+
+    def take(self, file: Path, problem: str | None, named: bool) -> None:
+        path, after = str(file), self._bytes + _size(file, named)
+        try:
+            if problem or storable(path) != path:
+                raise InputError(problem or "Its name is not valid Unicode. Rename it.")
+            digest, pages = self._changed_pages(file, named)
+        except InputError as error:
+            self.failed[storable(path)] = str(error)
+        else:
+            self.files += 1
+            if pages is None:
+                self.unchanged += 1
+            else:
+                self._read.append(_Read(path, digest, self._queue(path, pages, after - self._bytes)))
+        self._bytes = after
+        if len(self._read) >= _BATCH or (self.files % _BATCH == 0 and not self._drafts):
+            self.flush()
+
+    def _changed_pages(self, file: Path, named: bool) -> tuple[str, list[Page] | None]:
+        reader = reader_for(file, named=named)
+        data = read_bytes(file, MAX_FILE_BYTES)
+        # With the tags, so that a run with new ones reaches the passages of an unchanged file.
+        digest = digest_of(repr((hashlib.sha256(data).hexdigest(), sorted(self._tags))))
+        known = self._db.value(
+            "SELECT digest FROM files WHERE scope = ? AND path = ?", self._scope, str(file)
+        )
+        return digest, None if known == digest else pages_of(reader, data, file)
+
+    def _queue(self, path: str, pages: list[Page], size: float) -> set[str]:
+        space = self._archive.space
+        says: set[str] = set()
+        now, length = space.now().timestamp(), sum(len(text) for _, text in pages)
+        for number, text in pages:
+            for chunk in chunks(text, space.embedder.count_tokens):
+                self._bytes += size * len(chunk) / length
+                if (digest := digest_of(chunk)) not in says:
+                    says.add(digest)
+                    self._drafts.append(Filed(chunk, now, self._tags, {path: number}, noted=False))
+                    if len(self._drafts) >= _BATCH:
+                        self.flush()
+        return says
+
+    def flush(self) -> None:
+        drafts, read = self._drafts, self._read
+        self._drafts, self._read = [], []
+        if drafts:
+            # Or a file that is put back as it was, after a run that stopped here, would pass for unchanged.
+            self._record((path, _UNFINISHED) for path in {path for d in drafts for path in d.sources})
+            new = {draft.text for draft in drafts}
+            new -= self._archive.by_text(list(new)).keys()
+            self._archive.add(drafts)
+            self.added += len(new)
+        for file in read:
+            if stale := [row for row, digest in self._cited(file.path) if digest not in file.says]:
+                self._record([(file.path, _UNFINISHED)])
+                self.removed += self._archive.uncite(file.path, stale)
+        self._record((file.path, file.digest) for file in read)
+        self._show(self._bytes, self.added)
+
+    def drop_gone(self, folder: Path) -> None:
+        for path in filter(is_gone, self._known_below(folder)):
+            self._record([(path, _UNFINISHED)])
+            self.removed += self._archive.uncite(path, [row for row, _ in self._cited(path)])
+            self._db.run("DELETE FROM files WHERE scope = ? AND path = ?", self._scope, path)
+
+    def _known_below(self, folder: Path) -> Iterator[str]:
+        prefix, last = storable(os.path.join(folder, "")), ""
+        while paths := self._db.column(
+            "SELECT path FROM files WHERE scope = ? AND path > ? AND substr(path, 1, CAST(? AS INTEGER)) = ? "
+            "ORDER BY path LIMIT ?",
+            *(self._scope, last, len(prefix), prefix, _BATCH),
+        ):
+            yield from paths
+            last = paths[-1]
+
+    def _cited(self, path: str) -> list[tuple[int, str]]:
+        return self._db.rows(
+            "SELECT p.id, p.digest FROM citations c JOIN passages p ON p.id = c.passage "
+            "WHERE c.scope = ? AND c.path = ?",
+            *(self._scope, path),
+        )
+
+    def _record(self, digests: Iterable[tuple[str, str]]) -> None:
+        if rows := [(self._scope, path, digest) for path, digest in digests]:
+            self._db.run_many(
+                "INSERT INTO files VALUES (?, ?, ?) "
+                "ON CONFLICT (scope, path) DO UPDATE SET digest = excluded.digest",
+                rows,
+            )

@@ -1,0 +1,41 @@
+"""The progress bar of an ingest."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+Show = Callable[[float, int], None]
+"""Takes the bytes that are done, and the passages added."""
+
+
+@contextmanager
+def progress_bar(wanted: bool | None, total: Callable[[], int]) -> Iterator[Show]:
+    console = Console(stderr=True)
+    if not (console.is_terminal or console.is_jupyter if wanted is None else wanted):
+        yield lambda done, added: None
+    elif console.is_jupyter:
+        yield _notebook_bar(total())
+    else:
+        columns = (BarColumn(), TaskProgressColumn(), TextColumn("{task.description}"), TimeRemainingColumn())
+        with Progress("Ingesting", *columns, console=console, refresh_per_second=2) as bar:
+            task = bar.add_task("", total=total() or 1)
+            yield lambda done, added: bar.update(task, completed=done, description=f"{added:,} new passages")
+            bar.update(task, total=1, completed=1)
+
+
+def _notebook_bar(total: int) -> Show:
+    """rich animates in Jupyter only if ipywidgets is installed."""
+    from importlib import import_module
+
+    display = import_module("IPython.display").display
+    handle = display({"text/plain": "Ingesting"}, raw=True, display_id=True)
+
+    def show(done: float, added: int) -> None:
+        share = min(1, done / total) if total else 1
+        words = f"{share:.0%}, {added:,} new passages"
+        html = f'Ingesting <progress value="{share:.3f}"></progress> {words}'
+        handle.update({"text/plain": f"Ingesting {words}", "text/html": html}, raw=True)
+
+    return show
