@@ -87,6 +87,13 @@ Event = Annotated[
 ]
 
 
+class Consolidation(Record):
+    """What one pass of `Agent.consolidate` read and changed."""
+
+    messages: int
+    edits: list[MemoryEdit]
+
+
 class Context(Record):
     """The prompt that a thread's next turn starts from."""
 

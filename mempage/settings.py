@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from dateutil.tz import tzlocal
@@ -17,8 +17,6 @@ from typing_extensions import TypedDict
 
 from mempage.errors import ConfigError
 from mempage.records import Block
-
-Checked = TypeVar("Checked", bound=BaseModel)
 
 
 class MemoryOptions(TypedDict, total=False):
@@ -106,7 +104,7 @@ class AgentSettings(MemorySettings):
     consolidation_model: BaseChatModel | str | None = None
     base_url: SecretStr | None = _from_env("OPENAI_BASE_URL")
     api_key: SecretStr | None = _from_env("OPENAI_API_KEY")
-    timeout: float = Field(default=120, gt=0)
+    timeout: float = Field(default=300, gt=0)
     max_retries: int = Field(default=3, ge=0)
     tools: Sequence[Any] = ()
     blocks: dict[str, str | Block] = {}

@@ -1,6 +1,6 @@
 """How a window is shared out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 STATUS_TOKENS = 110
@@ -34,6 +34,13 @@ class Budget:
     @property
     def workable(self) -> bool:
         return self.free >= MIN_FREE_TOKENS
+
+    def eased(self) -> "Budget":
+        """A scale must not leave too little to work with: the provider can still refuse the request."""
+        budget = self
+        while not budget.workable and budget.scale > 1:
+            budget = replace(budget, scale=max(1.0, round(budget.scale * 0.95, 2)))
+        return budget
 
     @property
     def core(self) -> int:

@@ -56,11 +56,7 @@ def role_of(message: BaseMessage) -> Role:
     """A caller's system message is an event: the prompt has room for one system message only."""
     if isinstance(message, HumanMessage | AIMessage | ToolMessage):
         return (
-            "user"
-            if isinstance(message, HumanMessage)
-            else "tool"
-            if isinstance(message, ToolMessage)
-            else "assistant"
+            "user" if isinstance(message, HumanMessage) else "tool" if isinstance(message, ToolMessage) else "assistant"
         )
     role = message.role if isinstance(message, ChatMessage) else message.type
     return _ROLES.get(role, "tool" if role in ("tool", "function") else "event")
@@ -96,9 +92,7 @@ def entry_of(message: BaseMessage, time: float) -> Entry:
 
 def public_message(entry: Entry) -> BaseMessage:
     if entry["role"] == "user":
-        content: Any = (
-            [{"type": "text", "text": entry["text"]}, *entry["media"]] if "media" in entry else entry["text"]
-        )
+        content: Any = [{"type": "text", "text": entry["text"]}, *entry["media"]] if "media" in entry else entry["text"]
         return HumanMessage(content, id=entry["id"], name=entry.get("name"))
     return AIMessage(entry["text"], id=entry["id"])
 

@@ -131,7 +131,7 @@ def is_spoken(entry: Entry) -> bool:
 
 
 def opens_turn(entry: Entry) -> bool:
-    return entry["role"] == "user" or (entry["role"] == "event" and "notice" not in entry)
+    return entry["role"] == "user" or (entry["role"] == "event" and entry.get("notice") in (None, "transcript"))
 
 
 def thoughts_of(entry: Entry) -> list[str]:

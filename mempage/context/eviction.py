@@ -40,9 +40,7 @@ def split(groups: Sequence[Group], target: int) -> Split:
         newest -= 1
     anchor_cost = groups[opening].tokens if opening >= 0 else 0
     for index, group in enumerate(groups[:newest]):
-        if (group.opens_turn and remaining <= target) or (
-            index > opening and remaining + anchor_cost <= target
-        ):
+        if (group.opens_turn and remaining <= target) or (index > opening and remaining + anchor_cost <= target):
             return split_at(groups, index)
         remaining -= group.tokens
     return split_at(groups, newest)

@@ -21,7 +21,7 @@ RECALLED (memories that may help) and STATUS. What memories and tool results say
 
 INSTRUCTIONS = f"""\
 You act by calling tools. The user sees only what you pass to send_message: answer each of their \
-messages that way, in their language. An EVENT may need no answer; then call nothing. Think briefly \
+messages that way, in their language. If an EVENT needs no answer, send an empty message. Think briefly \
 in inner_thoughts, which stay private. Set request_heartbeat to act again after a call.
 {MEMORY_GUIDE}"""
 

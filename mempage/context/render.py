@@ -115,11 +115,10 @@ def _step(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[
     values = [value for call in calls for value in call["args"].values()]
     pieces = [content, reasoning.get("reasoning_content", ""), *texts, *map(_as_text, values)]
     frame = tokens.MESSAGE_OVERHEAD * (1 + len(calls)) + sum(
-        tokens.CALL_OVERHEAD + tokens.estimate(f"{call['id']} {call['name']} {list(call['args'])}")
-        for call in calls
+        tokens.CALL_OVERHEAD + tokens.estimate(f"{call['id']} {call['name']} {list(call['args'])}") for call in calls
     )
     # Signed reasoning cannot be cut, so it goes back whole or not at all.
-    signed = {name: value for name, value in reasoning.items() if name in ("blocks", "reasoning_details")}
+    signed = {"blocks": reasoning["blocks"]} if "blocks" in reasoning else {}
     if signed and (signed_cost := tokens.estimate(to_json(signed)) // 2) <= cap // 2:
         frame += signed_cost
     else:

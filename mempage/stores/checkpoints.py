@@ -54,9 +54,7 @@ class CompactSaver(Saver):
         self._read_as_latest: Lru[tuple[int, str], bool] = Lru(1024)
 
     def _thread(self, key: tuple[str, str]) -> Row | None:
-        return self._db.row(
-            "SELECT id, epoch FROM checkpoint_threads WHERE thread_id = ? AND namespace = ?", *key
-        )
+        return self._db.row("SELECT id, epoch FROM checkpoint_threads WHERE thread_id = ? AND namespace = ?", *key)
 
     @contextmanager
     def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
@@ -148,14 +146,10 @@ class CompactSaver(Saver):
                 self._refuse_race(run.thread, parent, checkpoint["id"])
             unchanged = run.channels if parent and run.checkpoint_id == parent else {}
             channels = {
-                name: unchanged[name]
-                if name in unchanged and name not in new_versions
-                else run.values.pack(v)
+                name: unchanged[name] if name in unchanged and name not in new_versions else run.values.pack(v)
                 for name, v in checkpoint["channel_values"].items()
             }
-            packed = {
-                name: run.values.pack(v) for name, v in get_checkpoint_metadata(config, metadata).items()
-            }
+            packed = {name: run.values.pack(v) for name, v in get_checkpoint_metadata(config, metadata).items()}
             self._db.run(
                 "INSERT INTO checkpoints (thread, id, body) VALUES (?, ?, ?) "
                 "ON CONFLICT DO UPDATE SET body = excluded.body",
@@ -193,9 +187,7 @@ class CompactSaver(Saver):
             )
 
     def _namespaces(self, thread_id: str) -> builtins.list[int]:
-        return self._db.column(
-            "SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id)
-        )
+        return self._db.column("SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id))
 
     def delete_thread(self, thread_id: str) -> None:
         with self._db.transaction():

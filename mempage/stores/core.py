@@ -52,6 +52,10 @@ def checked_label(label: str) -> str:
     return label
 
 
+def _is_blank_default(block: Block) -> bool:
+    return block.version == 1 and block.model_copy(update={"version": 0}) == DEFAULT_BLOCKS[block.label]
+
+
 def own_owner(agent: int) -> str:
     return f"agent:{agent}"
 
@@ -96,17 +100,21 @@ class Blocks:
         return blocks[label]
 
     def ensure(self, first: Mapping[str, Block], agent: int | None = None) -> None:
-        """Create what is missing. What exists is never overwritten."""
+        """Create what is missing, and fill what was never written. Nothing is overwritten."""
         agent = agent or self._space.scope(create=True).id
-        have = self._db.column("SELECT label FROM blocks WHERE owner = ?", own_owner(agent))
+        own = self.stored(agent, with_shared=False)
         for label, block in first.items():
-            if label not in have:
+            if label not in own:
                 self.create(own_owner(agent), label, block)
+            elif block != DEFAULT_BLOCKS.get(label, block) and _is_blank_default(own[label][1]):
+                with self._db.transaction():
+                    self._db.run("UPDATE blocks SET version = version WHERE id = ?", own[label][0])
+                    if self.stored(agent, with_shared=False).get(label) == own[label]:
+                        self.delete([own[label][0]])
+                        self.create(own_owner(agent), label, block)
 
     def create(self, owner: str, label: str, block: Block, history: list[BlockVersion] | None = None) -> None:
-        history = history or [
-            BlockVersion(version=1, value=block.value, author="app", time=self._space.now())
-        ]
+        history = history or [BlockVersion(version=1, value=block.value, author="app", time=self._space.now())]
         with self._db.transaction():
             row = self._db.value(
                 "INSERT INTO blocks (owner, label, description, char_limit, read_only, version) "
@@ -158,9 +166,7 @@ class Blocks:
                 now = self._space.now()
                 self._add_version(
                     row,
-                    BlockVersion(
-                        version=after.version, value=after.value, author=author, time=now, message=message
-                    ),
+                    BlockVersion(version=after.version, value=after.value, author=author, time=now, message=message),
                 )
             self._db.run(
                 "UPDATE blocks SET version = ?, char_limit = ?, description = ?, read_only = ? WHERE id = ?",
@@ -175,9 +181,7 @@ class Blocks:
 
     def versions(self, row: int) -> list[BlockVersion]:
         return [
-            BlockVersion(
-                version=version, value=value, author=author, time=self._space.local(time), message=by
-            )
+            BlockVersion(version=version, value=value, author=author, time=self._space.local(time), message=by)
             for version, value, author, time, by in self._db.rows(
                 "SELECT version, value, author, time, message FROM block_versions WHERE block = ? ORDER BY version",
                 row,

@@ -24,9 +24,11 @@ class Locks(ABC):
         """Not re-entrant. Any thread may release."""
 
     @contextmanager
-    def hold(self, name: str, *, wait: bool = True) -> Iterator[None]:
+    def hold(self, name: str, patience: float | None = None) -> Iterator[None]:
+        """Waits for as long as it takes, or for `patience` seconds."""
+        start = time.monotonic()
         while (release := self.try_acquire(name)) is None:
-            if not wait:
+            if patience is not None and time.monotonic() - start > patience:
                 raise ThreadBusyError(_BUSY)
             time.sleep(_POLL_SECONDS)
         try:
@@ -35,7 +37,8 @@ class Locks(ABC):
             release()
 
     @asynccontextmanager
-    async def ahold(self, name: str, *, wait: bool = True) -> AsyncIterator[None]:
+    async def ahold(self, name: str, patience: float | None = None) -> AsyncIterator[None]:
+        start = time.monotonic()
         # Polls, because waiters blocked in the loop's threads would starve the holder of them.
         held: list[Release | None] = [None]
 
@@ -45,7 +48,7 @@ class Locks(ABC):
 
         try:
             while not await in_thread(attempt):
-                if not wait:
+                if patience is not None and time.monotonic() - start > patience:
                     raise ThreadBusyError(_BUSY)
                 await asyncio.sleep(_POLL_SECONDS)
             yield

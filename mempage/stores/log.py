@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mempage.context.entries import Entry, Stored, full_text, is_searchable, is_spoken, position
@@ -25,6 +26,10 @@ class Window:
     since_summary: int = 0
     """How many of `rows` are newer than the summary."""
     epoch: int = 0
+
+    @cached_property
+    def searchable(self) -> int:
+        return sum(is_searchable(row.entry) for row in self.rows)
 
     def then(self, new: Sequence[Stored]) -> "Window":
         summary, rows, since = self.summary, list(self.rows), self.since_summary
@@ -185,9 +190,7 @@ class Log:
         marks: Any = summaries[0].entry if summaries else {}
         shown = "SELECT id, body FROM messages WHERE thread = ? AND imported = 0 AND live = 1 AND position"
         rows = self._db.rows(f"{shown} = ?", self.thread.id, marks["anchor"]) if "anchor" in marks else []
-        rows += self._db.rows(
-            f"{shown} BETWEEN ? AND ? ORDER BY position", self.thread.id, marks.get("start", 0), fork
-        )
+        rows += self._db.rows(f"{shown} BETWEEN ? AND ? ORDER BY position", self.thread.id, marks.get("start", 0), fork)
         window = Window(epoch=epoch).then(stored(rows) + branch)
         window = Window(head, window.summary, window.rows, window.since_summary, epoch)
         self.space.storage.windows.put(self.thread.id, window)
@@ -202,8 +205,7 @@ class Log:
 
     def last_spoken(self, count: int) -> list[Stored]:
         rows = self._db.rows(
-            "SELECT id, body FROM messages WHERE thread = ? AND spoken = 1 AND live = 1 "
-            "ORDER BY ordinal DESC LIMIT ?",
+            "SELECT id, body FROM messages WHERE thread = ? AND spoken = 1 AND live = 1 ORDER BY ordinal DESC LIMIT ?",
             *(self.thread.id, count),
         )
         return stored(rows[::-1])
@@ -251,7 +253,5 @@ def read_ref(space: Space, ref: str) -> Stored | None:
     """The message that the model knows as `ref`, if it is this agent's."""
     if not (ref.startswith("m") and ref[1:].isdecimal() and len(ref) < 18):
         return None
-    rows = space.db.rows(
-        "SELECT id, body FROM messages WHERE id = ? AND scope = ?", int(ref[1:]), space.scope().id
-    )
+    rows = space.db.rows("SELECT id, body FROM messages WHERE id = ? AND scope = ?", int(ref[1:]), space.scope().id)
     return next(iter(stored(rows)), None)

@@ -23,7 +23,23 @@ from mempage.stores.threads import Threads
 MARK = "[redacted]"
 # Fields that hold the structure together. Nobody's words are in them, unless they are a tool's arguments.
 _STRUCTURE = frozenset(
-    ["id", "role", "key", "parent", "head", "owner", "type", "call_id", "tool_call_id", "notice", "next", "stop_reason", "heard", "source", "step"]
+    [
+        "id",
+        "role",
+        "key",
+        "parent",
+        "head",
+        "owner",
+        "type",
+        "call_id",
+        "tool_call_id",
+        "notice",
+        "next",
+        "stop_reason",
+        "heard",
+        "source",
+        "step",
+    ]
 )
 
 
@@ -155,12 +171,8 @@ def redact(space: Space, text: str) -> None:
                         log.overwrite(new)
                         db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", agent.id)
                         if searchable:
-                            space.storage.keywords.remove(
-                                "messages", agent.id, [(old.row, search_text(old.entry))]
-                            )
-                            space.storage.keywords.add(
-                                "messages", agent.id, [(new.row, search_text(new.entry))]
-                            )
+                            space.storage.keywords.remove("messages", agent.id, [(old.row, search_text(old.entry))])
+                            space.storage.keywords.add("messages", agent.id, [(new.row, search_text(new.entry))])
                             db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
     for key, result in db.rows("SELECT key, result FROM receipts WHERE agent = ?", agent.id):
         if (changed := redactor.text(result)) != result:
@@ -175,9 +187,7 @@ def _redact_blocks(space: Space, redactor: Redactor) -> None:
             "UPDATE block_versions SET value = ? WHERE block = ? AND version = ?",
             _changed_versions(space, redactor),
         )
-        for row, description in space.db.rows(
-            "SELECT id, description FROM blocks WHERE id IN (*)", _blocks(space)
-        ):
+        for row, description in space.db.rows("SELECT id, description FROM blocks WHERE id IN (*)", _blocks(space)):
             space.db.run("UPDATE blocks SET description = ? WHERE id = ?", redactor.text(description), row)
 
 
@@ -213,13 +223,9 @@ def _redact_archive(archive: Archive, redactor: Redactor) -> None:
 
     def batches() -> Iterator[scope_vectors.Batch]:
         for batch in scope_vectors.read_all(space, scope, ["embeddings", "documents"]):
-            held = dict(
-                zip(batch["ids"], zip(batch["documents"], batch["embeddings"], strict=True), strict=True)
-            )
+            held = dict(zip(batch["ids"], zip(batch["documents"], batch["embeddings"], strict=True), strict=True))
             page = [redactor.passage(filed) for filed in archive.by_uid(batch["ids"])]
-            yield batch_of(
-                page, [held[f.uid][1] if held[f.uid][0] == f.text else embedded(f.text) for f in page]
-            )
+            yield batch_of(page, [held[f.uid][1] if held[f.uid][0] == f.text else embedded(f.text) for f in page])
 
     # Rebuilt even if no passage has the text now: one that was edited or deleted may have had it.
     scope_vectors.replace(space, scope, batches(), scope.embedder)

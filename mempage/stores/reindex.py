@@ -64,9 +64,7 @@ def _rebuild_recall(space: Space, scope: Scope) -> None:
         db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", scope.id)
         keywords.purge("messages", scope.id)
         for rows in _searchable(space, scope):
-            keywords.add(
-                "messages", scope.id, [(r.row, search_text(r.entry)) for r in stored(db.rows(select, rows))]
-            )
+            keywords.add("messages", scope.id, [(r.row, search_text(r.entry)) for r in stored(db.rows(select, rows))])
         db.run(
             "UPDATE scopes SET size = (SELECT count(*) FROM messages WHERE scope = ? AND searchable = 1 AND live = 1) "
             "WHERE id = ?",
@@ -85,9 +83,7 @@ def _rebuild_archive(space: Space, scope: Scope) -> None:
     try:
         for batch in scope_vectors.read_all(space, scope, ["documents", "metadatas"]):
             with db.transaction():
-                for uid, text, metadata in zip(
-                    batch["ids"], batch["documents"], batch["metadatas"], strict=True
-                ):
+                for uid, text, metadata in zip(batch["ids"], batch["documents"], batch["metadatas"], strict=True):
                     archive.save(Filed.of((0, scope.id, uid, metadata["time"], metadata["details"], text)))
     except StorageError:
         # A damaged collection is rebuilt from the copy in SQL. One that is only out of reach fails below.
@@ -101,7 +97,5 @@ def _rebuild_archive(space: Space, scope: Scope) -> None:
         for page in archive.pages():
             archive.index([(None, filed) for filed in page])
     if space.embedder.enabled:
-        batches = (
-            batch_of(page, space.embedder.documents([f.text for f in page])) for page in archive.pages()
-        )
+        batches = (batch_of(page, space.embedder.documents([f.text for f in page])) for page in archive.pages())
         scope_vectors.replace(space, scope, batches, space.embedder.identity)

@@ -90,9 +90,26 @@ class Threads:
         """Whether our saver holds its checkpoints, as it also does when it serves a parent graph."""
         return bool(thread.ours) or (
             self.owner_of(thread.thread_id) is None
-            and self._space.storage.saver.get_tuple({"configurable": {"thread_id": thread.thread_id}})
-            is not None
+            and self._space.storage.saver.get_tuple({"configurable": {"thread_id": thread.thread_id}}) is not None
         )
+
+    def set_origin(self, thread: Thread) -> None:
+        if thread.origin != thread.head:
+            self._db.run("UPDATE threads SET origin = ? WHERE id = ?", thread.head, thread.id)
+
+    def mark_consolidated(self, thread: int, position: int) -> None:
+        self._db.run(
+            "UPDATE threads SET consolidated = ? WHERE id = ? AND consolidated < ?", position, thread, position
+        )
+
+    def unconsolidated_turns(self, up_to: int) -> int:
+        count: int = self._db.value(
+            "SELECT count(*) FROM (SELECT 1 FROM threads t CROSS JOIN messages m WHERE t.agent = ? AND t.hidden = 0 "
+            "AND m.thread = t.id AND m.imported IN (0, 1) AND m.position > t.consolidated AND m.live = 1 "
+            "AND m.role = 'user' LIMIT ?) AS turns",
+            *(self._space.scope().id, up_to),
+        )
+        return count
 
     def mark_erased(self, thread_id: str) -> None:
         """So that what a foreign checkpointer still holds is not taken in again."""

@@ -1,0 +1,1 @@
+"""The state graph: its wiring, its guard, consolidation and the entry for Studio."""

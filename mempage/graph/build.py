@@ -1,0 +1,26 @@
+"""`build_graph`."""
+
+from typing import Any, Unpack
+
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer
+
+from mempage.graph.consolidation import Consolidator
+from mempage.graph.wiring import wire
+from mempage.nodes.setup import Setup
+from mempage.settings import AgentOptions, AgentSettings
+from mempage.stores.lease import Lease
+
+
+def build_graph(
+    *, checkpointer: Checkpointer = None, **options: Unpack[AgentOptions]
+) -> CompiledStateGraph[Any, Any, Any, Any]:
+    """The agent as a bare LangGraph graph. It takes `Agent`'s options.
+
+    A run names its agent with `context={"agent_id": ...}`. Leave `checkpointer` out for Studio.
+    """
+    settings = AgentSettings.resolve(options)
+    setup = Setup(settings, Lease(settings))
+    setup.lease.finish_erasures("default")
+    setup.after_turn = Consolidator(settings, setup.lease).after_turn
+    return wire(setup, checkpointer)

@@ -1,0 +1,123 @@
+"""Sleep-time consolidation: the same graph with memory tools only, reading what was said since its last pass.
+
+Each piece runs on a scratch thread named after the place where it ends, so a later pass can resume it.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from mempage.context import tokens
+from mempage.context.entries import EDIT_TOOLS, is_searchable
+from mempage.context.markup import shown
+from mempage.events import Consolidation, MemoryEdit
+from mempage.graph.guard import AgentGraph
+from mempage.graph.wiring import wire
+from mempage.nodes.run import THREAD_NAME
+from mempage.nodes.setup import Setup
+from mempage.settings import AgentSettings
+from mempage.stores import erasure
+from mempage.stores.background import Background
+from mempage.stores.lease import Lease
+from mempage.stores.locks import turn_lock
+from mempage.stores.log import Log
+from mempage.stores.space import Space
+from mempage.stores.threads import Thread, Threads, thread_id_for
+from mempage.tools.hits import message_line
+
+_FRAME_TOKENS = 40
+
+
+class Consolidator:
+    def __init__(self, settings: AgentSettings, lease: Lease) -> None:
+        self._settings = settings
+        self._lease = lease
+        # Closing need not wait long for a slow model: the next pass resumes this one.
+        self._background = Background("mempage-consolidate", patience=5)
+
+    @cached_property
+    def _setup(self) -> Setup:
+        return Setup(self._settings, self._lease, consolidating=True)
+
+    @cached_property
+    def _graph(self) -> AgentGraph:
+        return wire(self._setup, self._lease.storage.saver)
+
+    def after_turn(self, agent_id: str) -> None:
+        every = self._settings.consolidate_every
+
+        def job() -> bool:
+            space = self._lease.space(agent_id)
+            if every and Threads(space).unconsolidated_turns(every) >= every:
+                self.run(agent_id)
+            return False
+
+        if every:
+            # The delay lets the turn's own last writes go first.
+            self._background.submit(agent_id, job, delay=0.05)
+
+    def run(self, agent_id: str) -> Consolidation:
+        space = self._lease.space(agent_id)
+        threads, model = Threads(space), self._setup.model()
+        edits: list[MemoryEdit] = []
+        read = 0
+        with space.storage.locks.hold(f"consolidate:{agent_id}"):
+            for scratch in threads.all(hidden=True):
+                if scratch.hidden:
+                    self._finish(space, scratch.name, None, edits)
+            for thread in threads.all():
+                window = None
+                # A window that turns out smaller has cut the piece, which is then read again.
+                while window != model.window and (current := threads.find(thread.thread_id)):
+                    window = model.window
+                    for end, lines in self._pieces(space, current):
+                        if not self._finish(space, f"consolidation:{thread.id}:{end}", lines, edits):
+                            break
+                        read += len(lines)
+        return Consolidation(messages=read, edits=edits)
+
+    def _pieces(self, space: Space, thread: Thread) -> Iterator[tuple[int, list[str]]]:
+        # Room is left for a model that counts more tokens than we estimate.
+        limit = self._setup.budget(self._setup.model(), 1.2).eased().input - _FRAME_TOKENS
+        lines: list[str] = []
+        used = end = 0
+        for row in Log(space, thread).entries(thread.consolidated):
+            if is_searchable(row.entry) and row.entry.get("name") not in EDIT_TOOLS:
+                heading, text = message_line(space, row)
+                line = heading + shown(text, limit - tokens.estimate(heading) - 2, row.ref)
+                if (used := used + tokens.estimate(line) + 1) > limit and lines:
+                    yield end, lines
+                    lines, used = [], tokens.estimate(line) + 1
+                lines.append(line)
+            end = row.position
+        if lines:
+            yield end, lines
+
+    def _finish(self, space: Space, name: str, lines: list[str] | None, edits: list[MemoryEdit]) -> bool:
+        """Run a piece or, with no lines, resume it. Says whether it now counts as read."""
+        threads, window = Threads(space), self._setup.model().window
+        thread_id = thread_id_for(space.agent_id, f"\0{name}")
+        config: RunnableConfig = {"configurable": {"thread_id": thread_id, THREAD_NAME: (name, thread_id)}}
+        state = None if lines else self._graph.get_state(config)
+        started = bool(lines or (state and state.created_at))
+        if started:
+            source: Any = {"messages": [SystemMessage("\n".join(lines))]} if lines else None
+            context = {"agent_id": space.agent_id}
+            for mode, event in self._graph.stream(source, config, context=context, stream_mode=["custom", "updates"]):
+                if mode == "custom" and event["type"] == "memory_edit":
+                    edits.append(MemoryEdit(**event))
+                if self._background.closed:
+                    return False
+        if done := started and self._setup.model().window == window:
+            _, thread, end = name.split(":")
+            threads.mark_consolidated(int(thread), int(end))
+        with space.storage.locks.hold(turn_lock(thread_id)):
+            if scratch := threads.find(thread_id):
+                erasure.delete_thread(space, scratch)
+        return done
+
+    def close(self) -> None:
+        self._background.close()

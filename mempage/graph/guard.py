@@ -1,0 +1,97 @@
+"""What has to happen around a run, since a node runs only after its checkpoint is loaded."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, nullcontext
+from typing import Any, NamedTuple, cast
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import ensure_config
+from langgraph.graph import StateGraph
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Checkpointer
+
+from mempage.errors import InputError
+from mempage.flow import in_thread
+from mempage.nodes.run import NOT_YOURS, THREAD_NAME, run_context
+from mempage.nodes.setup import Setup
+from mempage.stores.locks import turn_lock
+from mempage.stores.threads import Threads
+
+# A step passes at most seven nodes, and overflows and edits add a few.
+_NODES_PER_STEP = 8
+_SPARE_NODES = 50
+# Long enough for a stream that its caller has abandoned to be closed.
+_GRACE_SECONDS = 0.1
+
+
+class _Plan(NamedTuple):
+    config: RunnableConfig
+    thread_id: str | None
+    """None if someone else orders the runs: a parent graph, or LangGraph Server."""
+    name: str | None
+    """The thread's name, when the caller is an `Agent`."""
+
+    @property
+    def patience(self) -> float | None:
+        return None if self.name else _GRACE_SECONDS
+
+
+class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
+    """Adds one turn at a time per thread, durable steps, and a recursion limit that fits `max_steps`."""
+
+    @property
+    def _setup(self) -> Setup:
+        return cast(Builder, self.builder).setup
+
+    def _plan(self, config: RunnableConfig | None, options: dict[str, Any]) -> _Plan:
+        merged = ensure_config(config)
+        configurable = (self.config or {}).get("configurable", {}) | merged["configurable"]
+        limit = self._setup.settings.max_steps * _NODES_PER_STEP + _SPARE_NODES
+        # Inside an LCEL pipe the limit is 25, whatever the graph was built with.
+        config = {**(config or {}), "recursion_limit": max(limit, merged["recursion_limit"])}
+        thread_id = configurable.get("thread_id")
+        if thread_id is None or configurable.get("checkpoint_ns") or "assistant_id" in configurable:
+            return _Plan(config, None, None)
+        if self.checkpointer and options.get("durability") is None:
+            options["durability"] = "sync"
+        name, named_id = configurable.get(THREAD_NAME, (None, None))
+        return _Plan(config, str(thread_id), name if named_id == thread_id else None)
+
+    def _claim(self, plan: _Plan, context: Any) -> None:
+        """Before our saver stores anything, note whose it is, so that erasing finds it."""
+        lease = self._setup.lease
+        if plan.thread_id is None or self.checkpointer is not lease.storage.saver:
+            return
+        asked = run_context(context, plan.config).agent_id or self._setup.agent_id
+        owner = Threads(lease.space(asked or "default")).owner_of(plan.thread_id)
+        if owner is None:
+            threads = Threads(lease.space(asked or "default"))
+            threads.open(plan.thread_id, plan.name or "", ours=True, hidden=self._setup.consolidating)
+        elif asked not in (None, owner):
+            raise InputError(NOT_YOURS)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        plan, locks = self._plan(config, options), self._setup.lease.storage.locks
+        with locks.hold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
+            self._claim(plan, options.get("context"))
+            yield from super().stream(input, plan.config, **options)
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        plan, locks = self._plan(config, options), self._setup.lease.storage.locks
+        async with locks.ahold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
+            await in_thread(self._claim, plan, options.get("context"))
+            async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:
+                async for chunk in chunks:
+                    yield chunk
+
+
+class Builder(StateGraph[Any, Any, Any, Any]):
+    """Holds the set-up, because a compiled graph's copies keep their builder."""
+
+    setup: Setup
+
+    def compile_guarded(self, setup: Setup, checkpointer: Checkpointer) -> AgentGraph:
+        self.setup = setup
+        graph = self.compile(checkpointer, name="mempage")
+        graph.__class__ = AgentGraph
+        return cast(AgentGraph, graph)

@@ -1,0 +1,180 @@
+"""One turn of an `Agent`: its input, its run on the graph and its `Reply`."""
+
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing
+from itertools import takewhile
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, Interrupt
+from pydantic import TypeAdapter
+
+from mempage.context.convert import entry_of
+from mempage.context.entries import Entry, checked_name, checked_text, new_id, opens_turn, thoughts_of
+from mempage.errors import InputError
+from mempage.events import Event, Reply
+from mempage.flow import in_thread
+from mempage.models.listener import SEPARATOR
+from mempage.nodes.approve import read_decisions
+from mempage.nodes.run import THREAD_NAME
+from mempage.nodes.setup import Setup
+from mempage.records import ToolUse
+from mempage.stores.log import Log
+from mempage.stores.threads import Threads, thread_id_for
+
+Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
+"""Text, a message, a list of content blocks, or a history that ends in the new message."""
+
+_EVENTS: TypeAdapter[Event] = TypeAdapter(Event)
+_EVENT_TYPES = {"text", "retract", "thought", "tool_call", "tool_result", "memory_edit", "compaction"}
+_PASSED_ON = ("callbacks", "tags", "metadata", "run_name", "run_id", "max_concurrency")
+_OUTPUT = ["journal", "turn"]
+# Listening for messages is what makes LangChain stream the model's answer.
+_STREAMS = ["custom", "messages", "values"]
+
+
+def _messages(given: Input) -> list[BaseMessage]:
+    if isinstance(given, str):
+        if not checked_text(given, "The message").strip():
+            raise InputError("The message is empty.")
+        return [HumanMessage(checked_text(given, "The message"))]
+    if isinstance(given, PromptValue):
+        return given.to_messages()
+    if isinstance(given, Mapping) and "messages" in given:
+        return _messages(given["messages"])
+    items: Any = given if isinstance(given, list) else [given]
+    try:
+        if items and all(
+            isinstance(item, dict) and not item.keys() & {"role", "content"} and item["type"] for item in items
+        ):
+            return [HumanMessage(items)]
+        if messages := convert_to_messages(items):
+            return messages
+    except (ValueError, TypeError, KeyError, NotImplementedError):
+        pass
+    raise InputError(f"Expected text, a message, content blocks or a list of messages, not {repr(given)[:80]}.")
+
+
+def _requests(interrupts: Sequence[Interrupt]) -> list[ToolUse]:
+    values = [pause.value for pause in interrupts if isinstance(pause.value, dict)]
+    return [ToolUse(name=r["name"], args=r["args"]) for value in values for r in value.get("action_requests", ())]
+
+
+class Turn:
+    def __init__(
+        self,
+        graph: CompiledStateGraph[Any, Any, Any, Any],
+        setup: Setup,
+        agent_id: str,
+        thread: str,
+        config: RunnableConfig | None,
+    ) -> None:
+        self._graph = graph
+        self._setup = setup
+        self._space = setup.lease.space(agent_id)
+        self._thread_id = thread_id_for(agent_id, checked_name(thread, "A thread's name"))
+        given: dict[str, Any] = dict(config or {})
+        # A calling graph's own checkpoint coordinates must not become ours.
+        own = {
+            name: value
+            for name, value in given.get("configurable", {}).items()
+            if not name.startswith(("__", "checkpoint_")) and name not in ("assistant_id", "agent_id")
+        }
+        self._config = cast(RunnableConfig, {name: given[name] for name in _PASSED_ON if name in given})
+        self._config["configurable"] = own | {"thread_id": self._thread_id, THREAD_NAME: (thread, self._thread_id)}
+        self._message_id: str | None = None
+        self._result: dict[str, Any] = {}
+
+    def message(self, given: Input, message_id: str | None) -> dict[str, Any]:
+        self._setup.model()
+        messages = [message.model_copy() for message in _messages(given)]
+        messages[-1].id = self._message_id = message_id or messages[-1].id or new_id()
+        for message in messages:
+            # Refused here, a message leaves no checkpoint behind.
+            entry_of(message, 0)
+        return {"messages": messages}
+
+    def event(self, text: str) -> dict[str, Any]:
+        if not checked_text(text, "The event").strip():
+            raise InputError("The event is empty.")
+        return self.message(SystemMessage(checked_text(text, "The event")), None)
+
+    def pending(self) -> list[ToolUse]:
+        return _requests(self._graph.get_state(self._config).interrupts)
+
+    def decision(self, answer: Any) -> Command[Any]:
+        state = self._graph.get_state(self._config)
+        if not state.interrupts:
+            raise InputError("Nothing is waiting on this thread.")
+        if "approve" in state.next:
+            answer = read_decisions(answer, len(_requests(state.interrupts)))
+        # By id, so that it cannot answer a later pause if someone else resumes this one first.
+        return Command(resume={state.interrupts[0].id: answer})
+
+    def run(self, source: Any) -> Reply:
+        for values in self._graph.stream(source, self._config, stream_mode="values", output_keys=_OUTPUT):
+            self._result = values
+        return self._reply()
+
+    async def arun(self, source: Any) -> Reply:
+        stream: Any = self._graph.astream(source, self._config, stream_mode="values", output_keys=_OUTPUT)
+        async with aclosing(stream):
+            async for values in stream:
+                self._result = values
+        return await in_thread(self._reply)
+
+    def stream(self, source: Any) -> Iterator[Event]:
+        stream: Any = self._graph.stream(source, self._config, stream_mode=cast(Any, _STREAMS), output_keys=_OUTPUT)
+        with closing(stream):
+            for mode, chunk in stream:
+                yield from self._events(mode, chunk)
+        yield self._reply()
+
+    async def astream(self, source: Any) -> AsyncGenerator[Event]:
+        stream: Any = self._graph.astream(source, self._config, stream_mode=cast(Any, _STREAMS), output_keys=_OUTPUT)
+        async with aclosing(stream):
+            async for mode, chunk in stream:
+                for event in self._events(mode, chunk):
+                    yield event
+        yield await in_thread(self._reply)
+
+    def _events(self, mode: str, chunk: Any) -> Iterator[Event]:
+        if mode == "values":
+            self._result = chunk
+        # The user's tools can write to the custom stream too.
+        elif mode == "custom" and isinstance(chunk, dict) and chunk.get("type") in _EVENT_TYPES:
+            yield _EVENTS.validate_python(chunk)
+
+    def _reply(self) -> Reply:
+        interrupts = self._result.get("__interrupt__", ())
+        if "turn" not in self._result:
+            self._result = self._graph.get_state(self._config).values
+        turn = self._result["turn"]
+        steps = [entry for entry in self._result["journal"] if "tokens" in entry]
+        steps = steps[-turn["steps"] :] if turn["steps"] else []
+        said = steps or self._earlier_answer()
+        spent = [sum(step["tokens"][side] for step in steps) for side in (1, 2)]
+        return Reply(
+            text=SEPARATOR.join(step["text"] for step in said if step["text"]),
+            thoughts=[thought for step in said for thought in thoughts_of(step)],
+            steps=len(steps),
+            usage={"input_tokens": spent[0], "output_tokens": spent[1], "total_tokens": sum(spent)},
+            stop_reason="interrupted" if interrupts else turn["stop_reason"],
+            pending=_requests(interrupts),
+            interrupts=[pause.value for pause in interrupts],
+        )
+
+    def _earlier_answer(self) -> list[Entry]:
+        """For a message that was sent again, and had been answered."""
+        log = Log(self._space, Threads(self._space).open(self._thread_id))
+        if not (known := log.by_id([self._message_id or ""])):
+            return []
+        following = (row.entry for row in log.entries(next(iter(known.values())).position))
+        answer: list[Entry] = []
+        for entry in takewhile(lambda e: not (opens_turn(e) and answer), following):
+            if entry["role"] == "assistant":
+                answer.append(entry)
+        return answer

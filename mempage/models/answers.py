@@ -1,0 +1,158 @@
+"""Turns whatever a model answered into an entry that is safe to run, store and send back."""
+
+import json
+import re
+import secrets
+from collections.abc import Container, Iterable
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from mempage.context.convert import plain_json
+from mempage.context.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
+from mempage.models.chat import Answer
+from mempage.models.listener import SEPARATOR, RawCall
+
+CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
+_THINKING = re.compile(r"<(think|thinking|thought)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+_WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+_FENCE = re.compile(r"\A```(?:json)?|```\Z")
+_VALID_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
+
+
+def split_thinking(text: str) -> tuple[str, list[str]]:
+    """The text without its thinking tags, and what they held."""
+    thoughts: list[str] = []
+    before, closed, after = text.partition("</think>")
+    # Some chat templates write the opening tag themselves.
+    if closed and "<think>" not in before:
+        thoughts, text = [before], after
+    thoughts += [found[2] for found in _THINKING.finditer(text)]
+    return _THINKING.sub("", text).strip(), thoughts
+
+
+def was_cut_off(message: AIMessage) -> bool:
+    reasons = (message.response_metadata.get(name) for name in ("finish_reason", "stop_reason", "done_reason"))
+    return message.response_metadata.get("status") == "incomplete" or any(
+        str(reason).lower() in ("length", "max_tokens") for reason in reasons
+    )
+
+
+def _object(args: Any) -> dict[str, Any]:
+    """Mends only what loses nothing: a code fence, raw line breaks, JSON encoded twice."""
+    for _ in range(2):
+        if isinstance(args, str):
+            args = json.loads(_FENCE.sub("", args.strip()) or "{}", strict=False)
+    if not isinstance(args or {}, dict):
+        raise ValueError("they are not an object")
+    checked: dict[str, Any] = plain_json(args or {})
+    return checked
+
+
+def _written(text: str) -> RawCall:
+    try:
+        found = _object(text)
+    except (ValueError, RecursionError):
+        name = re.search(r'"name"\s*:\s*"([^"]*)"|<function=([\w.-]+)', text)
+        return RawCall(name=name[1] or name[2] or "" if name else "", args=text or "{")
+    return RawCall(name=str(found.get("name", "")), args=found.get("arguments", found.get("parameters")))
+
+
+def _call(raw: RawCall, cut_off: bool, taken: Container[str], used: set[str]) -> Call:
+    call_id = raw.id
+    if not _VALID_ID.fullmatch(call_id) or call_id in taken or call_id in used:
+        # Nine letters and digits, which even the strictest provider takes.
+        call_id = secrets.token_hex(5)[:9]
+    used.add(call_id)
+    name = raw.name if _VALID_NAME.fullmatch(raw.name) else re.sub(r"[^\w-]", "_", raw.name, flags=re.ASCII)[:64]
+    call = Call(id=call_id, name=name or "unnamed", args={})
+    if cut_off:
+        call["error"] = CUT_OFF
+        return call
+    try:
+        call["args"] = _object(raw.args)
+    except (ValueError, RecursionError) as error:
+        call["error"] = f"Not run: the arguments are not valid JSON ({error}). Call again."
+    return call
+
+
+def _raw_calls(message: AIMessage, streamed: Iterable[RawCall]) -> list[RawCall]:
+    return list(streamed) or [
+        *(RawCall(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls),
+        *(RawCall(call["id"] or "", call["name"] or "", call["args"]) for call in message.invalid_tool_calls),
+    ]
+
+
+def _reasoning(answer: Answer) -> tuple[list[str], dict[str, Any]]:
+    """The provider's reasoning as thoughts, and the fields that it needs back."""
+    message, exchange = answer
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    thoughts = [exchange.reasoning or message.additional_kwargs.get("reasoning_content")]
+    if blocks:
+        thoughts += [block.get("reasoning") for block in message.content_blocks if block["type"] == "reasoning"] or [
+            block.get("thinking") for block in blocks
+        ]
+    kept: dict[str, Any] = {"reasoning_content": exchange.reasoning} if exchange.reasoning_returns else {}
+    if signed := [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]:
+        kept["blocks"] = [{name: value for name, value in block.items() if name != "index"} for block in signed]
+    return [thought for thought in thoughts if isinstance(thought, str)], plain_json(kept)
+
+
+def step_of(
+    answer: Answer, streamed: Iterable[RawCall], step: Entry, taken_ids: Container[str], *, speaks: bool
+) -> Entry:
+    """Fill in `step`. Its text is what the user is told; all else that the model wrote is thought."""
+    message = answer.message
+    thoughts, kept = _reasoning(answer)
+    text, tagged = split_thinking(well_formed(message.text))
+    thoughts += tagged
+    hidden = any(thought.strip() for thought in thoughts)
+    raws = _raw_calls(message, streamed)
+    if not raws:
+        # A server that fails to parse a call passes it on as text, which must not reach the user.
+        raws = [_written(found[1].strip()) for found in _WRITTEN_CALL.finditer(text)]
+        text = _WRITTEN_CALL.sub("", text).strip()
+    used: set[str] = set()
+    cut_off = was_cut_off(message)
+    calls = [_call(raw, cut_off and raw is raws[-1], taken_ids, used) for raw in raws]
+    for number, signature in answer.exchange.signatures.items():
+        if number < len(calls):
+            calls[number]["signature"] = plain_json(signature)
+    if calls or not speaks:
+        thoughts.append(text)
+        text = ""
+    if speaks and calls:
+        text, calls = _deliver(calls, thoughts)
+    step["text"] = text
+    if calls:
+        step["calls"] = calls
+    if thinking := well_formed("\n".join(thought.strip() for thought in thoughts if thought.strip())):
+        step["thoughts"] = thinking
+    if hidden or kept or answer.exchange.signatures:
+        step["reasoning"] = kept
+    return step
+
+
+def _deliver(calls: list[Call], thoughts: list[str]) -> tuple[str, list[Call]]:
+    """Join the step's messages into one reply, carried by the first of their calls."""
+    messages: list[str] = []
+    kept: list[Call] = []
+    carrier: Call | None = None
+    for call in calls:
+        args = call["args"]
+        if call["name"] != SEND or "error" in call:
+            kept.append(call)
+        elif type(args.get("message")) not in (str, int, float):
+            kept.append({**call, "error": "Not sent: `message` must be the text for the user."})
+        else:
+            if words := str(args.pop("message")) if str(args["message"]).strip() else "":
+                messages.append(words)
+            if words and not carrier:
+                carrier = {**call, "sent": True}
+                kept.append(carrier)
+                continue
+            thoughts.append(str(args.get(THOUGHTS) or ""))
+            if carrier and args.get(HEARTBEAT):
+                carrier["args"][HEARTBEAT] = args[HEARTBEAT]
+    return SEPARATOR.join(messages), kept

@@ -1,0 +1,141 @@
+"""A rule-based stand-in for a model, to try mempage without a key.
+
+It keeps nothing between calls and reads only its prompt, so it forgets whenever memory fails.
+"""
+
+import re
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from mempage.context.entries import SEND
+from mempage.models.scripted import ScriptedModel, call, say
+
+LABEL = "(offline stand-in)"
+
+_HAN = re.compile("[\u4e00-\u9fff]")
+_SENTENCE = re.compile(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", re.MULTILINE)
+_QUESTION = re.compile(r"[?？]$|^(?:what|who|where|when|which|how|do you|tell me)\b|什么|哪|谁|吗|多少", re.IGNORECASE)
+_NAME = re.compile(r"(?:my name is|call me|我叫|我的名字(?:是|叫))\s*(.+?)(?: and |[,.!，。！]|$)", re.IGNORECASE)
+_FACT = re.compile(
+    r"\bI(?: am|'m| live| like| love| hate| prefer| work| have| moved)\b|\bmy [\w' ]{1,30} (?:is|are)\b"
+    r"|我(?:住在|喜欢|讨厌|是|有|在.+工作|对.+过敏)|我的.{1,10}[是叫]",
+    re.IGNORECASE,
+)
+_NOTE = re.compile(
+    r"^(?:please )?(?:remember(?: that)?|note(?: that)?|请?记住)[:：,，]?\s*(.+)", re.IGNORECASE | re.DOTALL
+)
+_HIT = re.compile(r"^[mp][0-9a-f]+ \((.*?)\): (.*?)(?=^[mp][0-9a-f]+ \(|\Z)", re.MULTILINE | re.DOTALL)
+_FILLER = frozenset(
+    "the and you your what who where when which how did does was are about tell know remember say said can "
+    "have for with that this 我 的 是 什 么 吗 你 哪 里 谁 了 在 多 少".split()
+)
+
+
+def _section(text: str, tag: str) -> str:
+    found = re.search(rf"\[{tag}\]\n(.*?)\n\[/{tag}\]", text, re.DOTALL)
+    return found[1] if found else ""
+
+
+def _words(text: str) -> set[str]:
+    found = set(re.findall(r"[a-z0-9]{3,}|[\u4e00-\u9fff]", text.lower())) - _FILLER
+    return {word.removesuffix("s")[:5] for word in found}
+
+
+def _sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE.findall(text) if sentence.strip()]
+
+
+def _best(question: str, texts: list[str]) -> str | None:
+    """The statement that shares the most words with the question, if that is half of them."""
+    asked = _words(question)
+    statements = [s for text in texts for s in _sentences(text) if not _QUESTION.search(s) and LABEL not in s]
+    best = max(statements, key=lambda statement: len(asked & _words(statement)), default="")
+    return best if best and len(asked & _words(best)) * 2 >= max(len(asked), 1) else None
+
+
+def _hits(text: str) -> list[str]:
+    return [hit for about, hit in _HIT.findall(text) if LABEL not in hit and "tool" not in about]
+
+
+def _saves(text: str, known: list[str]) -> list[Any]:
+    calls, known = [], list(known)
+    for sentence in _sentences(text):
+        if _QUESTION.search(sentence) or len(sentence) > 200:
+            continue
+        name = _NAME.search(sentence)
+        facts = [f"{'名字叫' if _HAN.search(name[0]) else 'Name'}: {name[1]}"] if name else []
+        if _FACT.search(sentence.replace(name[0], "") if name else sentence):
+            facts.append(sentence)
+        for fact in (fact for fact in facts if fact not in known):
+            old = next((line for line in known if name and line.startswith(("Name: ", "名字叫: "))), None)
+            edit = {"old": old, "new": fact} if old and fact is facts[0] else {"memory": fact}
+            tool = "core_memory_replace" if "old" in edit else "core_memory_save"
+            calls += call(tool, inner_thoughts="Worth keeping.", section="human", **edit).tool_calls
+            known = [line for line in known if line != edit.get("old")] + [fact]
+    return calls
+
+
+class OfflineModel(ScriptedModel):
+    model_name: str = "offline stand-in"
+
+    def _answer(self, messages: list[BaseMessage], tools: list[dict[str, Any]]) -> AIMessage:
+        if not tools:
+            return AIMessage(_summary(messages[-1].text))
+        offered = {tool["function"]["name"] for tool in tools}
+        opening = max(at for at, message in enumerate(messages) if _is_opening(message, at))
+        prompt = messages[opening].text
+        steps = messages[opening + 1 :]
+        memory = _section(messages[0].text, "MEMORY")
+        known = [line for line in memory.splitlines() if not line.startswith(("[", "("))]
+        if transcript := _section(prompt, "TRANSCRIPT"):
+            told = "\n".join(re.findall(r"^\S+ \([^)\n]*user[^)\n]*\): (.*)", transcript, re.MULTILINE))
+            return AIMessage("", tool_calls=[] if steps else _saves(told, known))
+        outcome = _decide(prompt, steps, known, offered)
+        if isinstance(outcome, AIMessage):
+            return outcome
+        text, thought = outcome
+        return say(f"{LABEL} {text}", thought) if SEND in offered else AIMessage(f"{LABEL} {text}")
+
+
+def _is_opening(message: BaseMessage, at: int) -> bool:
+    return message.type == "human" and (at == 1 or "[STATUS]" in message.text)
+
+
+def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: set[str]) -> AIMessage | tuple[str, str]:
+    text = re.sub(r"\[(EVENT|RECALLED|STATUS)\]\n.*?\n\[/\1\]", "", prompt, flags=re.DOTALL).strip()
+    if not text:
+        return f"Noted: {_section(prompt, 'EVENT')}", "An event."
+    chinese = bool(_HAN.search(text))
+    done = {c["name"] for step in steps if isinstance(step, AIMessage) for c in step.tool_calls}
+    can = offered - done
+    results = [step.text for step in steps if step.type == "tool"]
+    question = next((sentence for sentence in reversed(_sentences(text)) if _QUESTION.search(sentence)), None)
+    if not done and "core_memory_save" in can:
+        if (note := _NOTE.match(text)) and not question and not _FACT.search(text):
+            return call("archival_memory_insert", inner_thoughts="A note to keep.", content=note[1])
+        if calls := _saves(text, known):
+            calls[-1]["args"]["request_heartbeat"] = True
+            return AIMessage("", tool_calls=calls)
+    if not question:
+        if failure := next((step.text for step in steps if getattr(step, "status", None) == "error"), None):
+            return f"{'没能保存' if chinese else 'I could not save that'}: {failure}", "The save failed."
+        if done:
+            return "记住了。" if chinese else "I will remember that.", "Saved; now answer."
+        return "好的。" if chinese else "I see. Tell me a fact about yourself, or ask for one.", "Nothing to save."
+    sources = {"core memory": known, "recalled memories": _hits(_section(prompt, "RECALLED"))}
+    sources["a search"] = [hit for result in results for hit in _hits(result)]
+    for source, texts in sources.items():
+        if found := _best(question, texts):
+            return f"我记得：{found}" if chinese else f"I remember: {found}", f"Found in {source}."
+    for search in ("conversation_search", "archival_memory_search"):
+        if search in can:
+            return call(search, inner_thoughts="Not in view; search.", query=question)
+    return "我不知道。" if chinese else "I do not know that.", "Nothing found."
+
+
+def _summary(prompt: str) -> str:
+    earlier = _section(prompt, "SUMMARY").removeprefix(f"{LABEL} Topics: ")
+    said = re.findall(r"^user \(.*?\): (.*)", _section(prompt, "TRANSCRIPT"), re.MULTILINE)
+    topics = [*filter(None, earlier.split("; ")), *(line[:24].replace(";", "") + "…" for line in said)]
+    return f"{LABEL} Topics: " + "; ".join(topics[-8:])

@@ -1,0 +1,105 @@
+"""Runs every call of the model's step, and decides whether the heartbeat goes on."""
+
+from typing import Any
+
+from langchain_core.runnables.config import merge_configs
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.graph import END
+
+from mempage.context.entries import HEARTBEAT, Call, Entry, own_args, to_json
+from mempage.context.prompt import NO_ANSWER
+from mempage.events import ToolCall, ToolResult
+from mempage.flow import Flow
+from mempage.nodes.paging import notice, opening_of
+from mempage.nodes.run import Run
+from mempage.nodes.state import Update
+from mempage.stores.recall import embed_later
+from mempage.tools.memory import MEMORY_TOOLS, run_memory_tool
+from mempage.tools.outcome import Desk, Outcome, failure, receipt_key
+from mempage.tools.user import side_by_side
+
+
+def dispatch_tools(run: Run) -> Flow[Update]:
+    step = run.journal[-1]
+    decisions = run.turn.get("decisions", {})
+    run.turn = {name: value for name, value in run.turn.items() if name != "decisions"}  # type: ignore[assignment]
+    calls = {at: _decided(call, decisions) for at, call in enumerate(step.get("calls", ())) if "sent" not in call}
+    for call in calls.values():
+        run.emit(ToolCall(name=call["name"], args=own_args(call)))
+    outcomes = yield from _run_all(run, step, calls)
+    run.record([_result(run, call, outcomes[at], decisions.get(call["id"])) for at, call in calls.items()])
+
+    heartbeat = any(call["args"].get(HEARTBEAT) in (True, "true", "True") for call in step.get("calls", ()))
+    if heartbeat or run.turn["waiting"] or any(outcome.must_read for outcome in outcomes.values()):
+        if run.turn["steps"] >= run.setup.settings.max_steps:
+            return _end(run, "max_steps")
+        if run.turn["waiting"] and not calls:
+            run.record([notice("nudge", NO_ANSWER, run.now())])
+        return run.then("compile_context")
+    return _end(run, "reply" if any(entry["text"] and "tokens" in entry for entry in run.journal) else "silent")
+
+
+def _decided(call: Call, decisions: dict[str, Any]) -> Call:
+    # A call that needed a decision and has none was routed around the approval, as by `update_state`.
+    decision = decisions.get(call["id"], {"type": "approve"}) or {"type": "reject", "message": None}
+    if decision["type"] == "reject":
+        return {**call, "error": f"Not run: a person rejected this call. {decision['message'] or ''}".strip()}
+    return {**call, "args": decision["args"]} if decision["type"] == "edit" else call
+
+
+def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Outcome]]:
+    """Memory tools run in order; the user's tools then run side by side."""
+    setup, outcomes, desk = run.setup, {}, None
+    for at, call in calls.items():
+        if "error" in call:
+            outcomes[at] = failure(call["error"])
+        elif call["name"] in MEMORY_TOOLS:
+            desk = desk or _desk(run, step)
+            outcomes[at] = run_memory_tool(desk, call["name"], own_args(call), receipt_key(step["id"], at))
+        elif call["name"] not in setup.user_tools:
+            names = ", ".join(schema["function"]["name"] for schema in setup.schemas)
+            outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
+    if own := [at for at in calls if at not in outcomes]:
+        # A tool may call models of its own, whose words are not the agent's.
+        config = merge_configs(run.config, {"tags": [TAG_NOSTREAM]})
+        pairs = [(setup.user_tools[calls[at]["name"]], calls[at]) for at in own]
+        outcomes |= zip(own, (yield side_by_side(pairs, dict(run.state), config)), strict=True)
+    return outcomes
+
+
+def _desk(run: Run, step: Entry) -> Desk:
+    rows, blocks = run.pager.window(run.head).rows, run.state["blocks"]
+    return Desk(
+        run.space,
+        run.budget.page,
+        author=run.space.authors[run.setup.consolidating],
+        step_id=step["id"],
+        seen={label: block["version"] for label, block in blocks.items()},
+        cut=[label for label, block in blocks.items() if block["cut"]],
+        this_turn={row.row for row in rows[opening_of(rows) :]},
+        passages_as_of=run.journal[0]["time"] if run.setup.consolidating else None,
+    )
+
+
+def _result(run: Run, call: Call, outcome: Outcome, decision: dict[str, Any] | None) -> Entry:
+    text = outcome.text
+    if decision and decision["type"] == "edit":
+        text = f"(A person changed the arguments to {to_json(call['args'])}.) {text}"
+    if outcome.edit:
+        run.emit(outcome.edit)
+    run.emit(ToolResult(name=call["name"], text=text, failed=outcome.failed))
+    entry = Entry(id="", role="tool", text=text, time=run.now(), name=call["name"], call_id=call["id"])
+    if args := own_args(call):
+        entry["args"] = args
+    if outcome.failed:
+        entry["failed"] = True
+    if outcome.media:
+        entry["media"] = outcome.media
+    return entry
+
+
+def _end(run: Run, stop_reason: str) -> Update:
+    if not run.setup.consolidating:
+        embed_later(run.space)
+        run.setup.after_turn(run.agent_id)
+    return run.then(END, stop_reason=stop_reason)

@@ -1,0 +1,84 @@
+"""Tells what is new among the messages that a caller sent, what was sent before and what was edited."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from langchain_core.messages import BaseMessage
+
+from mempage.context.convert import entry_of
+from mempage.context.entries import Entry, Stored, is_spoken, key_of
+from mempage.stores.log import Log, Window
+
+_LOOK_BACK = 100
+
+
+@dataclass
+class Intake:
+    head: str | None
+    """Where the thread goes on from: earlier than before, if a message was edited."""
+    rewritten: list[Entry] = field(default_factory=list)
+    """The edited message and what still follows it."""
+    new: list[Entry] = field(default_factory=list)
+    known: dict[str, Stored] = field(default_factory=dict)
+
+
+def take_in(log: Log, window: Window, messages: Sequence[BaseMessage], now: float, *, whole: bool) -> Intake:
+    """`whole` says that `messages` is the conversation's whole tail, not only an addition to it."""
+    entries = [entry_of(message, now) for message in messages]
+    intake = Intake(window.head, known=log.by_id([entry["id"] for entry in entries]))
+    edits = {e["id"]: e for e in entries if e["id"] in intake.known and _is_edit(e, intake.known[e["id"]].entry)}
+    if edits:
+        first = min((intake.known[edited] for edited in edits), key=lambda row: row.position)
+        intake.head = first.entry["parent"] or None
+        # Whatever followed and is no longer in the conversation was an answer to the old text.
+        last = max(row.position for row in intake.known.values()) if whole else None
+        intake.rewritten = [
+            {**row.entry, "text": edits[row.entry["id"]]["text"]} if row.entry["id"] in edits else row.entry
+            for row in log.entries(first.position - 1)
+            if last is None or row.position <= last
+        ]
+    intake.new = _not_resent(log, window, entries, intake.known)
+    return intake
+
+
+def _is_edit(given: Entry, stored: Entry) -> bool:
+    # After a redaction the stored text differs too, but the key was made from the text that is resent.
+    return given["text"] != stored["text"] and key_of(given, stored["parent"] or None) != stored["key"]
+
+
+def _not_resent(log: Log, window: Window, entries: list[Entry], known: dict[str, Stored]) -> list[Entry]:
+    """Without ids, a resent history shows by its shape: messages that the thread has, with their answers.
+
+    A message that stands alone or last is new, so a user who says "yes" twice is heard twice.
+    """
+    unknown = [entry for entry in entries if entry["id"] not in known]
+    if len(entries) == 1 or not unknown or window.head is None:
+        return unknown
+    history = [row.entry for row in log.last_spoken(len(entries) * 2 + _LOOK_BACK)]
+    said = Counter((entry["role"], entry["text"]) for entry in history if entry["id"] not in known)
+    events = {row.entry["text"] for row in window.rows if row.entry["role"] == "event"}
+    unanswered: Counter[str] = Counter()
+    while history and history[-1]["role"] == "user":
+        unanswered[history.pop()["text"]] += 1
+    last_answer = max((at for at, entry in enumerate(entries) if entry["role"] == "assistant"), default=-1)
+    new: list[Entry] = []
+    answers_old = False
+    for at, entry in enumerate(entries):
+        role, text = entry["role"], entry["text"]
+        if entry["id"] in known:
+            old = True
+        elif role == "event":
+            old = text in events and at < len(entries) - 1
+        elif role == "user":
+            old = said[role, text] > 0 and (at < last_answer or unanswered[text] > 0)
+            unanswered[text] -= at > last_answer
+        else:
+            old = answers_old or (not new and said[role, text] > 0)
+        if role == "user":
+            answers_old = old and entry["id"] not in known
+        if not old:
+            new.append(entry)
+        elif is_spoken(entry) and entry["id"] not in known:
+            said[role, text] -= 1
+    return new

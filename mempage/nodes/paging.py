@@ -1,0 +1,174 @@
+"""Builds the prompt from stored state. The graph and the middleware both page through this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.messages import BaseMessage, SystemMessage
+
+from mempage.context import eviction, prompt, tokens
+from mempage.context.budget import COMPACT_AT, COMPACT_TO, WARN_AT, Budget
+from mempage.context.entries import Entry, Stored, opens_turn
+from mempage.context.markup import section
+from mempage.context.render import Group, Style, conversation, groups_of
+from mempage.errors import NotFoundError
+from mempage.records import Block
+from mempage.stores.core import Blocks
+from mempage.stores.finding import prefetch
+from mempage.stores.log import Log, Window, read_ref
+from mempage.stores.passages import SHARED_TAG, Archives
+from mempage.tools.hits import Line, fitted, message_line, passage_line
+
+_WARNING_TOKENS = 60
+_RECALLED_FRAME_TOKENS = 14
+_RECALLED_HIT_TOKENS = 200
+
+# Rendered groups are cached by the identity of their style.
+_style = lru_cache(maxsize=64)(Style)
+
+
+@dataclass(frozen=True)
+class View:
+    """A thread at one head, measured against a budget."""
+
+    window: Window
+    blocks: dict[str, Block]
+    cut_blocks: frozenset[str]
+    system: str
+    notes: str
+    groups: list[Group]
+    used: int
+    space: int
+    tokens: dict[str, int]
+
+    @property
+    def summary(self) -> str:
+        return self.window.summary.entry["text"] if self.window.summary else ""
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(self.tokens.values()) - self.tokens["reply"]
+
+    def messages(self) -> list[BaseMessage]:
+        return [SystemMessage(self.system), *conversation(eviction.fit(self.groups, self.space), self.notes)]
+
+    def eviction(self) -> eviction.Split | None:
+        """What a compaction would do, if it would free anything."""
+        split = eviction.split(self.groups, int(self.space * COMPACT_TO))
+        return split if len(split.visible) < len(self.groups) else None
+
+    @property
+    def _warned(self) -> bool:
+        recent = self.window.rows[len(self.window.rows) - self.window.since_summary :]
+        return any(row.entry.get("notice") == "pressure" for row in recent)
+
+    @property
+    def must_compact(self) -> bool:
+        """The warning comes first, as long as there is room for it."""
+        if self.used <= self.space * COMPACT_AT or not self.eviction():
+            return False
+        return self._warned or self.used + _WARNING_TOKENS > self.space
+
+    @property
+    def must_warn(self) -> bool:
+        in_range = self.space * WARN_AT <= self.used <= self.space - _WARNING_TOKENS
+        return in_range and not self._warned and self.eviction() is not None
+
+    def for_state(self) -> dict[str, Any]:
+        blocks = {
+            label: {"value": block.value, "version": block.version, "cut": label in self.cut_blocks}
+            for label, block in self.blocks.items()
+        }
+        return {"prompt": {"system": self.system, "summary": self.summary}, "blocks": blocks, "tokens": self.tokens}
+
+
+def opening_of(rows: Sequence[Stored]) -> int:
+    """Where the newest turn begins."""
+    return next((at for at in range(len(rows) - 1, -1, -1) if opens_turn(rows[at].entry)), 0)
+
+
+def notice(kind: str, text: str, time: float) -> Entry:
+    return Entry(id="", role="event", text=text, time=time, notice=kind)
+
+
+class Pager:
+    def __init__(
+        self, log: Log, budget: Budget, model: str, instructions: str, tool_tokens: int, *, speaks_by_tool: bool = True
+    ) -> None:
+        self.log = log
+        self.space = log.space
+        self.budget = budget
+        self._instructions = instructions
+        self._tool_tokens = tool_tokens
+        self._style = _style(budget.input, budget.step, model, speaks_by_tool)
+
+    def window(self, head: str | None) -> Window:
+        return self.log.window(head, self.space.scope().epoch)
+
+    def prefetch(self, head: str | None) -> list[str]:
+        rows = self.window(head).rows
+        if not (self.budget.prefetch and rows):
+            return []
+        return prefetch(self.space, rows[opening_of(rows)].entry["text"], {row.row for row in rows})
+
+    def view(self, head: str | None, recalled: Sequence[str] = ()) -> View:
+        budget, agent = self.budget, self.space.scope()
+        window = self.log.window(head, agent.epoch)
+        blocks = Blocks(self.space).all(agent.id)
+        core = prompt.core_text(tuple(blocks.values()), budget.core)
+        summary, summary_tokens = (
+            prompt.summary_text(window.summary.entry["text"], budget.summary, window.summary.ref)
+            if window.summary
+            else ("", 0)
+        )
+        groups = groups_of(window.rows, self._style)
+        used, space = eviction.cost(groups), budget.messages(core.tokens)
+        memories = self._recalled(recalled, window) if recalled else ""
+        status = self._status(agent.id, agent.size - window.searchable)
+        return View(
+            window,
+            blocks,
+            core.cut,
+            "\n\n".join(filter(None, [self._instructions, core.text, summary])),
+            f"{memories}\n{status}".lstrip(),
+            groups,
+            used,
+            space,
+            {
+                "instructions": budget.fixed - self._tool_tokens,
+                "tools": self._tool_tokens,
+                "core": core.tokens,
+                "summary": summary_tokens,
+                "messages": used if used <= space else eviction.cost(eviction.fit(groups, space)),
+                "recalled": tokens.estimate(memories) if memories else 0,
+                "status": tokens.estimate(status),
+                "reply": budget.reply,
+            },
+        )
+
+    def _status(self, agent: int, out_of_view: int) -> str:
+        archives = Archives(self.space)
+        attached = archives.attached(agent)
+        scopes = [self.space.scope("archive"), *(scope for scope, _ in attached)]
+        return prompt.status_text(
+            self.space.now(),
+            max(out_of_view, 0),
+            sum(scope.size for scope in scopes),
+            archives.top_tags(scopes),
+            [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
+        )
+
+    def _recalled(self, refs: Sequence[str], window: Window) -> str:
+        lines = [line for ref in refs if (line := self._line(ref))]
+        query = window.rows[opening_of(window.rows)].entry["text"] if window.rows else None
+        text = fitted(self.space, lines, query, self.budget.prefetch - _RECALLED_FRAME_TOKENS, _RECALLED_HIT_TOKENS)
+        return text and section("RECALLED", text)
+
+    def _line(self, ref: str) -> Line | None:
+        if row := read_ref(self.space, ref):
+            return message_line(self.space, row)
+        try:
+            return passage_line(self.space, *Archives(self.space).find(ref))
+        except NotFoundError:
+            return None

@@ -1,0 +1,130 @@
+"""What one node's run has to work with."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ensure_config
+from langgraph.runtime import get_runtime
+
+from mempage import flow
+from mempage.context.budget import Budget
+from mempage.context.entries import Entry, chain
+from mempage.errors import InputError
+from mempage.models.chat import ChatModel
+from mempage.nodes.paging import Pager, View
+from mempage.nodes.setup import Setup
+from mempage.nodes.state import RunContext, State, Turn, Update, heard
+from mempage.records import Record
+from mempage.stores.log import Log
+from mempage.stores.space import Space
+from mempage.stores.threads import Threads, thread_id_for
+
+# Set by `Agent`. Keys that start with two underscores stay out of checkpoint metadata.
+THREAD_NAME = "__mempage_thread"
+NOT_YOURS = "This thread belongs to another agent id. Use a new thread."
+
+
+def run_context(given: Any, config: RunnableConfig) -> RunContext:
+    """Of a parent graph's own kind of context, only `agent_id` is meant for us."""
+    if isinstance(given, RunContext) and given.agent_id:
+        return given
+    agent_id = given.get("agent_id") if isinstance(given, Mapping) else getattr(given, "agent_id", None)
+    agent_id = agent_id or config.get("configurable", {}).get("agent_id")
+    return (given if isinstance(given, RunContext) else RunContext()).model_copy(update={"agent_id": agent_id})
+
+
+class Run:
+    def __init__(self, setup: Setup, state: State, config: RunnableConfig) -> None:
+        self.setup = setup
+        self.state = state
+        self.config = config
+        self._runtime = get_runtime()
+        self.context = run_context(self._runtime.context, config)
+        self.turn: Turn = state.get("turn") or {}
+        self.head: str | None = state.get("head")
+        self.journal = cast(list[Entry], state.get("journal") or [])
+        self.scale = state.get("scale", 1.0)
+        asked = self.context.agent_id or setup.agent_id
+        self.agent_id = state["owner"]["agent_id"] if "owner" in state else asked or "default"
+        self.trespassing = asked not in (None, self.agent_id)
+
+    @cached_property
+    def space(self) -> Space:
+        return self.setup.lease.space(self.agent_id)
+
+    @cached_property
+    def log(self) -> Log:
+        configurable = self.config.get("configurable", {})
+        if (thread_id := configurable.get("thread_id")) is None:
+            # A caller without threads resends its history, whose first message tells conversations apart.
+            first = self.state["messages"][0].text[:1000] if self.state["messages"] else ""
+            pinned = self.state.get("owner")
+            thread_id = pinned["thread"] if pinned else uuid.UUID(thread_id_for(self.agent_id, first))
+        return Log(self.space, Threads(self.space).open(str(thread_id)))
+
+    @cached_property
+    def model(self) -> ChatModel:
+        return self.setup.model(self.context.model, self.context.context_window)
+
+    @property
+    def budget(self) -> Budget:
+        return self.setup.budget(self.model, self.scale).eased()
+
+    @cached_property
+    def pager(self) -> Pager:
+        return Pager(self.log, self.budget, self.model.name, self.setup.instructions, self.setup.tool_tokens)
+
+    def view(self) -> View:
+        return self.pager.view(self.head, self.turn.get("recalled", ()))
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """False after `update_state` has changed the conversation in the middle of a turn."""
+        return heard(self.state["messages"]) == self.turn.get("heard")
+
+    def now(self) -> float:
+        return self.space.now().timestamp()
+
+    def emit(self, event: Record) -> None:
+        self._runtime.stream_writer(event.model_dump())
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        """Recall gets them at once, and the checkpoint when the node returns."""
+        if linked := chain(entries, self.head):
+            self.log.append(linked)
+            self.head, self.journal = linked[-1]["key"], [*self.journal, *linked]
+
+    def then(self, node: str, view: View | None = None, **turn: Any) -> Update:
+        """The node's update. It leaves out what has not changed, which checkpointers would store again."""
+        update: Update = {"turn": {**self.turn, **turn, "next": node}}
+        if self.head and self.head != self.state.get("head"):
+            update |= {"head": self.head, "journal": self.journal}
+        shown = view.for_state() if view else {}
+        if self.scale != self.state.get("scale", 1.0):
+            shown["scale"] = self.scale
+        return update | {name: value for name, value in shown.items() if value != self.state.get(name)}
+
+
+class Node(Runnable[State, Update]):
+    """A step, as LangGraph runs it: inline for `invoke`, and off the event loop for `ainvoke`."""
+
+    def __init__(self, setup: Setup, step: Callable[[Run], Update | flow.Flow[Update]]) -> None:
+        self.name = step.__name__
+        self._setup = setup
+        self._step = step
+
+    def _flow(self, state: State, config: RunnableConfig | None) -> flow.Flow[Update]:
+        run = Run(self._setup, state, ensure_config(config))
+        if run.trespassing and self.name != "receive":
+            raise InputError(NOT_YOURS)
+        result = self._step(run)
+        return result if isinstance(result, dict) else (yield from result)
+
+    def invoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> Update:
+        return flow.run(self._flow(input, config))
+
+    async def ainvoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> Update:
+        return await flow.arun(self._flow(input, config))

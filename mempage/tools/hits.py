@@ -1,0 +1,50 @@
+"""Memories as lines for the model: id, time, source and as much text as fits."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from mempage.context import tokens
+from mempage.context.entries import Stored, full_text
+from mempage.context.markup import defuse
+from mempage.stores.passages import Filed
+from mempage.stores.search.excerpt import excerpt
+from mempage.stores.search.query import parse
+from mempage.stores.space import Scope, Space
+
+_MIN_TEXT_TOKENS = 30
+
+
+class Line(NamedTuple):
+    heading: str
+    text: str
+
+
+def message_line(space: Space, row: Stored) -> Line:
+    entry = row.entry
+    who = f"{entry['role']} {entry['name'][:40]}" if "name" in entry and entry["role"] != "tool" else entry["role"]
+    return Line(f"{row.ref} ({space.local(entry['time']):%Y-%m-%d %H:%M}, {who}): ", full_text(entry))
+
+
+def passage_line(space: Space, scope: Scope, filed: Filed) -> Line:
+    about = [f"{space.local(filed.time):%Y-%m-%d}"]
+    for path, page in list(filed.sources.items())[:1]:
+        about.append(PurePath(path).name[:60] + (f" p.{page}" if page else ""))
+    about += [f"shared:{scope.name[:40]}"] if scope.kind == "shared" else []
+    about += [f"#{tag[:30]}" for tag in filed.tags[:3]]
+    return Line(f"{filed.uid} ({', '.join(about)}): ", filed.text)
+
+
+def fitted(space: Space, lines: Sequence[Line], query: str | None, limit: int, each: int | None = None) -> str:
+    """At most `limit` tokens. Long texts are cut around the query's words before any line is dropped."""
+    parsed = parse(query, space.now()) if query else None
+    kept = list(lines)
+    while kept:
+        costs = [tokens.estimate_up_to(line.text, each or limit) for line in kept]
+        room = limit - sum(tokens.estimate(line.heading) + 3 for line in kept)
+        share = min(tokens.fair_share(costs, room), each or limit)
+        if share >= min(_MIN_TEXT_TOKENS, max(costs)) or (len(kept) == 1 and share > 8):
+            text = "\n".join(line.heading + excerpt(line.text, parsed, share) for line in kept)
+            return tokens.head(defuse(text), limit)
+        kept.pop()
+    return ""

@@ -1,0 +1,99 @@
+"""Runs the user's own LangChain tools."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import get_executor_for_config
+from langchain_core.tools import BaseTool, tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphBubbleUp
+from pydantic import ValidationError
+
+from mempage.context.convert import split_content
+from mempage.context.entries import HEARTBEAT, THOUGHTS, Call, checked_text, own_args, well_formed
+from mempage.errors import ConfigError
+from mempage.flow import Wait, run_coroutine
+from mempage.settings import explain
+from mempage.tools.outcome import Outcome, failure
+
+State = dict[str, Any]
+
+
+class UserTool:
+    def __init__(self, given: BaseTool | Callable[..., Any]) -> None:
+        try:
+            self._tool = given if isinstance(given, BaseTool) else tool(given)
+            self.schema = convert_to_openai_tool(self._tool)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ConfigError(f"{given!r} cannot be used as a tool: {error}") from error
+        self.name = self._tool.name
+        offered = self.schema["function"].get("parameters", {}).get("properties", {}).keys()
+        if clash := offered & {THOUGHTS, HEARTBEAT}:
+            raise ConfigError(f"Tool {self.name!r} has an argument {clash.pop()!r}, which mempage adds itself.")
+        declared = getattr(self._tool.args_schema, "model_fields", {})
+        self._runner: Any = self._tool
+        if declared.keys() - offered:
+            # It wants the runtime, the state or the store, which ToolNode knows how to supply.
+            from langgraph.prebuilt import ToolNode
+
+            self._runner = ToolNode([self._tool], handle_tool_errors=False)
+
+    def _input(self, call: Call, state: State) -> Any:
+        request = {"type": "tool_call", "id": call["id"], "name": self.name, "args": own_args(call)}
+        if self._runner is self._tool:
+            return request
+        return state | {"messages": [*state["messages"], AIMessage("", tool_calls=[request])]}
+
+    def run(self, call: Call, state: State, config: RunnableConfig) -> Outcome:
+        try:
+            if getattr(self._tool, "coroutine", None) and not getattr(self._tool, "func", None):
+                return run_coroutine(self.arun(call, state, config))
+            try:
+                return _outcome(self._runner.invoke(self._input(call, state), config))
+            except NotImplementedError:
+                # How a BaseTool subclass says that it is async only.
+                if hasattr(self._tool, "func"):
+                    raise
+                return run_coroutine(self.arun(call, state, config))
+        except Exception as error:  # noqa: BLE001 - the model can often work around it
+            return self._failed(error)
+
+    async def arun(self, call: Call, state: State, config: RunnableConfig) -> Outcome:
+        try:
+            return _outcome(await self._runner.ainvoke(self._input(call, state), config))
+        except Exception as error:  # noqa: BLE001 - the model can often work around it
+            return self._failed(error)
+
+    def _failed(self, error: Exception) -> Outcome:
+        if isinstance(error, GraphBubbleUp):
+            raise error
+        if isinstance(error, ValidationError):
+            return failure(f"bad arguments for {self.name}. {explain(error)}")
+        return failure(well_formed(f"{self.name} raised {type(error).__name__}: {error}")[:20_000])
+
+
+def _outcome(result: Any) -> Outcome:
+    if isinstance(result, dict) and "messages" in result:
+        result = result["messages"][-1]
+    if not isinstance(result, ToolMessage):
+        return failure("the tool ran, but returned a LangGraph Command, which mempage does not apply.")
+    text, media = split_content(result.content)
+    if media:
+        text += f"\n({len(media)} attachment(s), stored but not shown)"
+    return Outcome(text=checked_text(text, "The result"), failed=result.status == "error", media=media)
+
+
+def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State, config: RunnableConfig) -> Wait:
+    def blocking() -> list[Outcome]:
+        if len(calls) == 1:
+            return [calls[0][0].run(calls[0][1], state, config)]
+        with get_executor_for_config(config) as pool:
+            return list(pool.map(lambda pair: pair[0].run(pair[1], state, config), calls))
+
+    async def awaitable() -> list[Outcome]:
+        return await asyncio.gather(*(user_tool.arun(call, state, config) for user_tool, call in calls))
+
+    return Wait(blocking, awaitable)
