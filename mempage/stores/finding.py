@@ -1,14 +1,16 @@
 """The three searches: recall, archival memory, and the prefetch that looks in both."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 
 from mempage.context.entries import Stored
 from mempage.stores.keywords import Where
 from mempage.stores.passage_corpus import PassageCorpus
 from mempage.stores.passages import Archives, Filed
 from mempage.stores.recall import MessageCorpus, catch_up
-from mempage.stores.scope_vectors import query_vector
+from mempage.stores.scope_vectors import check_embedder
+from mempage.stores.search.meaning import Meaning, meaning_of
 from mempage.stores.search.query import parse
 from mempage.stores.search.ranker import Ranked, rank
 from mempage.stores.space import Scope, Space
@@ -31,6 +33,12 @@ class FoundPassage:
     score: float
 
 
+def _embedding(space: Space, scopes: list[Scope], patience: float | None = None) -> Callable[[str], Meaning | None]:
+    for scope in scopes:
+        check_embedder(space, scope)
+    return cache(partial(meaning_of, space, scopes, patience))
+
+
 def find_messages(
     space: Space, text: str | None, where: Where, limit: int, offset: int = 0, skip: Collection[int] = ()
 ) -> list[FoundMessage]:
@@ -41,8 +49,8 @@ def find_messages(
         return [FoundMessage(corpus.stored(doc), doc.thread, 0.0) for doc in docs]
     catch_up(space)
     corpus = MessageCorpus(space, space.scope(), where)
-    vector = query_vector(space, corpus.scopes, text, None)
-    ranked = rank(corpus, parse(text, space.now()), vector, offset + limit, skip)
+    embed = _embedding(space, corpus.scopes)
+    ranked = rank(corpus, parse(text, space.now()), embed, offset + limit, skip)
     return [FoundMessage(corpus.stored(hit.doc), hit.doc.thread, hit.score) for hit in ranked[offset:]]
 
 
@@ -52,20 +60,16 @@ def find_passages(
     """Best first or, with no query, in the order they were filed."""
     corpus = PassageCorpus(space, Archives(space).visible(), tags)
     if not text.strip():
-        docs = corpus.load(
-            corpus.between(float("-inf"), float("inf"), offset + limit)[offset : offset + limit]
-        )
-        return [
-            FoundPassage(doc.item, corpus.by_id[doc.scope], 0.0) for doc in sorted(docs, key=lambda d: d.row)
-        ]
-    vector = query_vector(space, corpus.scopes, text, None)
-    ranked = rank(corpus, parse(text, space.now()), vector, offset + limit)
+        docs = corpus.load(corpus.between(float("-inf"), float("inf"), offset + limit)[offset : offset + limit])
+        return [FoundPassage(doc.item, corpus.by_id[doc.scope], 0.0) for doc in sorted(docs, key=lambda d: d.row)]
+    embed = _embedding(space, corpus.scopes)
+    ranked = rank(corpus, parse(text, space.now()), embed, offset + limit)
     return [FoundPassage(hit.doc.item, corpus.by_id[hit.doc.scope], hit.score) for hit in ranked[offset:]]
 
 
 def _relevance(hit: Ranked) -> float:
     """On an absolute scale, unlike a rank's score. From 1 up, it is worth the model's attention."""
-    by_meaning = max(hit.cosine - 0.2, 0) / 0.25
+    by_meaning = max((hit.similarity or 0) - 0.2, 0) / 0.25
     return 2 * hit.exact + by_meaning + 2 * hit.coverage
 
 
@@ -76,17 +80,14 @@ def prefetch(space: Space, text: str, in_context: Collection[int]) -> list[str]:
         return []
     messages = MessageCorpus(space, space.scope(), Where())
     passages = PassageCorpus(space, Archives(space).visible(), None)
-    vector = query_vector(space, messages.scopes + passages.scopes, text, _PREFETCH_PATIENCE_SECONDS)
+    embed = _embedding(space, messages.scopes + passages.scopes, _PREFETCH_PATIENCE_SECONDS)
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     recalled = [
         (hit, f"m{hit.doc.row}")
-        for hit in (rank(messages, query, vector, _PREFETCH_HITS * 2, in_context) if messages.size else ())
+        for hit in (rank(messages, query, embed, _PREFETCH_HITS * 2, in_context) if messages.size else ())
         if hit.doc.role != "memory_edit" and (hit.doc.item is None or hit.doc.item.entry["text"] != text)
     ]
-    filed = [
-        (hit, hit.doc.item.uid)
-        for hit in (rank(passages, query, vector, _PREFETCH_HITS) if passages.size else ())
-    ]
+    filed = [(hit, hit.doc.item.uid) for hit in (rank(passages, query, embed, _PREFETCH_HITS) if passages.size else ())]
     chosen: list[tuple[int, float, str]] = []
     for hits in (recalled, filed):
         # A hit that ranks above a relevant one is there for a reason too: it may be the answer to it.

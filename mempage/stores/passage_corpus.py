@@ -13,9 +13,7 @@ class PassageCorpus(Corpus):
 
     def __init__(self, space: Space, scopes: Sequence[Scope], tags: Sequence[str] | None) -> None:
         """With tags, only passages that have all of them."""
-        tagged = (
-            " AND EXISTS (SELECT 1 FROM passage_tags WHERE scope = d.scope AND tag = ? AND passage = d.id)"
-        )
+        tagged = " AND EXISTS (SELECT 1 FROM passage_tags WHERE scope = d.scope AND tag = ? AND passage = d.id)"
         super().__init__(space, scopes, Where(tagged * len(tags or ()), tuple(tags or ())))
         self.by_id = {scope.id: scope for scope in scopes}
 
@@ -33,7 +31,9 @@ class PassageCorpus(Corpus):
 
     def between(self, start: float, end: float, limit: int) -> list[int]:
         if self.where.params:
-            sql = "SELECT d.id FROM passage_tags t CROSS JOIN passages d WHERE d.id = t.passage AND t.tag = ? AND t.scope"
+            sql = (
+                "SELECT d.id FROM passage_tags t CROSS JOIN passages d WHERE d.id = t.passage AND t.tag = ? AND t.scope"
+            )
         else:
             sql = "SELECT d.id FROM passages d WHERE d.scope"
         return [
@@ -47,15 +47,11 @@ class PassageCorpus(Corpus):
 
     def vector_ids(self, rows: list[int]) -> dict[int, dict[str, int]]:
         found: dict[int, dict[str, int]] = {}
-        for scope, uid, row in self.space.db.rows(
-            "SELECT scope, uid, id FROM passages WHERE id IN (*)", rows
-        ):
+        for scope, uid, row in self.space.db.rows("SELECT scope, uid, id FROM passages WHERE id IN (*)", rows):
             found.setdefault(scope, {})[uid] = row
         return found
 
     def rows_of(self, scope: Scope, vector_ids: list[str]) -> dict[str, int]:
         return dict(
-            self.space.db.rows(
-                "SELECT uid, id FROM passages WHERE scope = ? AND uid IN (*)", scope.id, vector_ids
-            )
+            self.space.db.rows("SELECT uid, id FROM passages WHERE scope = ? AND uid IN (*)", scope.id, vector_ids)
         )

@@ -10,6 +10,7 @@ from mempage.stores import codec, scope_vectors
 from mempage.stores.keywords import Where
 from mempage.stores.log import search_text, stored
 from mempage.stores.search.corpus import Corpus, Doc
+from mempage.stores.search.speakers import label_of
 from mempage.stores.space import Scope, Space
 
 ROLES = ("user", "assistant", "tool", "event")
@@ -44,12 +45,15 @@ class MessageCorpus(Corpus):
 
     def load(self, rows: list[int]) -> list[Doc]:
         docs = []
-        for row, thread, role, time, size, spoken, ordinal, body in self.space.db.rows(
-            "SELECT id, thread, role, time, size, spoken, ordinal, CASE WHEN size <= ? THEN body END "
+        for row, thread, role, time, size, spoken, ordinal, body, previous in self.space.db.rows(
+            "SELECT id, thread, role, time, size, spoken, ordinal, CASE WHEN size <= ? THEN body END, "
+            "(SELECT max(time) FROM messages p WHERE p.thread = d.thread AND p.spoken = 1 "
+            "AND p.ordinal = d.ordinal - 1) "
             f"FROM messages d WHERE id IN (*) AND scope + 0 = ? AND live = 1 {self.where.sql}",
             *(_LONG_CHARS, rows, self._scope, *self.where.params),
         ):
             doc = Doc(row, self._scope, None, size, time, None, role, "", thread, ordinal if spoken else None)
+            doc.previous_time = previous
             if body:
                 self._fill(doc, codec.decode(body))
             docs.append(doc)
@@ -59,7 +63,7 @@ class MessageCorpus(Corpus):
     def _fill(doc: Doc, entry: Entry) -> None:
         doc.item, doc.text = Stored(doc.row, entry), search_text(entry)
         if doc.role != "tool":
-            doc.speaker = entry.get("name", "")
+            doc.speaker = entry.get("name") or label_of(entry["text"])
         elif entry.get("name") in EDIT_TOOLS:
             doc.role = "memory_edit"
 
@@ -121,9 +125,7 @@ def embed_batch(space: Space, size: int = _BATCH) -> bool:
         with space.holding(scope):
             scope = space.fresh(scope)
             scope_vectors.check_embedder(space, scope)
-            rows = stored(
-                space.db.rows(f"SELECT id, body {waiting} ORDER BY id DESC LIMIT ?", scope.id, size)
-            )
+            rows = stored(space.db.rows(f"SELECT id, body {waiting} ORDER BY id DESC LIMIT ?", scope.id, size))
             if (batch := vectors_of(space, rows[::-1]))["ids"]:
                 scope_vectors.upsert(space, scope, batch)
             space.db.run("UPDATE messages SET unembedded = 0 WHERE id IN (*)", [row.row for row in rows])
@@ -143,6 +145,4 @@ def catch_up(space: Space) -> None:
 
 def embed_later(space: Space, *, soon: bool = False) -> None:
     if space.embedder.enabled:
-        space.storage.background.submit(
-            space.agent_id, lambda: embed_batch(space), 0 if soon else _IDLE_SECONDS
-        )
+        space.storage.background.submit(space.agent_id, lambda: embed_batch(space), 0 if soon else _IDLE_SECONDS)

@@ -25,9 +25,7 @@ T = TypeVar("T")
 log = logging.getLogger("mempage")
 
 # Chroma's defaults find too few of the true neighbours in a large collection.
-CONFIGURATION: Any = {
-    "hnsw": {"space": "cosine", "ef_construction": 200, "ef_search": 300, "max_neighbors": 24}
-}
+CONFIGURATION: Any = {"hnsw": {"space": "cosine", "ef_construction": 100, "ef_search": 300, "max_neighbors": 16}}
 _MAX_OPEN = 24
 _COLLECTION = "memory"
 
@@ -147,9 +145,7 @@ def _open(path: Path, stamp: bytes | None) -> _Open:
         path.mkdir(mode=0o700)
     client: Any = chromadb.PersistentClient(path, chromadb.Settings(anonymized_telemetry=False))
     try:
-        collection = client.get_or_create_collection(
-            _COLLECTION, configuration=CONFIGURATION, embedding_function=None
-        )
+        collection = client.get_or_create_collection(_COLLECTION, configuration=CONFIGURATION, embedding_function=None)
     except BaseException:
         client.close()
         raise

@@ -1,16 +1,19 @@
 """What the ranker needs to know of the things that it searches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from mempage.models.embeddings import Matrix
 from mempage.stores.keywords import Table, Where
+from mempage.stores.search.meaning import unit
 from mempage.stores.space import Scope, Space
 
 # Up to this many rows that pass a filter are compared one by one; beyond it, the nearest are filtered.
-_MAX_FILTERED = 2000
+_MAX_FILTERED = 1000
 
 
 @dataclass(slots=True)
@@ -27,6 +30,8 @@ class Doc:
     thread: int = 0
     ordinal: int | None = None
     """Its place in the public conversation of its thread."""
+    previous_time: float | None = None
+    """When the turn before it was said."""
 
 
 class Corpus(ABC):
@@ -61,42 +66,46 @@ class Corpus(ABC):
     def text(self, doc: Doc) -> str:
         return doc.text or ""
 
-    def having(self, words: Sequence[str], limit: int) -> list[int]:
-        find = self.space.storage.keywords.find
-        return [row for scope in self.scopes for row in find(self.table, scope.id, words, self.where, limit)]
+    def having(self, words: Sequence[str], limit: int, also: Where | None = None) -> list[int]:
+        find, where = self.space.storage.keywords.find, self.where
+        if also:
+            where = Where(where.sql + also.sql, where.params + also.params)
+        return [row for scope in self.scopes for row in find(self.table, scope.id, words, where, limit)]
 
     def nearest(self, vector: Matrix, count: int) -> dict[int, float]:
-        if self.where.sql:
-            allowed = self.between(float("-inf"), float("inf"), _MAX_FILTERED + 1)
-            if len(allowed) <= _MAX_FILTERED:
-                return self.cosines(vector, allowed, count)
-            count *= 4
+        """Cosines by row, of rows that pass the filter."""
+        if not self.where.sql:
+            return self._nearest(vector, count)
+        allowed = self.between(float("-inf"), float("inf"), _MAX_FILTERED + 1)
+        if len(allowed) <= _MAX_FILTERED:
+            return self.cosines(vector, allowed)
+        found = self._nearest(vector, max(count, _MAX_FILTERED))
+        passing = f"SELECT id FROM {self.table} d WHERE id IN (*) {self.where.sql}"
+        return {row: found[row] for row in self.space.db.column(passing, list(found), *self.where.params)}
+
+    def _nearest(self, vector: Matrix, count: int) -> dict[int, float]:
         found: dict[int, float] = {}
         for scope in self.scopes:
-            cosines = self._query(scope, vector, count, None)
-            found |= {row: cosines[key] for key, row in self.rows_of(scope, list(cosines)).items()}
+            if result := self._ask(scope, "query", query_embeddings=vector, n_results=count, include=["distances"]):
+                gaps = dict(zip(result["ids"][0], result["distances"][0], strict=True))
+                found |= {row: 1 - gaps[key] for key, row in self.rows_of(scope, list(gaps)).items()}
         return found
 
-    def cosines(self, vector: Matrix, rows: list[int], count: int | None = None) -> dict[int, float]:
+    def cosines(self, vector: Matrix, rows: list[int]) -> dict[int, float]:
+        """Fetches the vectors, since a Chroma query among given ids takes longer as the collection grows."""
         found: dict[int, float] = {}
         by_scope = self.vector_ids(rows)
         for scope in self.scopes:
-            if ids := by_scope.get(scope.id):
-                cosines = self._query(scope, vector, count or len(ids), list(ids))
-                found |= {ids[key]: cosine for key, cosine in cosines.items()}
+            ids = by_scope.get(scope.id, {})
+            result = ids and self._ask(scope, "get", ids=list(ids), include=["embeddings"])
+            if result and result["ids"]:
+                cosines = unit(np.asarray(result["embeddings"])) @ unit(vector)[0]
+                found |= zip((ids[key] for key in result["ids"]), cosines.tolist(), strict=True)
         return found
 
-    def _query(self, scope: Scope, vector: Matrix, count: int, ids: list[str] | None) -> dict[str, float]:
+    def _ask(self, scope: Scope, method: str, **arguments: Any) -> Any:
         if not scope.dimension:
-            return {}
-
-        def ask(collection: Any) -> Any:
-            query: Callable[..., Any] = collection.query
-            # Chroma refuses a query that names an id which it does not have.
-            present = ids and collection.get(ids, include=[])["ids"]
-            return present != [] and query(vector, ids=present, n_results=count, include=["distances"])
-
-        result = self.space.storage.vectors.read(scope.collection, ask)
-        if not result:
-            return {}
-        return {key: 1 - gap for key, gap in zip(result["ids"][0], result["distances"][0], strict=True)}
+            return None
+        return self.space.storage.vectors.read(
+            scope.collection, lambda collection: getattr(collection, method)(**arguments)
+        )

@@ -10,13 +10,34 @@ from typing import NamedTuple
 
 from dateutil.relativedelta import relativedelta
 
+DAY = 86_400
+
 
 class Period(NamedTuple):
     start: datetime
     end: datetime
+    any_year: bool = False
+    """The query named no year, as with "in June"."""
+
+    def years_earlier(self, count: int) -> "Period":
+        start = self.start - relativedelta(years=count)
+        return Period(start, max(self.end - relativedelta(years=count), start + timedelta(1)))
 
 
-_MONTHS = ["january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november", "december"]
+_MONTHS = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+]
 _MONTH = "(" + "|".join(f"{name[:3]}(?:{name[3:]})?" for name in _MONTHS) + r"|sept)\b\.?"
 _WEEKDAYS = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
 _SEASONS = {
@@ -93,7 +114,8 @@ def _date(today: datetime, year: str | None, month: int, day: str | None = None,
     start = today.replace(year=known or today.year, month=month, day=_number(day) if day else 1)
     if not known and start > today:
         start = start.replace(year=start.year - 1)
-    return _span(start, "days") if day else _span(start, "months", months)
+    period = _span(start, "days") if day else _span(start, "months", months)
+    return period._replace(any_year=not known)
 
 
 def _back(today: datetime, unit: str, count: int) -> Period:
@@ -109,11 +131,9 @@ def _back(today: datetime, unit: str, count: int) -> Period:
 def _last(today: datetime, word: str, month: int, months: int = 1) -> Period:
     """In March, "last March" is a year ago."""
     period = _date(today, None, month, months=months)
-    return (
-        _span(period.start - relativedelta(years=1), "months", months)
-        if word == "last" and period.end > today
-        else period
-    )
+    if word not in ("last", "this"):
+        return period
+    return period.years_earlier(word == "last" and period.end > today)
 
 
 def _weekday(today: datetime, name: str) -> Period:
@@ -134,7 +154,10 @@ _RULES: list[tuple[re.Pattern[str], Callable[..., Period]]] = [
             rf"\b(spring|summer|autumn|fall|winter) (?:of )?{_YEAR}",
             lambda t, s, y: _date(t, y, _SEASONS[s], months=3),
         ),
-        (r"\b(last|this) (spring|summer|autumn|fall|winter)\b", lambda t, w, s: _last(t, w, _SEASONS[s], 3)),
+        (
+            r"\b(last|this|in|during|over) (?:the )?(spring|summer|autumn|fall|winter)\b",
+            lambda t, w, s: _last(t, w, _SEASONS[s], 3),
+        ),
         (rf"\b(?:last|on) ({'|'.join(_WEEKDAYS)})\b", _weekday),
         (
             rf"\b(\d{{1,3}}|{'|'.join(_COUNTS)}) (?:of )?(day|week|month|year)s? ago",

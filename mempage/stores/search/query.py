@@ -34,9 +34,7 @@ _PARTICLES = frozenset(
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
 _JOINED = re.compile(r"[a-z0-9]+(?:[-_./:@#+][a-z0-9]+)*")
-_NOT_A_CODE = re.compile(
-    r"\d{1,3}|(?:19|20)\d\d(?:s|[-/.]\d\d?){0,2}|\d+(?:st|nd|rd|th|am|pm|s|k)|\d\d?[:.]\d\d?"
-)
+_NOT_A_CODE = re.compile(r"\d{1,3}|(?:19|20)\d\d(?:s|[-/.]\d\d?){0,2}|\d+(?:st|nd|rd|th|am|pm|s|k)|\d\d?[:.]\d\d?")
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,8 @@ class Query:
     exact: tuple[str, ...]
     """Ids, codes and quoted phrases, normalised."""
     period: Period | None
-    all_terms: frozenset[str]
+    date_terms: frozenset[str]
+    only_codes: bool
 
     @property
     def topical(self) -> dict[str, float]:
@@ -73,19 +72,18 @@ def parse(text: str, now: datetime) -> Query:
     plain = normalised(text)
     period, undated = find_period(plain, now)
     exact = [" ".join("".join(groups).split()) for groups in _QUOTED.findall(plain)]
-    exact += filter(_is_code, _JOINED.findall(plain))
+    codes = list(filter(_is_code, _JOINED.findall(plain)))
+    exact += codes
     found = terms(plain)
     weights = {term: _weight(term) for term in found if _weight(term)} or dict.fromkeys(found, 1.0)
-    # The words of a date count for little: a message seldom names the day that it was sent on.
-    for term in weights.keys() - set(terms(undated)):
-        weights[term] *= 0.3
     strongest = sorted(weights, key=lambda term: (-weights[term], -len(term)))[:_MAX_TERMS]
     return Query(
         text,
         {term: weights[term] for term in strongest},
         tuple(phrase for phrase in dict.fromkeys(exact) if phrase)[:_MAX_EXACT],
         period,
-        frozenset(found),
+        frozenset(found).difference(terms(undated)),
+        bool(codes) and set(found) <= set(terms(" ".join(codes))),
     )
 
 
@@ -95,3 +93,7 @@ def contains(text: str, phrase: str) -> bool:
     before = "(?<![a-z0-9])" if phrase[0].isascii() else ""
     after = "(?![a-z0-9])" if phrase[-1].isascii() else ""
     return re.search(before + pattern + after, normalised(text)) is not None
+
+
+def is_stop_word(word: str) -> bool:
+    return set(terms(word)) <= _STOP_WORDS

@@ -1,27 +1,32 @@
 """Ranks in two stages, so that the cost does not grow with the corpus.
 
-Word lists, vectors and dates each name a bounded number of candidates. Those and their neighbours
-are then read and scored.
+Word lists, vectors and dates each name a bounded number of candidates. Those, and the turns around
+the best of them, are then read and scored.
 """
 
 import heapq
-import math
-from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+
+import numpy as np
 
 from mempage.errors import StorageError
-from mempage.models.embeddings import Matrix
+from mempage.stores.keywords import Where
 from mempage.stores.search.corpus import Corpus, Doc
+from mempage.stores.search.dates import DAY, Period
+from mempage.stores.search.meaning import Meaning
 from mempage.stores.search.query import Query, contains
-from mempage.stores.search.signals import Evidence, scores
+from mempage.stores.search.signals import Signals, Wanted
+from mempage.stores.search.speakers import Speakers, speakers_in
 from mempage.stores.search.terms import terms
+from mempage.stores.search.words import LIST_CAP, Words
 
-_LIST_CAP = 1000
-_SEEDS = 60
-_SEEDS_WITH_NEIGHBOURS = 30
-_DAY = 86_400
+_SEEDS = 50
+_SEEDS_WITH_NEIGHBOURS = 25
+_NEAREST = 200
+_YEARS_TRIED = 20
+# A message seldom names the day that it was sent on.
+_DATE_WORD = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,117 +34,164 @@ class Ranked:
     doc: Doc
     score: float
     exact: bool
+    in_period: bool
     coverage: float
     """The share of the query's topical words that it has, rare words counting more."""
-    rarest: float
-    """How rare the rarest of them is: 1 for a word that only it has."""
-    cosine: float
-
-
-@lru_cache(maxsize=4096)
-def _counted(text: str) -> tuple[Counter[str], int]:
-    found = terms(text)
-    return Counter(found), len(found)
-
-
-class _Words:
-    """The word lists of a query's terms."""
-
-    def __init__(self, corpus: Corpus, query: Query) -> None:
-        self.lists = {term: corpus.having([term], _LIST_CAP) for term in query.weights}
-        self.rarity = {term: _rarity(rows, corpus.size) for term, rows in self.lists.items()}
-        self.weights = {term: weight * self.rarity[term] for term, weight in query.weights.items()}
-        self.totals: defaultdict[int, float] = defaultdict(float)
-        for term, rows in self.lists.items():
-            weight = self.weights[term]
-            for row in rows:
-                self.totals[row] += weight
-        # A long list names only its newest rows, so old rows with several common words are asked for.
-        present = sorted((term for term in self.lists if self.lists[term]), key=self.weights.__getitem__)
-        self.together: list[int] = []
-        if any(len(rows) >= _LIST_CAP for rows in self.lists.values()):
-            for count in {min(len(present), 2), min(len(present), 4)} - {1}:
-                self.together += corpus.having(present[-count:], _SEEDS // 2)
-
-    def counts(self, doc: Doc) -> tuple[dict[str, int], int]:
-        if doc.text is None:
-            return {term: 1 for term, rows in self.lists.items() if doc.row in rows}, doc.size // 5
-        counted, length = _counted(doc.text)
-        return {term: counted[term] for term in self.weights if term in counted}, length
-
-
-def _rarity(rows: list[int], size: int) -> float:
-    count: float = len(rows)
-    if count >= _LIST_CAP:
-        # The list was cut short: judge by how densely the word stands among the newest rows.
-        count = max(count, size * count / (max(rows) - min(rows) + 1))
-    return math.log(1 + (max(size - count, 0) + 0.5) / (count + 0.5))
-
-
-def _best(scored: dict[int, float], count: int, skip: Collection[int]) -> list[int]:
-    return [
-        row for _, row in heapq.nlargest(count, ((s, row) for row, s in scored.items() if row not in skip))
-    ]
+    similarity: float | None
+    """None if it or the query has no vector."""
 
 
 def rank(
-    corpus: Corpus, query: Query, vector: Matrix | None, limit: int, skip: Collection[int] = ()
+    corpus: Corpus,
+    query: Query,
+    embed: Callable[[str], Meaning | None],
+    limit: int,
+    skip: Collection[int] = (),
 ) -> list[Ranked]:
-    seeds = max(_SEEDS, limit * 2)
-    words = _Words(corpus, query)
-    by_words = _best(words.totals, seeds, skip)
-    maybe_exact = {
-        row
-        for phrase in query.exact
-        if (parts := terms(phrase))
-        for row in corpus.having(parts[:12], seeds * 3)
-    }
-    in_period: list[int] = []
-    if query.period:
-        start, end = query.period.start.timestamp(), query.period.end.timestamp()
-        dated = corpus.between(start, end, _LIST_CAP) + corpus.between(end, end + 7 * _DAY, _LIST_CAP // 4)
-        in_period = _best({row: words.totals.get(row, 0.0) for row in dated}, seeds, skip)
-    cosines: dict[int, float] = {}
-    try:
-        cosines = corpus.nearest(vector, seeds + min(len(skip), seeds)) if vector is not None else {}
-    except StorageError as error:
-        corpus.space.embedder.warn_once(error)
-        vector = None
-    by_meaning = _best(cosines, seeds, skip)
-
-    candidates = {*by_words, *words.together, *maybe_exact, *in_period, *by_meaning}.difference(skip)
-    docs = {doc.row: doc for doc in corpus.load(sorted(candidates))}
-    strongest = {*by_words[:_SEEDS_WITH_NEIGHBOURS], *by_meaning[:_SEEDS_WITH_NEIGHBOURS]}
-    nearby = set(corpus.around([docs[row] for row in strongest if row in docs])).difference(docs, skip)
-    docs |= {doc.row: doc for doc in corpus.load(sorted(nearby))}
-    if vector is not None:
-        try:
-            cosines |= corpus.cosines(vector, [row for row in docs if row not in cosines])
-        except StorageError as error:
-            corpus.space.embedder.warn_once(error)
-
-    evidence = [
-        Evidence(
-            doc,
-            *words.counts(doc),
-            cosines.get(doc.row),
-            sum(contains(corpus.text(doc), phrase) for phrase in query.exact)
-            if doc.row in maybe_exact
-            else 0,
-        )
-        for doc in docs.values()
-    ]
-    scored = scores(evidence, query, words.weights)
-    topical = {term: words.weights[term] for term in query.topical}
-    once = _rarity([0], corpus.size)
+    signals = gather(corpus, query, embed, limit, skip)
+    if signals is None:
+        return []
+    scores = signals.scores()
     return [
         Ranked(
-            found.doc,
-            score,
-            found.exact > 0,
-            sum(topical.get(term, 0) for term in found.counts) / (sum(topical.values()) or 1),
-            max((topical.get(term, 0) for term in found.counts), default=0) / once,
-            found.cosine or 0.0,
+            signals.docs[at],
+            float(scores[at]),
+            bool(signals.exact[at]),
+            bool(signals.period[at] == 1),
+            float(signals.coverage[at]),
+            float(signals.similarity[at]) if signals.measured[at] else None,
         )
-        for score, found in heapq.nlargest(limit, scored, key=lambda pair: (pair[0], pair[1].doc.row))
+        for at in _order(signals, skip)[:limit]
     ]
+
+
+def gather(
+    corpus: Corpus, query: Query, embed: Callable[[str], Meaning | None], limit: int, skip: Collection[int]
+) -> Signals | None:
+    """The candidates and what is known of them, if there are any."""
+    if not (corpus.size and limit):
+        return None
+    words = Words(corpus, query.weights)
+    wanted = _resolved(query, corpus, words)
+    # Codes embed badly: to a model, one UUID means much the same as another.
+    pool = _Pool(corpus, None if query.only_codes else embed(wanted.speakers.rephrased))
+    exact = _exact(corpus, query)
+    seeds = max(_SEEDS, limit * 2)
+    totals = {} if query.only_codes and exact else words.totals(wanted.weights)
+    pool.add(
+        {
+            *exact,
+            *_best(totals, seeds, skip),
+            *(words.together(wanted.weights) if totals else ()),
+            *_best(_dated(corpus, wanted, words, totals), seeds, skip),
+            *_best(pool.nearest(max(_NEAREST, seeds + min(len(skip), seeds))), seeds, skip),
+        }
+    )
+    if not pool.docs:
+        return None
+    signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
+    best = [signals.docs[at] for at in _order(signals, ())[:_SEEDS_WITH_NEIGHBOURS]]
+    if pool.add(corpus.around(best)):
+        signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
+    return signals
+
+
+class _Pool:
+    """The candidates so far. If the vectors cannot be read, it goes on without them."""
+
+    def __init__(self, corpus: Corpus, meaning: Meaning | None) -> None:
+        self._corpus = corpus
+        self._meaning = meaning
+        self.docs: dict[int, Doc] = {}
+        self.similarities: dict[int, float] = {}
+
+    def nearest(self, count: int) -> dict[int, float]:
+        return self._compare(lambda meaning: self._corpus.nearest(meaning.vector, count))
+
+    def add(self, rows: Iterable[int]) -> bool:
+        new = {doc.row: doc for doc in self._corpus.load(sorted(set(rows).difference(self.docs)))}
+        self.docs |= new
+        if unknown := [row for row in new if row not in self.similarities]:
+            self._compare(lambda meaning: self._corpus.cosines(meaning.vector, unknown))
+        return bool(new)
+
+    def _compare(self, ask: Callable[[Meaning], dict[int, float]]) -> dict[int, float]:
+        if not (meaning := self._meaning):
+            return {}
+        try:
+            cosines = ask(meaning)
+        except StorageError as error:
+            self._corpus.space.embedder.warn_once(error)
+            self._meaning, cosines = None, {}
+        self.similarities |= {row: meaning.similarity(cosine) for row, cosine in cosines.items()}
+        return cosines
+
+
+def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
+    is_chat = corpus.table == "messages"
+    speakers = speakers_in(query, corpus, words) if is_chat else Speakers(rephrased=query.text)
+    period = _inhabited(corpus, query.period)
+    # Every message of a speaker carries their name, so it tells nothing of the subject.
+    subject = query.weights.keys() - speakers.terms or query.weights.keys()
+    faint = query.date_terms if period and is_chat else frozenset()
+    weights = {
+        term: weight * words.rarity(term) * (_DATE_WORD if term in faint else 1)
+        for term, weight in query.weights.items()
+        if term in subject
+    }
+    topical = {term: weights[term] for term in query.topical if term in weights}
+    return Wanted(query.text, corpus.table, weights, topical, words.lists, speakers, period)
+
+
+def _inhabited(corpus: Corpus, period: Period | None) -> Period | None:
+    """None if nothing is from then. "In June" is the latest June that something is from."""
+    for years in range((_YEARS_TRIED if period.any_year else 1) if period else 0):
+        assert period
+        earlier = period.years_earlier(years)
+        if corpus.between(earlier.start.timestamp(), earlier.end.timestamp() + 7 * DAY, 1):
+            return earlier
+    return None
+
+
+def _dated(corpus: Corpus, wanted: Wanted, words: Words, totals: Mapping[int, float]) -> dict[int, float]:
+    if not wanted.period:
+        return {}
+    start, end = wanted.period.start.timestamp(), wanted.period.end.timestamp()
+    during = corpus.between(start, end, LIST_CAP)
+    found = {row: totals.get(row, 0.0) for row in corpus.between(end, end + 7 * DAY, LIST_CAP // 4)}
+    found |= {row: totals.get(row, 0.0) + 1 for row in during}
+    if len(during) >= LIST_CAP:
+        then = Where(" AND d.time >= ? AND d.time < ?", (start, end))
+        for term in words.strongest(wanted.weights):
+            for row in corpus.having([term], LIST_CAP // 4, then):
+                found[row] = found.get(row, 1.0) + wanted.weights[term]
+    return found
+
+
+def _exact(corpus: Corpus, query: Query) -> dict[int, int]:
+    """How many of the query's codes and phrases each row has."""
+    found: dict[int, int] = {}
+    for phrase in query.exact:
+        parts = sorted(set(terms(phrase)), key=len, reverse=True)[:12]
+        rows = corpus.having(parts, LIST_CAP) if parts else []
+        matched = 0
+        for start in range(0, len(rows), _SEEDS * 2):
+            for doc in corpus.load(rows[start : start + _SEEDS * 2]):
+                if contains(corpus.text(doc), phrase):
+                    found[doc.row] = found.get(doc.row, 0) + 1
+                    matched += 1
+            if matched >= _SEEDS * 2:
+                break
+    return found
+
+
+def _best(scored: Mapping[int, float], count: int, skip: Collection[int]) -> list[int]:
+    pairs = ((score, row) for row, score in scored.items() if row not in skip)
+    return [row for _, row in heapq.nlargest(count, pairs)]
+
+
+def _order(signals: Signals, skip: Collection[int]) -> list[int]:
+    """Places in `signals.docs`, best first, and of equals the newest."""
+    scores, rows = signals.scores(), [doc.row for doc in signals.docs]
+    order = np.lexsort((rows, scores))[::-1]
+    return [int(at) for at in order if np.isfinite(scores[at]) and rows[at] not in skip]

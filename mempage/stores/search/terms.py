@@ -19,11 +19,15 @@ _MAX_WORD = 40
 _stemmer = SnowballStemmer("english")
 
 # The stemmer leaves these alone, and talk about the past is full of them.
-_IRREGULAR = {
-    form: forms.split()[0]
-    for forms in ["go went gone", "buy bought", "bring brought", "think thought", "teach taught", "catch caught", "make made\n        ", "take took taken", "give gave given", "get got gotten", "see saw seen", "meet met", "run ran", "win won", "lose lost\n        ", "write wrote written", "eat ate eaten", "drink drank", "drive drove driven", "fly flew flown", "find found", "feel felt\n        ", "keep kept", "begin began begun", "break broke broken", "build built", "choose chose chosen", "come came", "draw drew drawn\n        ", "fall fell fallen", "grow grew grown", "hear heard", "hold held", "know knew known", "pay paid", "say said", "sell sold\n        ", "send sent", "sing sang sung", "sleep slept", "speak spoke spoken", "spend spent", "swim swam", "tell told", "wear wore worn\n        ", "ride rode ridden", "forget forgot forgotten", "become became", "child children", "man men", "woman women", "foot feet\n        ", "tooth teeth", "mouse mice"]
-    for form in forms.split()[1:]
-}
+_FORMS = """go went gone, buy bought, bring brought, think thought, teach taught, catch caught, make made,
+    take took taken, give gave given, get got gotten, see saw seen, meet met, run ran, win won, lose lost,
+    write wrote written, eat ate eaten, drink drank, drive drove driven, fly flew flown, find found,
+    feel felt, keep kept, begin began begun, break broke broken, build built, choose chose chosen,
+    come came, draw drew drawn, fall fell fallen, grow grew grown, hear heard, hold held, know knew known,
+    pay paid, say said, sell sold, send sent, sing sang sung, sleep slept, speak spoke spoken, spend spent,
+    swim swam, tell told, wear wore worn, ride rode ridden, forget forgot forgotten, become became,
+    child children, man men, woman women, foot feet, tooth teeth, mouse mice"""
+_IRREGULAR = {form: base for base, *forms in map(str.split, _FORMS.split(",")) for form in forms}
 
 
 def normalised(text: str) -> str:
