@@ -24,7 +24,8 @@ from mempage import Memory
 from mempage.models.embeddings import Embedder
 from mempage.stores.finding import prefetch
 from mempage.stores.log import read_ref
-from mempage.stores.search.query import is_stop_word
+from mempage.stores.search.terms import terms
+from mempage.stores.search.vocabulary import STOP_WORDS
 
 CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open", 4: "single-hop"}
 LAYOUTS = {
@@ -92,7 +93,7 @@ def by_bm25(turns, questions):
         db.executemany("INSERT INTO turns VALUES (?, ?)", [(t.id, f"{t.speaker}: {t.text}") for t in turns])
         found = []
         for question in questions:
-            words = [word for word in re.findall(r"\w+", question.text) if not is_stop_word(word)]
+            words = [word for word in re.findall(r"\w+", question.text) if set(terms(word)) - STOP_WORDS]
             match = " OR ".join(f'"{word}"' for word in words) or '""'
             rows = db.execute("SELECT id FROM turns(?) ORDER BY rank LIMIT ?", (match, TOP))
             found.append([row[0] for row in rows])

@@ -13,9 +13,11 @@ from mempage.stores.scope_vectors import check_embedder
 from mempage.stores.search.meaning import Meaning, meaning_of
 from mempage.stores.search.query import parse
 from mempage.stores.search.ranker import Ranked, rank
+from mempage.stores.search.relevance import RELEVANT
 from mempage.stores.space import Scope, Space
 
 _PREFETCH_HITS = 8
+_PREFETCH_SCORE_RANGE = 7.0
 _PREFETCH_PATIENCE_SECONDS = 2.0
 
 
@@ -67,31 +69,34 @@ def find_passages(
     return [FoundPassage(hit.doc.item, corpus.by_id[hit.doc.scope], hit.score) for hit in ranked[offset:]]
 
 
-def _relevance(hit: Ranked) -> float:
-    """On an absolute scale, unlike a rank's score. From 1 up, it is worth the model's attention."""
-    by_meaning = max((hit.similarity or 0) - 0.2, 0) / 0.25
-    return 2 * hit.exact + by_meaning + 2 * hit.coverage
-
-
 def prefetch(space: Space, text: str, in_context: Collection[int]) -> list[str]:
-    """The ids of the few best memories that are out of view. None, if none is relevant."""
+    """The ids of the few best memories that are out of view. Empty, if none is relevant."""
     query = parse(text, space.now())
-    if not (query.topical or query.exact or query.period):
+    if not (query.topical or query.exact or query.asks_about_period):
         return []
     messages = MessageCorpus(space, space.scope(), Where())
     passages = PassageCorpus(space, Archives(space).visible(), None)
     embed = _embedding(space, messages.scopes + passages.scopes, _PREFETCH_PATIENCE_SECONDS)
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     recalled = [
-        (hit, f"m{hit.doc.row}")
-        for hit in (rank(messages, query, embed, _PREFETCH_HITS * 2, in_context) if messages.size else ())
+        hit
+        for hit in rank(messages, query, embed, _PREFETCH_HITS * 3, in_context)
         if hit.doc.role != "memory_edit" and (hit.doc.item is None or hit.doc.item.entry["text"] != text)
     ]
-    filed = [(hit, hit.doc.item.uid) for hit in (rank(passages, query, embed, _PREFETCH_HITS) if passages.size else ())]
-    chosen: list[tuple[int, float, str]] = []
-    for hits in (recalled, filed):
-        # A hit that ranks above a relevant one is there for a reason too: it may be the answer to it.
-        relevant = [at for at, (hit, _) in enumerate(hits[:_PREFETCH_HITS]) if _relevance(hit) >= 1]
-        count = relevant[-1] + 1 if relevant else 0
-        chosen += [(at, -_relevance(hit), ref) for at, (hit, ref) in enumerate(hits[:count])]
+    filed = rank(passages, query, embed, _PREFETCH_HITS)
+    # Scores of the two do not compare, so they take turns.
+    chosen = [(at, -hit.relevance, f"m{hit.doc.row}") for at, hit in enumerate(_worth_showing(recalled))]
+    chosen += [(at, -hit.relevance, hit.doc.item.uid) for at, hit in enumerate(_worth_showing(filed))]
     return [ref for _, _, ref in sorted(chosen)[:_PREFETCH_HITS]]
+
+
+def _worth_showing(hits: list[Ranked]) -> list[Ranked]:
+    distinct: dict[str | int, Ranked] = {}
+    for hit in hits:
+        distinct.setdefault(hit.doc.text or hit.doc.row, hit)
+    best = list(distinct.values())[:_PREFETCH_HITS]
+    relevant = [hit.score for hit in best if hit.relevance >= RELEVANT]
+    if not relevant:
+        return []
+    # One that ranks above a relevant hit is there for a reason too, such as its date or its speaker.
+    return [hit for hit in best if hit.score >= max(relevant[-1], relevant[0] - _PREFETCH_SCORE_RANGE)]

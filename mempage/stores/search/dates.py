@@ -141,44 +141,42 @@ def _weekday(today: datetime, name: str) -> Period:
 
 
 _CJK_YEAR = "(" + "|".join(_YEARS_BACK) + "|[0-9〇零一二三四五六七八九]{4}(?= ?[年년])) ?[年년]?[ 的の]?"
-_RULES: list[tuple[re.Pattern[str], Callable[..., Period]]] = [
-    (re.compile(pattern, re.ASCII), read)
-    for pattern, read in [
-        (rf"\b{_YEAR}[-/](\d\d?)(?:[-/](\d\d?))?\b", lambda t, y, m, d: _date(t, y, int(m), d)),
-        (rf"\b{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?", lambda t, d, m, y: _date(t, y, _month(m), d)),
-        (rf"\b{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?", lambda t, m, d, y: _date(t, y, _month(m), d)),
-        (rf"\b{_MONTH},? (?:of )?{_YEAR}", lambda t, m, y: _date(t, y, _month(m))),
-        (rf"\b{_MONTH} (?:of )?last year", lambda t, m: _date(t, str(t.year - 1), _month(m))),
-        (rf"\b(last|this|in|during|of|early|late|mid)[ -]{_MONTH}", lambda t, w, m: _last(t, w, _month(m))),
-        (
-            rf"\b(spring|summer|autumn|fall|winter) (?:of )?{_YEAR}",
-            lambda t, s, y: _date(t, y, _SEASONS[s], months=3),
-        ),
-        (
-            r"\b(last|this|in|during|over) (?:the )?(spring|summer|autumn|fall|winter)\b",
-            lambda t, w, s: _last(t, w, _SEASONS[s], 3),
-        ),
-        (rf"\b(?:last|on) ({'|'.join(_WEEKDAYS)})\b", _weekday),
-        (
-            rf"\b(\d{{1,3}}|{'|'.join(_COUNTS)}) (?:of )?(day|week|month|year)s? ago",
-            lambda t, count, unit: _back(t, _UNITS[unit], _number(count)),
-        ),
-        (
-            rf"{_NUMBER} ?[个個ヶか]?(天|日|周|星期|礼拜|週間|月|年|일|주|개월|달|년) ?(?:以|之)?[前전]",
-            lambda t, count, unit: _back(t, _UNITS[unit], _number(count)),
-        ),
-        (
-            rf"(?:{_CJK_YEAR})?{_NUMBER} ?[月월](?: ?{_NUMBER} ?[日号號일])?",
-            lambda t, y, m, d: _date(t, y, _number(m), d),
-        ),
-        (rf"{_CJK_YEAR}([春夏秋冬])", lambda t, y, s: _date(t, y, _SEASONS[s], months=3)),
-        (
-            "(?<![a-z])(" + "|".join(sorted(_NAMED, key=len, reverse=True)) + ")(?![a-z])",
-            lambda t, phrase: _back(t, *_NAMED[phrase]),
-        ),
-        (rf"\b(?:in|during|of) {_YEAR}|{_YEAR} ?[年년]", lambda t, a, b: _date(t, a or b, 1, months=12)),
-    ]
+_PATTERNS: list[tuple[str, Callable[..., Period]]] = [
+    (rf"\b{_YEAR}[-/](\d\d?)(?:[-/](\d\d?))?\b", lambda t, y, m, d: _date(t, y, int(m), d)),
+    (rf"\b{_DAY} (?:of )?{_MONTH}(?:,? ?{_YEAR})?", lambda t, d, m, y: _date(t, y, _month(m), d)),
+    (rf"\b{_MONTH} (?:the )?{_DAY}(?:,? ?{_YEAR})?", lambda t, m, d, y: _date(t, y, _month(m), d)),
+    (rf"\b{_MONTH},? (?:of )?{_YEAR}", lambda t, m, y: _date(t, y, _month(m))),
+    (rf"\b{_MONTH} (?:of )?last year", lambda t, m: _date(t, str(t.year - 1), _month(m))),
+    (rf"\b(last|this|in|during|of|early|late|mid)[ -]{_MONTH}", lambda t, w, m: _last(t, w, _month(m))),
+    (
+        rf"\b(spring|summer|autumn|fall|winter) (?:of )?{_YEAR}",
+        lambda t, s, y: _date(t, y, _SEASONS[s], months=3),
+    ),
+    (
+        r"\b(last|this|in|during|over) (?:the )?(spring|summer|autumn|fall|winter)\b",
+        lambda t, w, s: _last(t, w, _SEASONS[s], 3),
+    ),
+    (rf"\b(?:last|on) ({'|'.join(_WEEKDAYS)})\b", _weekday),
+    (
+        rf"\b(\d{{1,3}}|{'|'.join(_COUNTS)}) (?:of )?(day|week|month|year)s? ago",
+        lambda t, count, unit: _back(t, _UNITS[unit], _number(count)),
+    ),
+    (
+        rf"{_NUMBER} ?[个個ヶか]?(天|日|周|星期|礼拜|週間|月|年|일|주|개월|달|년) ?(?:以|之)?[前전]",
+        lambda t, count, unit: _back(t, _UNITS[unit], _number(count)),
+    ),
+    (
+        rf"(?:{_CJK_YEAR})?{_NUMBER} ?[月월](?: ?{_NUMBER} ?[日号號일])?",
+        lambda t, y, m, d: _date(t, y, _number(m), d),
+    ),
+    (rf"{_CJK_YEAR}([春夏秋冬])", lambda t, y, s: _date(t, y, _SEASONS[s], months=3)),
+    (
+        "(?<![a-z])(" + "|".join(sorted(_NAMED, key=len, reverse=True)) + ")(?![a-z])",
+        lambda t, phrase: _back(t, *_NAMED[phrase]),
+    ),
+    (rf"\b(?:in|during|of) {_YEAR}|{_YEAR} ?[年년]", lambda t, a, b: _date(t, a or b, 1, months=12)),
 ]
+_RULES = [(re.compile(pattern, re.ASCII), read) for pattern, read in _PATTERNS]
 
 
 def find_period(query: str, now: datetime) -> tuple[Period | None, str]:

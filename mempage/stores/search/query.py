@@ -6,32 +6,15 @@ from datetime import datetime
 
 from mempage.context.entries import well_formed
 from mempage.stores.search.dates import Period, find_period
-from mempage.stores.search.terms import UNSPACED, normalised, terms
+from mempage.stores.search.terms import normalised, terms
+from mempage.stores.search.vocabulary import CHATTER, UNSPACED_CHATTER, weight_of
 
 MAX_QUERY_CHARS = 2000
 _MAX_TERMS = 32
 _MAX_EXACT = 4
 
-_STOP_WORDS = frozenset(
-    terms(
-        """a about after again all also am an and any are as at be because been before being both but by can
-        could d did didn do does doesn doing don during each for from had has have having he her here hers him
-        his how i if in into is isn it its just ll m me might more most much my no nor not of off on once only
-        or other our out over please re s she should so some such t than that the their them then there these
-        they this those through to too up us ve very was wasn we were what when where which while who whom
-        whose why will with would you your yours kind type many likely ever"""
-    )
-)
-_SMALL_TALK = frozenset(
-    terms(
-        """hi hello hey thanks thank ok okay yes yeah sure great good nice cool bye morning night remember
-        remind recall tell say know mention think let want need 你好 谢谢 好的 再见 记得 知道 告诉"""
-    )
-)
-_PARTICLES = frozenset(
-    "的了是在我你他她它们吗呢吧啊和与就也都还有这那个么什怎哪谁请过着はがをにのでともかすまたはい은는이가을를에의"
-)
-_UNSPACED = re.compile(f"[{UNSPACED}]")
+_ABOUT_SELF = re.compile(r"\b(?:what|who|where|which|when|how)\b.*\b(?:my|our|(?:do|did|am|was|have) i)\b")
+_ABOUT_THE_PAST = re.compile(r"\b(?:what|remind|recap|summari[sz]e)\b|什么|啥|哪些|何|뭐|무슨|무엇")
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
 _JOINED = re.compile(r"[a-z0-9]+(?:[-_./:@#+][a-z0-9]+)*")
 _NOT_A_CODE = re.compile(r"\d{1,3}|(?:19|20)\d\d(?:s|[-/.]\d\d?){0,2}|\d+(?:st|nd|rd|th|am|pm|s|k)|\d\d?[:.]\d\d?")
@@ -46,20 +29,19 @@ class Query:
     period: Period | None
     date_terms: frozenset[str]
     only_codes: bool
+    topical: frozenset[str]
+    """The terms that say what it is about. Small talk has none."""
 
     @property
-    def topical(self) -> dict[str, float]:
-        """The terms that say what the query is about."""
-        return {t: w for t, w in self.weights.items() if t not in _SMALL_TALK and _weight(t) >= 0.5}
+    def asks_about_period(self) -> bool:
+        """As in "what did we talk about yesterday?", where the date is all there is to go by."""
+        return bool(self.period and not self.topical and _ABOUT_THE_PAST.search(normalised(self.text)))
 
 
-def _weight(term: str) -> float:
-    if not _UNSPACED.match(term):
-        return 0.0 if term in _STOP_WORDS else 1.0
-    particles = sum(char in _PARTICLES for char in term)
-    if len(term) == 1:
-        return 0.0 if particles else 0.5
-    return (1.0, 0.3, 0.0)[particles]
+def _topical(text: str) -> set[str]:
+    found = {term for term in terms(UNSPACED_CHATTER.sub(" ", text)) if weight_of(term) >= 0.5}
+    # "What are my interests?" is no small talk, though "interesting" is.
+    return found - CHATTER or (found if _ABOUT_SELF.search(text) else set())
 
 
 def _is_code(word: str) -> bool:
@@ -75,7 +57,7 @@ def parse(text: str, now: datetime) -> Query:
     codes = list(filter(_is_code, _JOINED.findall(plain)))
     exact += codes
     found = terms(plain)
-    weights = {term: _weight(term) for term in found if _weight(term)} or dict.fromkeys(found, 1.0)
+    weights = {term: weight_of(term) for term in found if weight_of(term)} or dict.fromkeys(found, 1.0)
     strongest = sorted(weights, key=lambda term: (-weights[term], -len(term)))[:_MAX_TERMS]
     return Query(
         text,
@@ -84,6 +66,7 @@ def parse(text: str, now: datetime) -> Query:
         period,
         frozenset(found).difference(terms(undated)),
         bool(codes) and set(found) <= set(terms(" ".join(codes))),
+        frozenset(_topical(undated)).intersection(strongest),
     )
 
 
@@ -93,7 +76,3 @@ def contains(text: str, phrase: str) -> bool:
     before = "(?<![a-z0-9])" if phrase[0].isascii() else ""
     after = "(?![a-z0-9])" if phrase[-1].isascii() else ""
     return re.search(before + pattern + after, normalised(text)) is not None
-
-
-def is_stop_word(word: str) -> bool:
-    return set(terms(word)) <= _STOP_WORDS

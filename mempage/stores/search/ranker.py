@@ -16,13 +16,15 @@ from mempage.stores.search.corpus import Corpus, Doc
 from mempage.stores.search.dates import DAY, Period
 from mempage.stores.search.meaning import Meaning
 from mempage.stores.search.query import Query, contains
-from mempage.stores.search.signals import Signals, Wanted
+from mempage.stores.search.relevance import relevance
+from mempage.stores.search.signals import Array, Signals, Wanted
 from mempage.stores.search.speakers import Speakers, speakers_in
 from mempage.stores.search.terms import terms
+from mempage.stores.search.vocabulary import is_pair
 from mempage.stores.search.words import LIST_CAP, Words
 
 _SEEDS = 50
-_SEEDS_WITH_NEIGHBOURS = 25
+_SEEDS_WITH_NEIGHBOURS = 30
 _NEAREST = 200
 _YEARS_TRIED = 20
 # A message seldom names the day that it was sent on.
@@ -33,12 +35,7 @@ _DATE_WORD = 0.3
 class Ranked:
     doc: Doc
     score: float
-    exact: bool
-    in_period: bool
-    coverage: float
-    """The share of the query's topical words that it has, rare words counting more."""
-    similarity: float | None
-    """None if it or the query has no vector."""
+    relevance: float
 
 
 def rank(
@@ -51,18 +48,9 @@ def rank(
     signals = gather(corpus, query, embed, limit, skip)
     if signals is None:
         return []
-    scores = signals.scores()
-    return [
-        Ranked(
-            signals.docs[at],
-            float(scores[at]),
-            bool(signals.exact[at]),
-            bool(signals.period[at] == 1),
-            float(signals.coverage[at]),
-            float(signals.similarity[at]) if signals.measured[at] else None,
-        )
-        for at in _order(signals, skip)[:limit]
-    ]
+    scores, worth = signals.scores(), relevance(signals, query)
+    best = _order(signals, scores, skip)[:limit]
+    return [Ranked(signals.docs[at], float(scores[at]), float(worth[at])) for at in best]
 
 
 def gather(
@@ -90,7 +78,7 @@ def gather(
     if not pool.docs:
         return None
     signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
-    best = [signals.docs[at] for at in _order(signals, ())[:_SEEDS_WITH_NEIGHBOURS]]
+    best = [signals.docs[at] for at in _order(signals, signals.scores(), ())[:_SEEDS_WITH_NEIGHBOURS]]
     if pool.add(corpus.around(best)):
         signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
     return signals
@@ -139,7 +127,12 @@ def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
         for term, weight in query.weights.items()
         if term in subject
     }
-    topical = {term: weights[term] for term in query.topical if term in weights}
+    # A pair that nothing has is most likely no word at all.
+    topical = {
+        term: weight
+        for term, weight in weights.items()
+        if term in query.topical and (words.lists[term] or not is_pair(term))
+    }
     return Wanted(query.text, corpus.table, weights, topical, words.lists, speakers, period)
 
 
@@ -190,8 +183,8 @@ def _best(scored: Mapping[int, float], count: int, skip: Collection[int]) -> lis
     return [row for _, row in heapq.nlargest(count, pairs)]
 
 
-def _order(signals: Signals, skip: Collection[int]) -> list[int]:
+def _order(signals: Signals, scores: Array, skip: Collection[int]) -> list[int]:
     """Places in `signals.docs`, best first, and of equals the newest."""
-    scores, rows = signals.scores(), [doc.row for doc in signals.docs]
+    rows = np.array([doc.row for doc in signals.docs])
     order = np.lexsort((rows, scores))[::-1]
     return [int(at) for at in order if np.isfinite(scores[at]) and rows[at] not in skip]

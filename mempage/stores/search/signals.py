@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,20 +15,22 @@ from mempage.stores.search.dates import DAY, Period
 from mempage.stores.search.speakers import Speakers, label_of
 from mempage.stores.search.terms import terms
 
-Array = NDArray[np.float64]
+Array = NDArray[Any]
 
 # Log-odds. `python -m benchmarks.locomo PATH --fit` fits them, and checks on conversations left out.
 WEIGHTS = {
-    "words": 2.3,
-    "words nearby": 2.0,
-    "meaning": 5.0,
-    "meaning nearby": 5.0,
-    "answers": 2.5,
-    "speaker": 2.2,
-    "period": 3.4,
-    "tells when": 2.0,
-    "names something": 0.6,
-    "opens a sitting": 0.7,
+    "words": 2.5,
+    "words nearby": 1.9,
+    "words of self": 0.5,
+    "meaning": 3.6,
+    "meaning nearby": 4.6,
+    "answers": 3.0,
+    "speaker": 2.3,
+    "period": 4.0,
+    "tells when": 2.4,
+    "names something": 0.4,
+    "names as asked": 1.5,
+    "opens a sitting": 0.5,
     "only asks": -0.5,
 }
 _EXACT = 30.0
@@ -37,7 +39,7 @@ _ECHO = 0.55
 _RELATED = 0.25
 
 # How much a word counts for a turn when it stands so many turns before (-) or after it.
-_LENT = {-2: 0.3, -1: 0.25, 1: 0.25, 2: 0.15}
+_LENT = {-2: 0.3, -1: 0.25, 1: 0.2}
 _LENT_BY_QUESTION = 0.8
 _IN_OWN_QUESTION = 0.3
 _NEARBY = 4
@@ -58,12 +60,14 @@ _ASKS_WHEN = re.compile(
     re.I,
 )
 _ASKS_NAME = re.compile(r"\b(?:where|which|who|names?|called)\b", re.I)
-_PROPER_NOUN = re.compile(r"(?<=[a-z] )[\"“']?[A-Z][a-z]")
+_OF_SELF = re.compile(r"\b(?:i|my|we|our)\b|[我私僕]", re.I)
+_PROPER_NOUN = re.compile(r"(?<=[a-z] )'?[A-Z][a-z]|[\"“]\w")
 
 
 class _Reading(NamedTuple):
     said: Counter[str]
     asked: Counter[str]
+    of_self: Counter[str]
     length: int
     ends_asking: bool
     has_time: bool
@@ -74,13 +78,16 @@ class _Reading(NamedTuple):
 def _read(text: str, is_turn: bool) -> _Reading:
     if not is_turn:
         found = terms(text)
-        return _Reading(Counter(found), Counter(), len(found), False, False, False)
-    questions = [part for part in _SENTENCE.findall(text) if "?" in part or "？" in part]
+        return _Reading(Counter(found), Counter(), Counter(), len(found), False, False, False)
+    sentences = _SENTENCE.findall(text)
+    questions = [part for part in sentences if "?" in part or "？" in part]
+    of_self = [part for part in sentences if _OF_SELF.search(part) and part not in questions]
     every, asked = Counter(terms(text)), Counter(terms(" ".join(questions)))
     body = text.partition(":")[2] if label_of(text) else text
     return _Reading(
         every - asked if asked else every,
         asked,
+        Counter(terms(" ".join(of_self))),
         every.total(),
         text.rstrip().endswith(("?", "？")),
         bool(_TIME.search(body.lower())),
@@ -108,7 +115,7 @@ class Signals:
         self, docs: Sequence[Doc], wanted: Wanted, similarities: Mapping[int, float], exact: Mapping[int, int]
     ) -> None:
         self.docs = docs
-        self._wanted = wanted
+        self.wanted = wanted
         self._readings = [self._reading(doc) for doc in docs]
         self._near = _neighbours(docs)
         self._said = self._counts([reading.said for reading in self._readings])
@@ -127,16 +134,17 @@ class Signals:
     def _reading(self, doc: Doc) -> _Reading:
         if doc.text is not None:
             return _read(doc.text, doc.ordinal is not None)
-        listed = Counter(term for term, rows in self._wanted.lists.items() if doc.row in rows)
-        return _Reading(listed, Counter(), doc.size // 5, False, False, False)
+        listed = Counter(term for term, rows in self.wanted.lists.items() if doc.row in rows)
+        return _Reading(listed, Counter(), Counter(), doc.size // 5, False, False, False)
 
     def _counts(self, counted: list[Counter[str]]) -> Array:
-        wanted = list(self._wanted.weights)
+        wanted = list(self.wanted.weights)
         return np.array([[counts.get(term, 0) for term in wanted] for counts in counted], float)
 
     def at(self, offset: int, values: Array) -> Array:
         """The values of the turn so many places on, or 0 where there is none."""
-        return np.concatenate([values, np.zeros_like(values[:1])])[self._near[offset]]
+        padded = np.concatenate([values, np.zeros_like(values[:1])])
+        return padded.take(self._near[offset], axis=0)
 
     def _most_within(self, reach: int, values: Array) -> Array:
         most: Array = np.max([self.at(offset, values) for offset in range(-reach, reach + 1)], axis=0)
@@ -145,14 +153,14 @@ class Signals:
     def _in_period(self) -> Array:
         """People tell of a day's events in the days after it, too."""
         times = np.array([doc.time for doc in self.docs])
-        if not (period := self._wanted.period):
+        if not (period := self.wanted.period):
             return np.zeros_like(times)
         days_late = (times - period.end.timestamp()) / DAY
         fading = 0.6 * np.exp(-np.abs(days_late) / 7)
         return np.where(days_late < 0, times >= period.start.timestamp(), fading)
 
     def columns(self) -> dict[str, Array]:
-        wanted, readings = self._wanted, self._readings
+        wanted, readings = self.wanted, self._readings
         weights = np.array([weight * bool(wanted.lists[term]) for term, weight in wanted.weights.items()])
         total = weights.sum() or 1.0
         # A longer query says more, but not in proportion.
@@ -171,25 +179,28 @@ class Signals:
         return {
             "words": words,
             "words nearby": self._most_within(_NEARBY, self._has * np.sqrt(brevity)[:, None]) @ scaled,
+            "words of self": np.sign(self._counts([r.of_self for r in readings])) @ scaled * brevity,
             "meaning": meaning,
             "meaning nearby": self._most_within(2, meaning),
             "answers": self.at(-1, np.maximum(meaning - 0.2, 0) * self.asks) * brevity,
             "speaker": np.array([wanted.speakers.share(doc) for doc in self.docs]),
             "period": self.period * (1.0 if wanted.table == "messages" else 0.5),
             "tells when": has_time * brevity * np.maximum(bearing * _asks(_ASKS_WHEN, wanted), self.period / 2),
-            "names something": has_name * brevity * bearing * (1 + _asks(_ASKS_NAME, wanted)),
+            "names something": has_name * brevity * bearing,
+            "names as asked": has_name * brevity * _asks(_ASKS_NAME, wanted),
             "opens a sitting": opens * bearing,
             "only asks": ends_asking * 1.0,
         }
 
     def _saturated(self) -> Array:
         """BM25's term frequencies, with the words that neighbouring turns lend."""
-        stretch = (0.6 + 0.4 * self._lengths / _USUAL_TERMS[self._wanted.table])[:, None]
+        stretch = (0.6 + 0.4 * self._lengths / _USUAL_TERMS[self.wanted.table])[:, None]
         said, asked = self._said / stretch, self._asked / stretch
         counts = said + _IN_OWN_QUESTION * asked + (_LENT_BY_QUESTION - _LENT[-1]) * self.at(-1, asked)
         for offset, share in _LENT.items():
             counts += share * self.at(offset, said + asked)
-        return counts * 1.6 / (counts + 0.6)
+        saturated: Array = counts * 1.6 / (counts + 0.6)
+        return saturated
 
     def scores(self) -> Array:
         """Minus infinity for what has nothing to do with the query."""

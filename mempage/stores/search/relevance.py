@@ -1,0 +1,34 @@
+"""Whether a hit is worth showing unasked. A score only compares hits with each other."""
+
+import re
+
+import numpy as np
+
+from mempage.stores.search.query import Query
+from mempage.stores.search.signals import Array, Signals
+
+RELEVANT = 1.0
+
+_CHANCE = 0.2
+_SAME_SUBJECT = 0.48
+# "How do I ..." asks for general knowledge, and "what do I ..." for a memory.
+_PERSONAL = re.compile(
+    r"\b(?:my|our|we|remember|remind|recall|earlier|last time|(?<!how )(?:do|did|am|was|have) i|did you"
+    r"|you (?:said|told))\b|我|记得|上次|私|僕|うちの|覚え|\b(?:내|제|우리)|기억",
+    re.I,
+)
+
+
+def relevance(signals: Signals, query: Query) -> Array:
+    """Shared meaning and shared words add up, and either can be enough."""
+    by_meaning = np.maximum(signals.similarity - _CHANCE, 0) / (_SAME_SUBJECT - _CHANCE)
+    if signals.wanted.speakers.names or _PERSONAL.search(query.text):
+        words_needed: Array | float = 0.28
+    else:
+        words_needed = np.where(signals.measured, 0.7, 0.55)
+    own = by_meaning + signals.coverage / words_needed + 2 * signals.exact
+    if query.asks_about_period:
+        own = own + (signals.period == 1)
+    # A reply such as "Biscuit" is as relevant as the question that it answers.
+    with_answers: Array = np.maximum(own, signals.at(-1, own * signals.asks))
+    return with_answers
