@@ -62,11 +62,7 @@ def chunks(text: str, count_tokens: Callable[[str], int]) -> Iterator[str]:
     run: list[_Piece] = []
     for piece in pieces(_TRAILING_SPACE.sub("", text).strip(), 0, 0):
         # Now and then a break is final, again by hash, so that a long file is not held as pieces all at once.
-        if (
-            len(run) > _RUN_PIECES
-            and piece.order[1] % _RUN_PIECES == 0
-            and piece.strength >= run[-1].strength
-        ):
+        if len(run) > _RUN_PIECES and piece.order[1] % _RUN_PIECES == 0 and piece.strength >= run[-1].strength:
             yield from _joined(run, room)
             run = []
         run.append(piece)

@@ -19,7 +19,7 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
     "\ufeff".encode("gb18030"): "gb18030",
 }
-_OTHERS = ["gb18030", "big5", "cp932", "euc_jp", "cp949", "cp1251"]
+_OTHERS = ["gb18030", "big5", "cp932", "cp949", "cp1251"]
 _SAMPLE = 64_000
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
@@ -73,12 +73,13 @@ def _guessed(data: bytes) -> str:
     western, chinese = _strictly(data, "cp1252"), _strictly(data, "gb18030")
     if western and _looks_western(_telling(western)):
         return western
-    guess = from_bytes(data, cp_isolation=_OTHERS, preemptive_behaviour=False).best()
+    # Korean and Japanese come first, since their bytes are often well-formed Chinese too.
+    for encoding, fits in (("cp949", _looks_korean), ("cp932", _looks_japanese), ("euc_jp", _looks_japanese)):
+        if (text := _strictly(data, encoding)) and fits(_telling(text)):
+            return text
     if chinese and _looks_like_gb(_telling(chinese)):
-        # Korean and Japanese in their EUC encodings are also well-formed Chinese.
-        sure = guess and guess.encoding in ("cp949", "euc_jp") and guess.coherence >= 0.2
-        return str(guess) if sure else chinese
-    if guess:
+        return chinese
+    if guess := from_bytes(data, cp_isolation=_OTHERS, preemptive_behaviour=False).best():
         return str(guess)
     raise InputError("It is binary data, or text in an encoding that cannot be told. Save it as UTF-8.")
 
@@ -112,9 +113,33 @@ def _is_western(word: str) -> bool:
     )
 
 
+def _looks_korean(text: str) -> bool:
+    """Chinese read as Korean gives many ideographs among the syllables, and no spaces between them."""
+    letters = {char for char in _NOT_ASCII.findall(text) if char.isalpha()}
+    everyday = sum("가" <= char <= "힣" and len(char.encode("euc_kr")) == 2 for char in letters)
+    return everyday >= max(5, 0.95 * len(letters)) and bool(re.search("[가-힣] [가-힣]", text))
+
+
+def _looks_japanese(text: str) -> bool:
+    """Kana, and otherwise only the everyday half of the ideographs."""
+    wide = _NOT_ASCII.findall(text)
+    kana = sum("ぁ" <= char <= "ー" for char in wide)
+    everyday = sum(b"\xa1" < char.encode("euc_jp", "ignore") < b"\xd0" for char in wide)
+    return kana >= 0.15 * len(wide) and everyday >= 0.95 * len(wide)
+
+
 def _looks_like_gb(text: str) -> bool:
     """Most pairs of bytes are some character in GB18030, but in other encodings' text they are rare ones."""
     wide = _NOT_ASCII.findall(text)
-    # Four-byte forms alternate with digits in a way that does not happen by chance.
-    usual = sum(bool(char.encode("gb2312", "ignore")) or len(char.encode("gb18030")) == 4 for char in wide)
-    return usual >= 0.8 * len(wide)
+    return sum(map(_is_usual_in_gb, wide)) >= 0.8 * len(wide)
+
+
+def _is_usual_in_gb(char: str) -> bool:
+    return (
+        char < "\u2100"
+        or bool(char.encode("gb2312", "ignore"))
+        # The everyday traditional characters.
+        or b"\xa4" < char.encode("big5", "ignore") < b"\xc7"
+        # Four-byte forms alternate with digits in a way that does not happen by chance.
+        or len(char.encode("gb18030")) == 4
+    )

@@ -36,8 +36,7 @@ def read_bytes(path: Path, limit: int) -> bytes:
     with opened(path) as file:
         if (size := os.fstat(file.fileno()).st_size) > limit:
             raise InputError(
-                f"It is too large: {size / MEGABYTE:,.0f} MB, and the limit is {limit // MEGABYTE:,} MB. "
-                "Split it."
+                f"It is too large: {size / MEGABYTE:,.0f} MB, and the limit is {limit // MEGABYTE:,} MB. Split it."
             )
         return file.read()
 

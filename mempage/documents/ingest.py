@@ -104,9 +104,7 @@ class _Run:
         data = read_bytes(file, MAX_FILE_BYTES)
         # With the tags, so that a run with new ones reaches the passages of an unchanged file.
         digest = digest_of(repr((hashlib.sha256(data).hexdigest(), sorted(self._tags))))
-        known = self._db.value(
-            "SELECT digest FROM files WHERE scope = ? AND path = ?", self._scope, str(file)
-        )
+        known = self._db.value("SELECT digest FROM files WHERE scope = ? AND path = ?", self._scope, str(file))
         return digest, None if known == digest else pages_of(reader, data, file)
 
     def _queue(self, path: str, pages: list[Page], size: float) -> set[str]:
@@ -128,21 +126,21 @@ class _Run:
         self._drafts, self._read = [], []
         if drafts:
             # Or a file that is put back as it was, after a run that stopped here, would pass for unchanged.
-            self._record((path, _UNFINISHED) for path in {path for d in drafts for path in d.sources})
+            self._archive.record_files((path, _UNFINISHED) for path in {path for d in drafts for path in d.sources})
             new = {draft.text for draft in drafts}
             new -= self._archive.by_text(list(new)).keys()
             self._archive.add(drafts)
             self.added += len(new)
         for file in read:
             if stale := [row for row, digest in self._cited(file.path) if digest not in file.says]:
-                self._record([(file.path, _UNFINISHED)])
+                self._archive.record_files([(file.path, _UNFINISHED)])
                 self.removed += self._archive.uncite(file.path, stale)
-        self._record((file.path, file.digest) for file in read)
+        self._archive.record_files((file.path, file.digest) for file in read)
         self._show(self._bytes, self.added)
 
     def drop_gone(self, folder: Path) -> None:
         for path in filter(is_gone, self._known_below(folder)):
-            self._record([(path, _UNFINISHED)])
+            self._archive.record_files([(path, _UNFINISHED)])
             self.removed += self._archive.uncite(path, [row for row, _ in self._cited(path)])
             self._db.run("DELETE FROM files WHERE scope = ? AND path = ?", self._scope, path)
 
@@ -162,11 +160,3 @@ class _Run:
             "WHERE c.scope = ? AND c.path = ?",
             *(self._scope, path),
         )
-
-    def _record(self, digests: Iterable[tuple[str, str]]) -> None:
-        if rows := [(self._scope, path, digest) for path, digest in digests]:
-            self._db.run_many(
-                "INSERT INTO files VALUES (?, ?, ?) "
-                "ON CONFLICT (scope, path) DO UPDATE SET digest = excluded.digest",
-                rows,
-            )

@@ -31,6 +31,4 @@ def pdf_pages(data: bytes, name: str) -> Iterator[tuple[int, str]]:
     if len(blank) == len(reader.pages):
         raise InputError("It has no text, so it is probably scanned. Run OCR on it first.")
     if scanned := [number for number in blank if reader.pages[number - 1].images]:
-        log.warning(
-            "%s: %d page(s) have pictures but no text, first page %d.", name, len(scanned), scanned[0]
-        )
+        log.warning("%s: %d page(s) have pictures but no text, first page %d.", name, len(scanned), scanned[0])

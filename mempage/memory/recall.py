@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import BaseMessage, ChatMessage, convert_to_messages, messages_from_dict
+from langchain_core.messages import BaseMessage
 
-from mempage.context.convert import entry_of, link_results
 from mempage.context.entries import (
     Entry,
     checked_name,
@@ -16,9 +15,10 @@ from mempage.context.entries import (
     own_args,
     thoughts_of,
 )
-from mempage.context.times import When, timestamp
+from mempage.context.times import When
 from mempage.errors import InputError
 from mempage.flow import in_thread
+from mempage.memory.messages import OPENING_MESSAGES, entries_of, without_known
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
 from mempage.stores.finding import find_messages
@@ -31,9 +31,6 @@ from mempage.stores.threads import Threads
 
 if TYPE_CHECKING:
     from langchain_core.retrievers import BaseRetriever
-
-_TIME_FIELDS = ("time", "timestamp", "created_at", "create_time", "created")
-_OPENING_MESSAGES = 20
 
 
 class RecallMemory(Tier):
@@ -88,13 +85,13 @@ class RecallMemory(Tier):
         checked_name(thread, "A thread's name")
         if isinstance(messages, str | bytes | Mapping | BaseMessage):
             raise InputError("recall.add takes a list of messages.")
-        entries = _entries(space, messages)
+        entries = entries_of(space, messages)
         check_embedder(space, space.scope())
         existing = Threads(space).lookup(thread)
         # A new thread goes on from its last few messages. The rest would only flood the summariser.
-        for entry in entries if existing and existing.head else entries[:-_OPENING_MESSAGES]:
+        for entry in entries if existing and existing.head else entries[:-OPENING_MESSAGES]:
             entry["imported"] = True
-        added = add_history(space, thread, entries)
+        added = add_history(space, thread, without_known(Log(space, existing), entries) if existing else entries)
         while embed_batch(space, 512):
             pass
         return added
@@ -115,51 +112,6 @@ def _public(space: Space, entry: Entry, thread: str, score: float = 0.0) -> Mess
         time=space.local(entry["time"]),
         name=entry.get("name"),
         thoughts=tuple(thoughts_of(entry)),
-        calls=tuple(
-            ToolUse(name=c["name"], args=own_args(c)) for c in entry.get("calls", ()) if "sent" not in c
-        ),
+        calls=tuple(ToolUse(name=c["name"], args=own_args(c)) for c in entry.get("calls", ()) if "sent" not in c),
         score=score,
     )
-
-
-def _entries(space: Space, messages: Iterable[Any]) -> list[Entry]:
-    """All are checked before any is stored."""
-    entries: dict[str, Entry] = {}
-    time = space.now().timestamp()
-    for number, given in enumerate(messages, 1):
-        try:
-            message = _message(given)
-            stamps = (
-                fields.get(name)
-                for fields in (message.additional_kwargs, message.response_metadata)
-                for name in _TIME_FIELDS
-            )
-            # One without a time is taken to follow the one before it.
-            if (when := next((stamp for stamp in stamps if stamp not in (None, "")), None)) is not None:
-                time = timestamp(when, space.settings.timezone)
-            entry = entry_of(message, time)
-        except (ValueError, TypeError, KeyError, AttributeError, NotImplementedError) as error:
-            cause = str(error) if isinstance(error, InputError) else "It needs a `role` and a `content`."
-            raise InputError(f"Message {number} cannot be read. {cause}") from error
-        if entries.setdefault(entry["id"], entry)["text"] != entry["text"]:
-            raise InputError(f"Message {number} has the id {entry['id']!r}, which an earlier one has too.")
-    link_results(found := list(entries.values()))
-    return found
-
-
-def _message(given: Any) -> BaseMessage:
-    if isinstance(given, Mapping):
-        if "data" in given and "type" in given:
-            return messages_from_dict([dict(given)])[0]
-        given = dict(given)
-        if isinstance(given.get("id"), int):
-            given["id"] = str(given["id"])
-        if given.get("tool_calls"):
-            given.setdefault("content", "")
-        if isinstance(role := given.get("role"), str):
-            given["role"] = role = role.strip().lower()
-            if role not in ("user", "human", "assistant", "ai", "system", "developer", "tool", "function"):
-                raise InputError(f"Its role is {role[:40]!r}, not user, assistant, system or tool.")
-            if role in ("tool", "function") and "tool_call_id" not in given:
-                return ChatMessage(**given, additional_kwargs=given)
-    return convert_to_messages([given])[0]

@@ -3,15 +3,13 @@
 from dataclasses import replace
 from typing import Literal
 
-from mempage.stores import erasure, redaction
+from mempage.stores import erasure, redaction, staging
 from mempage.stores.space import Space
 
 
 def forget(space: Space, kind: Literal["erase", "redact"], text: str = "") -> None:
     with space.storage.locks.hold("forget"):
-        space.db.run(
-            "INSERT INTO erasures (agent, kind, text) VALUES (?, ?, ?)", space.agent_id, kind, text.encode()
-        )
+        space.db.run("INSERT INTO erasures (agent, kind, text) VALUES (?, ?, ?)", space.agent_id, kind, text.encode())
         _finish(space)
 
 
@@ -32,6 +30,9 @@ def finish_interrupted(space: Space) -> None:
 def _finish(space: Space) -> None:
     db = space.db
     for job, agent, kind, text in db.rows("SELECT id, agent, kind, text FROM erasures ORDER BY id"):
+        if kind in staging.STEPS:
+            staging.finish_interrupted(replace(space, agent_id=agent))
+            continue
         if kind == "erase":
             erasure.erase(replace(space, agent_id=agent))
         elif kind == "redact":

@@ -6,7 +6,7 @@ Chroma is written first, under ids made from the text, so a write that is cut sh
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -195,9 +195,7 @@ class Archive:
     def by_row(self, rows: list[int]) -> list[Filed]:
         return [
             filed
-            for row in self._db.rows(
-                f"SELECT {PASSAGE_COLUMNS} FROM passages WHERE id IN (*) ORDER BY id", rows
-            )
+            for row in self._db.rows(f"SELECT {PASSAGE_COLUMNS} FROM passages WHERE id IN (*) ORDER BY id", rows)
             if (filed := Filed.of(row)).scope == self.scope.id
         ]
 
@@ -311,6 +309,14 @@ class Archive:
                 self.index(changes)
                 removed += len(gone)
         return removed
+
+    def record_files(self, digests: Iterable[tuple[str, str]]) -> None:
+        """Note, by path, which content of each file the archive holds."""
+        if rows := [(self.scope.id, path, digest) for path, digest in digests]:
+            self._db.run_many(
+                "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT (scope, path) DO UPDATE SET digest = excluded.digest",
+                rows,
+            )
 
     def save(self, filed: Filed) -> Filed:
         row = self._db.value(

@@ -1,0 +1,110 @@
+"""Ingest beside the embedder alone, and its memory as the corpus grows.
+
+python -m benchmarks.ingest [--only speed|memory] [--rounds N] [--passages N ...]
+"""
+
+import argparse
+import multiprocessing
+import random
+import tempfile
+import time
+import zlib
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import psutil
+from langchain_core.embeddings import Embeddings
+
+from benchmarks.sentences import sentences
+from mempage import Memory
+from mempage.models.embeddings import Embedder
+from mempage.stores.vectors import EmbeddedVectors
+
+# Files in a round, paragraphs in a file, sentences in a paragraph.
+CORPORA = {"long files": (4, 300, 5), "notes of 100 words": (600, 2, 5), "notes of one sentence": (1500, 1, 1)}
+
+
+def write_corpus(folder, files, paragraphs, length, seed):
+    dice, pool = random.Random(seed), sentences(20_000)
+    for number in range(files):
+        path = folder / f"{number // 100}" / f"{number}.md"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("\n\n".join(" ".join(dice.choices(pool, k=length)) for _ in range(paragraphs)))
+
+
+def timed(action, *args):
+    start = time.perf_counter()
+    action(*args)
+    return time.perf_counter() - start
+
+
+def speed(rounds):
+    """The two take turns, so that other load on the machine falls on both."""
+    embedder = Embedder(None)
+    print(f"{'corpus':24}{'passages':>9}{'embedder/s':>12}{'ingest/s':>10}{'ratio':>7}{'second run':>12}")
+    for name, shape in CORPORA.items():
+        passages = alone = ingesting = again = 0
+        for seed in range(rounds):
+            with tempfile.TemporaryDirectory() as work, Memory(data_dir=Path(work, "data")) as memory:
+                write_corpus(folder := Path(work, "docs"), *shape, seed)
+                memory.archival.delete(memory.archival.add("This loads the model and Chroma."))
+                ingesting += timed(lambda: memory.archival.ingest(folder, progress=False))  # noqa: B023
+                texts = [passage.text for passage in memory.archival.search(limit=10_000)]
+                alone += timed(embedder.documents, texts)
+                again += timed(lambda: memory.archival.ingest(folder, progress=False))  # noqa: B023
+                passages += len(texts)
+        print(
+            f"{name:24}{passages:9,}{passages / alone:12.0f}{passages / ingesting:10.0f}"
+            f"{alone / ingesting:7.0%}{again / ingesting:12.1%}"
+        )
+
+
+class Weightless(Embeddings):
+    """Vectors as wide as the default model's, without its time and memory. Notes the process's peak size."""
+
+    peak = 0
+    _basis = np.random.default_rng(0).normal(size=(16, 384))
+
+    def embed_query(self, text):
+        return np.random.default_rng(zlib.crc32(text.encode())).normal(size=16) @ self._basis
+
+    def embed_documents(self, texts):
+        self.peak = max(self.peak, psutil.Process().memory_info().rss)
+        return [self.embed_query(text) for text in texts]
+
+
+def peak_megabytes(folder, with_chroma):
+    write = EmbeddedVectors.write if with_chroma else lambda *_: None
+    with (
+        mock.patch.object(EmbeddedVectors, "write", write),
+        tempfile.TemporaryDirectory() as data,
+        Memory(data_dir=data, embeddings=(embeddings := Weightless())) as memory,
+    ):
+        return memory.archival.ingest(folder, progress=False).added, embeddings.peak / 1e6
+
+
+def memory_use(sizes):
+    print(f"{'passages':>9}{'MB, vectors discarded':>23}{'MB, with Chroma':>17}")
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as work:
+            write_corpus(folder := Path(work), size // 10, 10, 12, 0)
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+                (count, bare), (_, whole) = (fresh.apply(peak_megabytes, (folder, on)) for on in (False, True))
+        print(f"{count:9,}{bare:23.0f}{whole:17.0f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--only", choices=["speed", "memory"])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--passages", type=int, nargs="+", default=[2_000, 10_000, 40_000], help="roughly")
+    options = parser.parse_args()
+    if options.only != "memory":
+        speed(options.rounds)
+    if options.only != "speed":
+        memory_use(options.passages)
+
+
+if __name__ == "__main__":
+    main()
