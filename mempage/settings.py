@@ -68,7 +68,7 @@ class MemorySettings(BaseModel):
     chroma_url: SecretStr | None = _from_env("MEMPAGE_CHROMA_URL")
     chroma_headers: dict[str, SecretStr] = {}
     timezone: tzinfo = Field(
-        default_factory=lambda: os.environ.get("MEMPAGE_TIMEZONE") or tzlocal(),  # type: ignore[assignment]
+        default_factory=lambda: os.environ.get("MEMPAGE_TIMEZONE") or tzlocal(),
         validate_default=True,
     )
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)

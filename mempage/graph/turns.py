@@ -24,6 +24,7 @@ from mempage.nodes.setup import Setup
 from mempage.records import ToolUse
 from mempage.stores.log import Log
 from mempage.stores.threads import Threads, thread_id_for
+from mempage.tools.memory import MEMORY_TOOLS
 
 Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
 """Text, a message, a list of content blocks, or a history that ends in the new message."""
@@ -34,6 +35,10 @@ _PASSED_ON = ("callbacks", "tags", "metadata", "run_name", "run_id", "max_concur
 _OUTPUT = ["journal", "turn"]
 # Listening for messages is what makes LangChain stream the model's answer.
 _STREAMS = ["custom", "messages", "values"]
+
+
+def _is_content_block(item: Any) -> bool:
+    return isinstance(item, dict) and "type" in item and not item.keys() & {"role", "content"}
 
 
 def _messages(given: Input) -> list[BaseMessage]:
@@ -47,9 +52,7 @@ def _messages(given: Input) -> list[BaseMessage]:
         return _messages(given["messages"])
     items: Any = given if isinstance(given, list) else [given]
     try:
-        if items and all(
-            isinstance(item, dict) and not item.keys() & {"role", "content"} and item["type"] for item in items
-        ):
+        if items and all(map(_is_content_block, items)):
             return [HumanMessage(items)]
         if messages := convert_to_messages(items):
             return messages
@@ -106,11 +109,16 @@ class Turn:
         return _requests(self._graph.get_state(self._config).interrupts)
 
     def decision(self, answer: Any) -> Command[Any]:
+        self._setup.model()
         state = self._graph.get_state(self._config)
         if not state.interrupts:
             raise InputError("Nothing is waiting on this thread.")
         if "approve" in state.next:
-            answer = read_decisions(answer, len(_requests(state.interrupts)))
+            calls = _requests(state.interrupts)
+            answer = read_decisions(answer, len(calls))
+            for call, decision in zip(calls, answer, strict=True):
+                if decision["type"] != "reject" and call.name not in (*MEMORY_TOOLS, *self._setup.user_tools):
+                    raise InputError(f"This agent was opened without the tool {call.name!r} (tools=, or --tools).")
         # By id, so that it cannot answer a later pause if someone else resumes this one first.
         return Command(resume={state.interrupts[0].id: answer})
 

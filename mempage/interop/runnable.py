@@ -34,12 +34,12 @@ class _Chunks:
     def of(self, event: Event) -> Iterator[AIMessageChunk]:
         if isinstance(event, Text):
             self._said = True
-            yield AIMessageChunk(event.text)
+            yield AIMessageChunk(content=event.text)
         elif isinstance(event, Retract):
             # Chunks cannot be taken back, so the second attempt starts on a line of its own.
-            yield AIMessageChunk("\n\n")
+            yield AIMessageChunk(content="\n\n")
         elif isinstance(event, Reply):
-            yield AIMessageChunk("" if self._said else event.text, chunk_position="last", **_fields(event))
+            yield AIMessageChunk(content="" if self._said else event.text, chunk_position="last", **_fields(event))
 
 
 class AgentRunnable(Runnable[Any, AIMessage]):

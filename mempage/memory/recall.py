@@ -62,16 +62,20 @@ class RecallMemory(Tier):
     ) -> Hits[Message]:
         return await in_thread(partial(self.search, query, limit, start, end, roles))
 
-    def messages(self, thread: str = "main", *, internal: bool = False) -> Hits[Message]:
+    def messages(self, thread: str = "main", *, internal: bool = False, last: int | None = None) -> Hits[Message]:
         """What was said on a thread and what tools returned, oldest first.
 
-        `internal` adds the model's silent steps, summaries and mempage's own notices.
+        `internal` adds the model's silent steps, summaries and mempage's own notices. `last` starts
+        at that many of the user's and the agent's messages from the end.
         """
         space = self._space
-        found = Threads(space).lookup(thread)
+        if not (found := Threads(space).lookup(thread)) or last == 0:
+            return Hits()
+        log = Log(space, found)
+        recent = log.last_spoken(checked_limit(last)) if last else []
         return Hits(
             _public(space, entry, thread)
-            for entry in (row.entry for row in (Log(space, found).entries() if found else ()))
+            for entry in (row.entry for row in log.entries(recent[0].position - 1 if recent else 0))
             if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
         )
 

@@ -22,7 +22,7 @@ from mempage.flow import Flow, Wait
 from mempage.models import faults, openai_tap
 from mempage.models.listener import Listener
 from mempage.models.offline import OfflineModel
-from mempage.models.secrets import scrubbed
+from mempage.models.secrets import quotes_secret, scrubbed
 from mempage.settings import AgentSettings
 
 log = logging.getLogger("mempage")
@@ -97,6 +97,9 @@ class ChatModel:
                 self._bound[key] = self._model
         return self._bound[key]
 
+    def fault(self, error: Exception) -> faults.Fault:
+        return faults.classify(error, self._where, scrubbed(faults.detail_of(error), self._model))
+
     def ask(
         self,
         messages: list[BaseMessage],
@@ -119,8 +122,7 @@ class ChatModel:
             except MempageError:
                 raise
             except Exception as error:  # noqa: BLE001 - any provider's error, as a typed one
-                detail = scrubbed(faults.detail_of(error), self._model)
-                fault = faults.classify(error, self._where, detail)
+                fault = self.fault(error)
                 if listener:
                     listener.retract()
                 if fault.retries == 0 and (quirk := openai_tap.quirk_in(str(error), self._quirks)):
@@ -129,8 +131,7 @@ class ChatModel:
                 allowed = min(self._settings.max_retries, 10**9 if fault.retries is None else fault.retries)
                 wait = fault.wait if fault.wait is not None else min(0.4 * 2**failures, 8) * random.uniform(1, 1.25)
                 if failures >= allowed or wait > _MAX_WAIT_SECONDS:
-                    # The provider's own error may quote the key, so it is kept out of tracebacks.
-                    raise fault.error from (error if self._model.model_fields_set.isdisjoint({"client"}) else None)
+                    raise fault.error from (None if quotes_secret(str(error), self._model) else error)
             failures += 1
             yield Wait(partial(time.sleep, wait), partial(asyncio.sleep, wait))
 

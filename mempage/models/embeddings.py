@@ -26,6 +26,7 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MAX_EMBEDDED_CHARS = 2000
 _RETRY_SECONDS = 60
 _BATCH = 32
+_FILES = ("onnx/model.onnx", "config.json", "special_tokens_map.json", "tokenizer_config.json", "tokenizer.json")
 
 
 class LocalEmbeddings(Embeddings):
@@ -73,11 +74,23 @@ def _load(name: str) -> Any:
     onnxruntime.disable_telemetry_events()
     # Its failures reach the user as one warning of ours.
     logger.disable("fastembed")
-    if name == DEFAULT_MODEL and all(m["model"] != name for m in TextEmbedding.list_supported_models()):
+    if name != DEFAULT_MODEL:
+        # fastembed's own default is the temporary folder, which a reboot empties.
+        folder = os.environ.get("FASTEMBED_CACHE_PATH") or user_cache_path("mempage", appauthor=False)
+        return TextEmbedding(name, cache_dir=str(folder))
+    if all(model["model"] != name for model in TextEmbedding.list_supported_models()):
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
-    # fastembed's own default is the temporary folder, which a reboot empties.
-    folder = Path(os.environ.get("FASTEMBED_CACHE_PATH") or user_cache_path("mempage", appauthor=False))
-    return TextEmbedding(name, cache_dir=str(folder))
+    return TextEmbedding(name, specific_model_path=_download(name))
+
+
+def _download(name: str) -> str:
+    """fastembed would sleep between attempts for most of a minute when there is no network."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    for file in _FILES:
+        cached = try_to_load_from_cache(name, file)
+        path = cached if isinstance(cached, str) else hf_hub_download(name, file)
+    return str(Path(path).parent)
 
 
 @cache

@@ -64,7 +64,8 @@ class Exchange:
     def _index(self, call: dict[str, Any]) -> int:
         """Some servers number no call, or all as 0. Their calls would be glued together."""
         index, named = call.get("index"), bool(call["function"].get("name"))
-        for number, (known_index, known_id) in reversed(list(enumerate(self._calls))):
+        for number in reversed(range(len(self._calls))):
+            known_index, known_id = self._calls[number]
             if known_index == index and not (named and (index is None or call.get("id") not in (None, "", known_id))):
                 if named:
                     call["function"]["name"] = call["id"] = None

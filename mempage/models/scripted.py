@@ -50,7 +50,7 @@ class ScriptedModel(BaseChatModel):
         answer = self._answer(messages, kwargs.get("tools", []))
         yield ChatGenerationChunk(
             message=AIMessageChunk(
-                answer.content,
+                content=answer.content,
                 additional_kwargs=answer.additional_kwargs,
                 response_metadata=answer.response_metadata,
                 usage_metadata=answer.usage_metadata,
@@ -64,4 +64,4 @@ class ScriptedModel(BaseChatModel):
                 piece = tool_call_chunk(
                     index=index, id=None if at else call_id, name=None if at else name, args=args[at : at + size]
                 )
-                yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[piece]))
+                yield ChatGenerationChunk(message=AIMessageChunk(content="", tool_call_chunks=[piece]))

@@ -27,7 +27,7 @@ class _Voice:
 
     def __call__(self, event: Text | Retract | Thought) -> None:
         if isinstance(event, Text):
-            push_message(AIMessageChunk(event.text, id=self.message_id), state_key=None)
+            push_message(AIMessageChunk(content=event.text, id=self.message_id), state_key=None)
             if self._after_reply and not self._began:
                 event = Text(text=SEPARATOR + event.text)
             self._began = True

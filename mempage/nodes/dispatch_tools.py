@@ -68,17 +68,12 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
 
 
 def _desk(run: Run, step: Entry) -> Desk:
-    rows, blocks = run.pager.window(run.head).rows, run.state["blocks"]
-    return Desk(
-        run.space,
-        run.budget.page,
-        author=run.space.authors[run.setup.consolidating],
-        step_id=step["id"],
-        seen={label: block["version"] for label, block in blocks.items()},
-        cut=[label for label, block in blocks.items() if block["cut"]],
-        this_turn={row.row for row in rows[opening_of(rows) :]},
-        passages_as_of=run.journal[0]["time"] if run.setup.consolidating else None,
-    )
+    rows = run.pager.window(run.head).rows
+    this_turn = {row.row for row in rows[opening_of(rows) :]}
+    desk = Desk.of(run.space, run.budget.page, step["id"], run.state["blocks"], this_turn)
+    if run.setup.consolidating:
+        desk.consolidating_since = run.journal[0]["time"]
+    return desk
 
 
 def _result(run: Run, call: Call, outcome: Outcome, decision: dict[str, Any] | None) -> Entry:

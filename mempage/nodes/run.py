@@ -1,10 +1,10 @@
 """What one node's run has to work with."""
 
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, cast
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.runtime import get_runtime
@@ -36,6 +36,15 @@ def run_context(given: Any, config: RunnableConfig) -> RunContext:
     return (given if isinstance(given, RunContext) else RunContext()).model_copy(update={"agent_id": agent_id})
 
 
+def open_log(space: Space, config: RunnableConfig, pinned: str | None, messages: Sequence[BaseMessage]) -> Log:
+    thread_id = config.get("configurable", {}).get("thread_id", pinned)
+    if thread_id is None:
+        # A caller without threads resends its history, whose first message tells conversations apart.
+        first = next((message.text[:1000] for message in messages if message.type == "human"), "")
+        thread_id = thread_id_for(space.agent_id, f"\0{first}")
+    return Log(space, Threads(space).open(str(thread_id)))
+
+
 class Run:
     def __init__(self, setup: Setup, state: State, config: RunnableConfig) -> None:
         self.setup = setup
@@ -57,13 +66,8 @@ class Run:
 
     @cached_property
     def log(self) -> Log:
-        configurable = self.config.get("configurable", {})
-        if (thread_id := configurable.get("thread_id")) is None:
-            # A caller without threads resends its history, whose first message tells conversations apart.
-            first = self.state["messages"][0].text[:1000] if self.state["messages"] else ""
-            pinned = self.state.get("owner")
-            thread_id = pinned["thread"] if pinned else uuid.UUID(thread_id_for(self.agent_id, first))
-        return Log(self.space, Threads(self.space).open(str(thread_id)))
+        pinned = self.state["owner"]["thread"] if "owner" in self.state else None
+        return open_log(self.space, self.config, pinned, self.state["messages"])
 
     @cached_property
     def model(self) -> ChatModel:

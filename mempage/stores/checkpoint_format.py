@@ -112,7 +112,7 @@ class Record:
             newest,
             _flat(_from(newest, versions)),
             _flat({node: _flat(_from(newest, seen)) for node, seen in checkpoint["versions_seen"].items()}),
-            updated and [_NUMBERS.get(name, name) for name in updated],
+            None if updated is None else [_NUMBERS.get(name, name) for name in updated],
             {name: values.pack(value) for name, value in checkpoint.items() if name not in _STANDARD},
         ]
         return cls(checkpoint["id"], parent, channels, metadata, bookkeeping)

@@ -114,7 +114,7 @@ class CompactSaver(Saver):
         )
         keys = {row[0]: row[1:] for row in threads if wanted.get("checkpoint_ns") in (None, row[2])}
         only = pack_id(wanted["checkpoint_id"]) if wanted.get("checkpoint_id") else None
-        last = before and get_checkpoint_id(before)
+        last = get_checkpoint_id(before) if before else None
         bound, bound_thread = pack_id(last) if last else _AFTER_ALL_IDS, 0
         one = len(keys) == 1
         while rows := self._db.rows(

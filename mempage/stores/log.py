@@ -136,7 +136,7 @@ class Log:
 
     def _insert(self, entry: Entry, ordinal: int, searchable: bool) -> int:
         # Only ids that a caller may send again need an index.
-        resendable = bool(entry["text"] or entry["role"] == "user") and entry["id"] != ""
+        resendable = entry["id"] and (entry["text"] or "tokens" not in entry)
         row: int = self._db.value(
             "INSERT INTO messages (scope, thread, position, key, uid, role, time, size, live, imported, "
             "searchable, spoken, ordinal, unembedded, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) "

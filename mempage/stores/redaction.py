@@ -23,23 +23,7 @@ from mempage.stores.threads import Threads
 MARK = "[redacted]"
 # Fields that hold the structure together. Nobody's words are in them, unless they are a tool's arguments.
 _STRUCTURE = frozenset(
-    [
-        "id",
-        "role",
-        "key",
-        "parent",
-        "head",
-        "owner",
-        "type",
-        "call_id",
-        "tool_call_id",
-        "notice",
-        "next",
-        "stop_reason",
-        "heard",
-        "source",
-        "step",
-    ]
+    "id role key parent head owner type call_id tool_call_id notice next stop_reason heard source step".split()
 )
 
 

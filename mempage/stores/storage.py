@@ -35,7 +35,7 @@ class Storage:
         self._key = key
         self._users = 0
         self.windows: Lru[int, Any] = Lru(64)
-        self.background = Background("mempage-embed")
+        self.background = Background("mempage-embed", patience=10)
         with ExitStack() as closing:
             if settings.database_url:
                 self._open_postgres(settings, closing)
@@ -80,15 +80,11 @@ class Storage:
     def _open_postgres(self, settings: MemorySettings, closing: ExitStack) -> None:
         assert settings.database_url
         if not settings.chroma_url:
-            raise ConfigError(
-                "With a database_url, set chroma_url (MEMPAGE_CHROMA_URL) too: workers keep no files."
-            )
+            raise ConfigError("With a database_url, set chroma_url (MEMPAGE_CHROMA_URL) too: workers keep no files.")
         try:
             from mempage.stores.postgres import open_postgres
         except ImportError as error:
-            raise ConfigError(
-                "A database_url needs the extra `postgres`: pip install '.[postgres]'."
-            ) from error
+            raise ConfigError("A database_url needs the extra `postgres`: pip install '.[postgres]'.") from error
         self.db, self.locks, self.saver = open_postgres(settings.database_url, closing)
         self.keywords = PostgresKeywords(self.db)
         self._identity = None

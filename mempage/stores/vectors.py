@@ -137,13 +137,14 @@ class EmbeddedVectors(Vectors):
 
 def _open(path: Path, stamp: bytes | None) -> _Open:
     import chromadb
+    from chromadb.config import Settings
 
     if stamp is None:
         # Without a stamp nothing was ever stored: at most, a process died while it made the folder.
         shutil.rmtree(path, ignore_errors=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
         path.mkdir(mode=0o700)
-    client: Any = chromadb.PersistentClient(path, chromadb.Settings(anonymized_telemetry=False))
+    client: Any = chromadb.PersistentClient(path, Settings(anonymized_telemetry=False))
     try:
         collection = client.get_or_create_collection(_COLLECTION, configuration=CONFIGURATION, embedding_function=None)
     except BaseException:

@@ -43,9 +43,8 @@ def core_memory_save(desk: Desk, args: schemas.CoreSave) -> Outcome:
     except BlockFullError:
         full, advice = f"Block {args.section!r} is full", "Condense the block with core_memory_rewrite."
     try:
-        outcome = _file(
-            desk, args.memory, [args.section], f"{full}, so this went to archival memory as {{id}}. {advice}"
-        )
+        result = f"{full}, so this went to archival memory as {{id}}. {advice}"
+        outcome = _file(desk, args.memory, [args.section], result)
     except (EmbeddingError, StorageError) as error:
         raise InputError(f"{full}. {advice} Then save this again; archival memory could not take it: {error}") from None
     return outcome.model_copy(update={"must_read": True})
@@ -78,7 +77,8 @@ def core_memory_rewrite(desk: Desk, args: schemas.CoreRewrite) -> Outcome:
         # The model condenses what it saw, and would drop the part that was cut without knowing.
         try:
             draft = Filed(old.value, desk.space.now().timestamp(), (args.section,))
-            note = f" It was shown cut, so its old text is kept as {Archives(desk.space).writable(None).add([draft])[0].uid}."
+            (kept,) = Archives(desk.space).writable(None).add([draft])
+            note = f" It was shown cut, so its old text is kept as {kept.uid}."
         except EmbeddingError:
             note = " It was shown cut; the part that you did not see is gone from it."
     return _edit_block(desk, args.section, rewritten, note)
@@ -94,6 +94,6 @@ def archival_memory_edit(desk: Desk, args: schemas.ArchivalEdit) -> Outcome:
     content = checked_passage(args.content) if args.content.strip() else None
     text = f"{'Updated' if content else 'Deleted'} {args.id}."
     archive = Archives(desk.space).holder_of(args.id)
-    old, _ = archive.edit(args.id, content, unchanged_since=desk.passages_as_of, done=lambda _: desk.done(text))
+    old, _ = archive.edit(args.id, content, unchanged_since=desk.consolidating_since, done=lambda _: desk.done(text))
     edit = MemoryEdit(tier="archival", target=args.id, before=old.text, after=content or "")
     return Outcome(text=text, must_read=False, edit=edit)

@@ -1,8 +1,8 @@
 """What a memory tool is given, and what any tool gives back."""
 
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -29,16 +29,27 @@ class Desk:
 
     space: Space
     page_tokens: int
-    author: str
     step_id: str
     seen: dict[str, int]
     """The version of each block in the prompt, moved on by the model's own edits."""
-    cut: Collection[str] = ()
-    this_turn: Collection[int] = ()
+    cut: Collection[str]
+    this_turn: Collection[int]
     """Rows that a search leaves out, or it would find the question that led to it."""
-    passages_as_of: float | None = None
-    receipt: str = field(default="")
+    consolidating_since: float | None = None
+    receipt: str = ""
     """The key of the call in hand."""
+
+    @classmethod
+    def of(
+        cls, space: Space, page_tokens: int, step_id: str, blocks: Mapping[str, Any], this_turn: Collection[int]
+    ) -> Self:
+        """`blocks` is as in the graph's state."""
+        seen = {label: block["version"] for label, block in blocks.items()}
+        return cls(space, page_tokens, step_id, seen, [label for label in blocks if blocks[label]["cut"]], this_turn)
+
+    @property
+    def author(self) -> str:
+        return self.space.authors[self.consolidating_since is not None]
 
     def done(self, text: str) -> None:
         """Call this in the transaction of a write, so that a replay does not repeat it."""

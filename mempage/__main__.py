@@ -1,0 +1,5 @@
+import sys
+
+from mempage.cli import main
+
+sys.exit(main())

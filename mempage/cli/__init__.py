@@ -1,0 +1,34 @@
+"""The `mempage` command. Nothing heavy is imported until a command runs."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from mempage.cli.parser import parse
+from mempage.errors import MempageError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = parse(sys.argv[1:] if argv is None else list(argv))
+    try:
+        from dotenv import load_dotenv
+
+        from mempage.views.terminal import complain, show_warnings
+
+        load_dotenv(".env")
+        show_warnings()
+        module, _, function = args.handler.partition(".")
+        try:
+            status: int | None = getattr(import_module(f"mempage.cli.{module}"), function)(args)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader, such as `head`, has seen enough. Python would complain again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 0
+        except (MempageError, OSError) as error:
+            complain(error)
+            return 1
+    except KeyboardInterrupt:
+        return 130
+    return status or 0

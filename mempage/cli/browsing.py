@@ -1,0 +1,104 @@
+"""Commands that show and edit memory."""
+
+from argparse import Namespace
+from collections.abc import Callable, Mapping
+from inspect import signature
+from typing import Any
+
+from mempage.cli.opening import open_memory, output, text_of
+from mempage.errors import InputError
+from mempage.memory import Memory
+from mempage.records import IngestReport
+from mempage.views import terminal
+
+_READING = ("show", "history", "list", "search", "get", "revert", "update", "delete", "detach")
+Actions = Mapping[str, tuple[Callable[..., Any], Callable[[Any], None]]]
+
+
+def _act(args: Namespace, default: str, actions_on: Callable[[Memory], Actions]) -> Any:
+    name, *words = args.words or [default]
+    with open_memory(args, existing=name in _READING) as memory:
+        try:
+            action, show = actions_on(memory)[name]
+            signature(action).bind(*words)
+        except (KeyError, TypeError):
+            raise InputError(f"Expected: {args.usage}") from None
+        output(args, result := action(*words), show)
+    return result
+
+
+def _version(text: str) -> int:
+    if not text.isdecimal():
+        raise InputError(f"A version is a number, not {text!r}. `mempage core history LABEL` lists them.")
+    return int(text)
+
+
+def _done(_: object) -> None:
+    terminal.note("Done.")
+
+
+def agents(args: Namespace) -> None:
+    with open_memory(args) as memory:
+        rows = memory._space.db.rows(
+            "SELECT a.name, (SELECT count(*) FROM threads WHERE agent = a.id AND hidden = 0), a.size, "
+            "coalesce((SELECT size FROM scopes WHERE kind = 'archive' AND name = a.name), 0) "
+            "FROM scopes a WHERE a.kind = 'recall' ORDER BY a.name"
+        )
+    columns = ("id", "threads", "messages", "passages")
+    output(args, [dict(zip(columns, row, strict=True)) for row in rows], terminal.show_agents)
+
+
+def core(args: Namespace) -> None:
+    def actions_on(memory: Memory) -> Actions:
+        blocks, show = memory.core, terminal.show_blocks
+        return {
+            "show": (lambda label=None: [blocks[label]] if label else list(blocks.values()), show),
+            "set": (lambda label, *text: [blocks.set(label, text_of([*text], "the text"), limit=args.limit)], show),
+            "append": (lambda label, *text: [blocks.append(label, text_of([*text], "the text"))], show),
+            "history": (blocks.history, terminal.show_history),
+            "revert": (lambda label, version: [blocks.revert(label, _version(version))], show),
+            "attach": (lambda label, shared: [blocks.attach(label, shared, args.read_only, limit=args.limit)], show),
+            "detach": (blocks.detach, _done),
+        }
+
+    _act(args, "show", actions_on)
+
+
+def recall(args: Namespace) -> None:
+    words = args.words[1:] if args.words[:1] == ["search"] and args.words[1:] else args.words
+    with open_memory(args, existing=True) as memory:
+        if words or args.start or args.end or args.role:
+            found = memory.recall.search(" ".join(words), args.limit, args.start, args.end, args.role)
+        else:
+            found = memory.recall.messages(args.thread, last=args.limit)
+        output(args, found, terminal.show_messages)
+
+
+def archive(args: Namespace) -> int:
+    def actions_on(memory: Memory) -> Actions:
+        notes, show = memory.archival, terminal.show_passages
+
+        def add(*text: str) -> list[Any]:
+            return [notes.get(notes.add(text_of([*text], "the text"), args.tag, shared=args.shared))]
+
+        def ingest(first: str, *more: str) -> IngestReport:
+            reports = [notes.ingest(path, args.tag, shared=args.shared) for path in (first, *more)]
+            counts = {
+                name: sum(getattr(r, name) for r in reports) for name in ("files", "unchanged", "added", "removed")
+            }
+            return IngestReport(**counts, failed={path: why for r in reports for path, why in r.failed.items()})
+
+        return {
+            "list": (lambda: notes.search("", args.limit, args.tag), show),
+            "search": (lambda word, *more: notes.search(" ".join([word, *more]), args.limit, args.tag), show),
+            "add": (add, show),
+            "ingest": (ingest, terminal.show_ingest),
+            "get": (lambda id: [notes.get(id)], lambda found: show(found, whole=True)),
+            "update": (lambda id, *text: [notes.update(id, text_of([*text], "the text"), args.tag)], show),
+            "delete": (notes.delete, _done),
+            "attach": (lambda shared: notes.attach(shared, args.read_only), _done),
+            "detach": (notes.detach, _done),
+        }
+
+    result = _act(args, "list", actions_on)
+    return int(isinstance(result, IngestReport) and bool(result.failed))

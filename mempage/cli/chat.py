@@ -1,0 +1,150 @@
+"""`mempage chat`."""
+
+import asyncio
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, Self
+
+from langchain_core.messages import SystemMessage
+
+from mempage.agent import Agent
+from mempage.cli.opening import open_agent
+from mempage.cli.turns import decision_of
+from mempage.errors import InputError, MempageError
+from mempage.events import Reply
+from mempage.stores.log import Log
+from mempage.stores.threads import Threads
+from mempage.views import terminal
+
+HELP = """\
+/memory        show core memory
+/context       show how the window is used
+/search WORDS  search past messages
+/thread NAME   go to another conversation, with the same memory
+/help          show this
+/quit          leave (or Ctrl-D)
+Ctrl-C cancels a turn. Alt-Enter starts a new line."""
+_HISTORY = 400
+
+
+class Session:
+    """Turns run on an event loop, because there Ctrl-C can cancel a request that hangs."""
+
+    def __init__(self, agent: Agent, thread: str) -> None:
+        self.agent = agent
+        self.thread = thread
+        self._runner = asyncio.Runner()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._runner.close()
+
+    def stream(self, message: Any) -> Reply:
+        async def turn() -> Reply:
+            with terminal.TurnPrinter() as printer:
+                async for event in self.agent.astream(message, self.thread):
+                    printer.show(event)
+            assert isinstance(event, Reply)
+            return event
+
+        return self._runner.run(turn())
+
+    def decide(self, ask: Callable[[str], str]) -> None:
+        while pending := self.agent.pending(self.thread):
+            decisions = [_decision(ask, terminal.call_text(call)) for call in pending]
+            reply = self._runner.run(self.agent.aresume(decisions, self.thread))
+            with terminal.TurnPrinter() as printer:
+                printer.show(reply)
+
+    def command(self, line: str) -> None:
+        name, _, rest = line.partition(" ")
+        if name == "/memory":
+            terminal.show_blocks(list(self.agent.memory.core.values()))
+        elif name == "/context":
+            terminal.show_context(self.agent.context(self.thread), prompt=False)
+        elif name == "/search" and rest:
+            terminal.show_messages(self.agent.memory.recall.search(rest))
+        elif name == "/thread":
+            self.thread = rest.strip() or self.thread
+            terminal.note(f"On thread {self.thread!r}. Threads: {', '.join(self.agent.memory.threads()) or 'none yet'}")
+        else:
+            terminal.show(HELP if name == "/help" else f"Unknown command.\n{HELP}")
+
+
+def _decision(ask: Callable[[str], str], call: str) -> dict[str, Any]:
+    while True:
+        word, _, rest = ask(f"Run {call}?\n[y]es, [n]o REASON, or [e]dit JSON: ").strip().partition(" ")
+        kind = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject", "e": "edit"}.get(word.lower(), word)
+        try:
+            if kind in ("approve", "reject", "edit"):
+                return decision_of([kind, rest])
+        except InputError as error:
+            terminal.complain(error)
+
+
+def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return lambda _: input()
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.history import InMemoryHistory
+    from prompt_toolkit.key_binding import KeyBindings
+
+    # History comes from recall: a file of its own would outlive redact and erase.
+    space = agent.memory._space
+    found = Threads(space).lookup(thread)
+    said = [row.entry for row in Log(space, found).last_spoken(_HISTORY)] if found else []
+    history = InMemoryHistory([entry["text"] for entry in said if entry["role"] == "user"])
+    keys = KeyBindings()
+    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+    return PromptSession[str](history=history, key_bindings=keys).prompt
+
+
+def _duration(away: timedelta) -> str:
+    for unit, seconds in (("day", 86_400), ("hour", 3600), ("minute", 60)):
+        if count := int(max(away.total_seconds(), 0) // seconds):
+            return f"{count} {unit}{'s' * (count > 1)}"
+    return "less than a minute"
+
+
+def login_event(agent: Agent) -> str:
+    space = agent.memory._space
+    last = space.db.value(
+        "SELECT time FROM messages WHERE scope = ? AND searchable = 1 AND role = 'user' ORDER BY time DESC LIMIT 1",
+        space.scope().id,
+    )
+    if last is None:
+        return "The user has logged in for the first time. Greet them."
+    return f"The user has logged in after {_duration(space.now() - space.local(last))} away. Greet them."
+
+
+def chat(args: Namespace) -> int:
+    with open_agent(args) as agent, Session(agent, args.thread) as session:
+        ask, failed = _reader(agent, args.thread), False
+        model = agent._setup.model().name
+        terminal.note(f"Agent {agent.agent_id!r}, thread {args.thread!r}, model {model}. /help lists commands.")
+        line: Any = SystemMessage(login_event(agent)) if args.greet and not agent.pending(args.thread) else ""
+        while line not in ("/quit", "/exit"):
+            try:
+                if isinstance(line, str) and line.startswith("/") and line.split()[0][1:].isalpha():
+                    session.command(line)
+                elif line:
+                    session.stream(line)
+                session.decide(ask)
+            except KeyboardInterrupt:
+                terminal.note("Cancelled.")
+            except EOFError:
+                break
+            except MempageError as error:
+                terminal.complain(error)
+                failed = True
+            try:
+                line = ask("you> ").strip()
+            except KeyboardInterrupt:
+                line = ""
+            except EOFError:
+                break
+        return int(failed)

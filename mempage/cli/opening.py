@@ -1,0 +1,73 @@
+"""From options to an opened `Memory` or `Agent`, and from results to output."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from mempage.errors import ConfigError, InputError, NotFoundError
+from mempage.memory import Memory
+from mempage.stores.space import agent_ids
+
+if TYPE_CHECKING:
+    from mempage.agent import Agent
+
+T = TypeVar("T")
+_MEMORY_OPTIONS = ("data_dir", "embeddings", "timezone")
+_AGENT_OPTIONS = ("model", "base_url", "context_window", "timeout", "require_approval", "consolidate_every")
+
+
+def _options(args: Namespace, names: tuple[str, ...]) -> Any:
+    return {name: getattr(args, name, None) for name in names}
+
+
+def open_memory(args: Namespace, *, existing: bool = False) -> Memory:
+    memory = Memory(getattr(args, "agent", None) or "default", **_options(args, _MEMORY_OPTIONS))
+    if existing and not memory._space.scope().exists:
+        known = ", ".join(agent_ids(memory._space.db)[:10]) or "none yet"
+        memory.close()
+        raise NotFoundError(f"There is no agent {memory.agent_id!r}. The agents (--agent): {known}.")
+    return memory
+
+
+def open_agent(args: Namespace, *, needs_model: bool = True) -> "Agent":
+    from mempage.agent import Agent
+    from mempage.models.chat import NO_MODEL
+    from mempage.settings import AgentSettings
+
+    options = _options(args, _MEMORY_OPTIONS + _AGENT_OPTIONS)
+    if needs_model and not AgentSettings.resolve(options).model:
+        raise ConfigError(NO_MODEL)
+    tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
+    return Agent(args.agent or "default", tools=tools, **options)
+
+
+def _tools(name: str) -> list[Any]:
+    module, _, attribute = name.partition(":")
+    sys.path.append(".")
+    try:
+        found = getattr(import_module(module), attribute)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"Cannot load --tools {name}: {error}. Write it as module:name.") from error
+    return list(found) if isinstance(found, list | tuple) else [found]
+
+
+def text_of(words: list[str], what: str) -> str:
+    if words and words != ["-"]:
+        return " ".join(words)
+    if not words and sys.stdin.isatty():
+        raise InputError(f"Give {what} as an argument, or on standard input.")
+    from mempage.documents.encoding import decode
+
+    return decode(sys.stdin.buffer.read()).removesuffix("\n")
+
+
+def output(args: Namespace, result: T, show: Callable[[T], None]) -> None:
+    if args.json:
+        print(json.dumps(to_jsonable_python(result, fallback=str), ensure_ascii=False))
+    else:
+        show(result)

@@ -1,0 +1,176 @@
+"""The commands and their options."""
+
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from typing import Any, NamedTuple
+
+Option = tuple[tuple[str, ...], dict[str, Any]]
+
+
+def _option(*flags: str, help: str, **more: Any) -> Option:
+    return flags, {"help": help, **more}
+
+
+def _switch(*flags: str, help: str) -> Option:
+    return _option(*flags, help=help, action="store_true")
+
+
+def _words(help: str) -> Option:
+    return _option("words", nargs="*", metavar="...", help=help)
+
+
+class Command(NamedTuple):
+    handler: str
+    summary: str
+    options: list[Option]
+    usage: str = ""
+
+
+_FOLDER = [_option("--data-dir", metavar="DIR", help="where memory is kept (MEMPAGE_HOME)")]
+_MEMORY = [
+    _option("--agent", metavar="ID", help='whose memory (default: "default")'),
+    *_FOLDER,
+    _option("--embeddings", metavar="NAME", help="local, off, openai:MODEL or a fastembed model (MEMPAGE_EMBEDDINGS)"),
+    _option("--timezone", metavar="ZONE", help="such as Asia/Shanghai (MEMPAGE_TIMEZONE; default: this machine's)"),
+]
+_THREAD = _option("--thread", metavar="NAME", default="main", help='which conversation (default: "main")')
+_MODEL = [
+    _option("--model", metavar="NAME", help='a model\'s name, or "offline" for a rule-based stand-in (MEMPAGE_MODEL)'),
+    _option("--base-url", metavar="URL", help="an OpenAI-compatible endpoint (OPENAI_BASE_URL)"),
+    _option("--context-window", metavar="TOKENS", type=int, help="for prompt and reply together (default: 32000)"),
+    _option("--timeout", metavar="SECONDS", type=float, help="how long to wait for the model (default: 300)"),
+]
+_TURN = [
+    *_MEMORY,
+    _THREAD,
+    *_MODEL,
+    _option("--tools", metavar="MODULE:NAME", action="append", help="a tool of your own, or a list of them"),
+    _option("--require-approval", metavar="TOOL", action="append", help="pause before this tool runs"),
+]
+_JSON = _switch("--json", help="print JSON")
+_YES = _switch("--yes", "-y", help="do not ask first")
+_LIMIT = _option("--limit", type=int, default=10, metavar="N", help="how many to show (default: 10)")
+_READ_ONLY = _switch("--read-only", help="with attach: the agent may not change it")
+
+COMMANDS = {
+    "chat": Command(
+        "chat.chat",
+        "talk with an agent",
+        [
+            *_TURN,
+            _switch("--greet", help="tell the agent that you are back, and how long you were away"),
+            _option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"),
+        ],
+    ),
+    "send": Command("turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, _JSON]),
+    "notify": Command("turns.notify", "wake the agent with an event", [_words("the event"), *_TURN, _JSON]),
+    "resume": Command(
+        "turns.resume",
+        "show, approve, edit or reject calls that wait",
+        [_words("a decision"), *_TURN, _JSON],
+        "(nothing) | approve | reject [REASON] | edit JSON-ARGUMENTS",
+    ),
+    "demo": Command("demo.demo", "watch memory at work, with no key", []),
+    "context": Command("turns.context", "show the next prompt and its tokens", [*_TURN, _JSON]),
+    "agents": Command("browsing.agents", "list the agents", [*_FOLDER, _JSON]),
+    "core": Command(
+        "browsing.core",
+        "show and edit core memory",
+        [
+            _words("an action"),
+            *_MEMORY,
+            _option("--limit", type=int, metavar="CHARS", help="with set or attach: the block's size"),
+            _READ_ONLY,
+            _JSON,
+        ],
+        "show [LABEL] | set LABEL TEXT | append LABEL TEXT | history LABEL | revert LABEL VERSION\n"
+        "| attach LABEL SHARED | detach LABEL",
+    ),
+    "recall": Command(
+        "browsing.recall",
+        "search past messages",
+        [
+            _words("the query; none shows the latest messages of --thread"),
+            *_MEMORY,
+            _THREAD,
+            _option("--start", metavar="DATE", help="from this ISO date or time"),
+            _option("--end", metavar="DATE", help="up to and including this one"),
+            _option("--role", action="append", help="user, assistant, tool or event"),
+            _LIMIT,
+            _JSON,
+        ],
+    ),
+    "archive": Command(
+        "browsing.archive",
+        "search and fill archival memory",
+        [
+            _words("an action"),
+            *_MEMORY,
+            _option("--tag", action="append", help="a tag to give, or to filter by"),
+            _option("--shared", metavar="NAME", help="with add or ingest: an attached archive to write to"),
+            _READ_ONLY,
+            _LIMIT,
+            _JSON,
+        ],
+        "list | search QUERY | add TEXT | ingest PATH... | get ID | update ID TEXT | delete ID\n"
+        "| attach SHARED | detach SHARED",
+    ),
+    "inspect": Command(
+        "upkeep.inspect",
+        "write all memory as one HTML page",
+        [_option("path", nargs="?", default="mempage.html", help="the page (default: mempage.html)"), *_MEMORY],
+    ),
+    "consolidate": Command("turns.consolidate", "tidy memory from recent messages", [*_MEMORY, *_MODEL, _JSON]),
+    "export": Command("upkeep.export", "write an agent to a file", [_option("path", help="the file"), *_MEMORY]),
+    "import": Command(
+        "upkeep.import_",
+        "read an export, a Letta Agent File or a chat history",
+        [
+            _option("path", help="the file"),
+            *_MEMORY,
+            _option("--thread", metavar="NAME", default="import", help='for a history (default: "import")'),
+            _option("--source-agent", metavar="NAME", help="which agent, if the file has several"),
+            _switch("--overwrite", help="replace an agent that exists"),
+            _JSON,
+        ],
+    ),
+    "redact": Command(
+        "upkeep.redact",
+        "remove a string from all memory",
+        [_words("the exact text; none or - reads stdin, which keeps it out of shell history"), *_MEMORY, _YES, _JSON],
+    ),
+    "erase": Command("upkeep.erase", "remove an agent for good", [*_MEMORY, _YES, _JSON]),
+    "reindex": Command("upkeep.reindex", "rebuild the search index and vectors", [*_MEMORY, _JSON]),
+}
+
+
+def parse(argv: list[str]) -> Namespace:
+    top = ArgumentParser(
+        "mempage",
+        usage="mempage COMMAND [options]",
+        description="An agent with lasting memory.\n\ncommands:\n"
+        + "\n".join(f"  {name:<13}{command.summary}" for name, command in COMMANDS.items()),
+        epilog="Options follow the command: mempage COMMAND --help",
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    top.add_argument("--version", action="store_true", help="show the version and exit")
+    if not argv or argv[0] in ("-h", "--help", "help"):
+        top.print_help()
+        top.exit(0 if argv else 2)
+    if argv[0] == "--version":
+        from importlib.metadata import version
+
+        print(f"mempage {version('mempage')}")
+        top.exit()
+    if argv[0] not in COMMANDS:
+        top.error(f"{argv[0]!r} is no command. Options follow the command, one of: {', '.join(COMMANDS)}")
+    command = COMMANDS[argv[0]]
+    parser = ArgumentParser(
+        f"mempage {argv[0]}",
+        description=f"{command.summary[0].upper()}{command.summary[1:]}.\n\n{command.usage}".strip(),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    for flags, details in command.options:
+        parser.add_argument(*flags, **details)
+    parser.set_defaults(handler=command.handler, usage=command.usage.replace("\n", " "))
+    # Intermixed parsing lets options stand between words, but loses track of `--`.
+    return parser.parse_args(argv[1:]) if "--" in argv else parser.parse_intermixed_args(argv[1:])

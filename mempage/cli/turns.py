@@ -1,0 +1,84 @@
+"""Commands that run the agent once."""
+
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+from langchain_core.messages import SystemMessage
+
+from mempage.agent import Agent
+from mempage.cli.opening import open_agent, open_memory, output, text_of
+from mempage.errors import InputError
+from mempage.events import Reply
+from mempage.views import terminal
+
+WAITING = "Decide with: mempage resume approve | reject [REASON] | edit JSON"
+
+
+def send(args: Namespace) -> int:
+    message = text_of(args.words, "the message")
+    with open_agent(args) as agent:
+        return _take_turn(args, agent, message)
+
+
+def notify(args: Namespace) -> int:
+    event = text_of(args.words, "the event")
+    if not event.strip():
+        raise InputError("The event is empty.")
+    with open_agent(args) as agent:
+        return _take_turn(args, agent, SystemMessage(event))
+
+
+def _take_turn(args: Namespace, agent: Agent, message: Any) -> int:
+    if args.json or not sys.stdout.isatty():
+        return _finish(args, agent.send(message, args.thread))
+    from mempage.cli.chat import Session
+
+    with Session(agent, args.thread) as session:
+        return _status(session.stream(message))
+
+
+def _finish(args: Namespace, reply: Reply) -> int:
+    """A script gets the reply alone on standard output."""
+    output(args, reply, lambda reply: terminal.show(reply.text) if reply.text else None)
+    if not args.json:
+        terminal.show_ending(reply)
+    return _status(reply)
+
+
+def _status(reply: Reply) -> int:
+    if reply.pending:
+        terminal.note(WAITING)
+    return int(reply.stop_reason == "max_steps" and not reply.text)
+
+
+def decision_of(words: list[str]) -> dict[str, Any]:
+    kind, rest = words[0], " ".join(words[1:])
+    if kind != "edit":
+        return {"type": kind, "message": rest}
+    try:
+        return {"type": kind, "args": json.loads(rest)}
+    except ValueError as error:
+        raise InputError(f"edit takes the new arguments as a JSON object: {error}") from None
+
+
+def resume(args: Namespace) -> int:
+    open_memory(args, existing=True).close()
+    with open_agent(args, needs_model=bool(args.words)) as agent:
+        if args.words:
+            return _finish(args, agent.resume(decision_of(args.words), args.thread))
+        output(args, agent.pending(args.thread), terminal.show_pending)
+        return 0
+
+
+def context(args: Namespace) -> None:
+    open_memory(args, existing=True).close()
+    with open_agent(args, needs_model=False) as agent:
+        output(args, agent.context(args.thread), lambda context: terminal.show_context(context, prompt=True))
+
+
+def consolidate(args: Namespace) -> None:
+    open_memory(args, existing=True).close()
+    with open_agent(args) as agent:
+        output(args, agent.consolidate(), terminal.show_consolidation)

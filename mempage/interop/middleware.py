@@ -1,0 +1,215 @@
+"""mempage's memory for an agent made with LangChain's `create_agent`."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Annotated, Any, NotRequired, Unpack
+
+from langchain.agents.middleware.types import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    PrivateStateAttr,
+)
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.config import get_config
+from langgraph.types import Command
+
+from mempage import flow
+from mempage.context import prompt, tokens
+from mempage.context.budget import Budget
+from mempage.context.convert import entry_of, link_results
+from mempage.context.entries import Entry, chain, new_id, opens_turn
+from mempage.errors import InputError
+from mempage.models import faults
+from mempage.models.chat import ChatModel
+from mempage.nodes import learning
+from mempage.nodes.intake import take_in
+from mempage.nodes.paging import Pager, View, notice, opening_of
+from mempage.nodes.run import NOT_YOURS, open_log, run_context
+from mempage.nodes.setup import check_fit, schema_tokens
+from mempage.nodes.state import heard
+from mempage.nodes.summarising import summarise
+from mempage.settings import AgentSettings, PagingOptions
+from mempage.stores.core import Blocks, first_values
+from mempage.stores.lease import Lease
+from mempage.stores.log import Log
+from mempage.stores.lru import Lru
+from mempage.stores.recall import embed_later
+from mempage.stores.threads import Threads
+from mempage.tools.memory import MEMORY_TOOLS, run_memory_tool
+from mempage.tools.outcome import Desk, receipt_key
+from mempage.tools.schemas import builtin_schema
+
+
+class MemoryState(AgentState[Any]):
+    mempage: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+
+
+class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
+    """Core memory in the prompt, the memory tools, prefetch, and compaction that loses nothing.
+
+    A run may name its agent with `agent_id` in its context or `configurable`. Messages that
+    compaction evicts leave the app's state and stay in recall.
+    """
+
+    state_schema = MemoryState
+
+    def __init__(self, agent_id: str = "default", **options: Unpack[PagingOptions]) -> None:
+        self._agent_id = agent_id
+        self._settings = AgentSettings.resolve(options)
+        self._first_blocks = first_values(self._settings.blocks)
+        summariser = self._settings.summary_model
+        self._summariser = ChatModel(summariser, self._settings) if summariser else None
+        self._lease = Lease(self._settings)
+        self._lease.finish_erasures(agent_id)
+        self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
+        self._tool_tokens: Lru[int, tuple[Any, int]] = Lru(512)
+        self.tools = [self._tool(name) for name in MEMORY_TOOLS]
+
+    def _tool(self, name: str) -> BaseTool:
+        def run(runtime: ToolRuntime[Any, Any], **args: Any) -> ToolMessage:
+            seen = runtime.state["mempage"]
+            space = self._lease.space(seen["agent_id"])
+            step = next(m for m in reversed(runtime.state["messages"]) if isinstance(m, AIMessage))
+            index = [call["id"] for call in step.tool_calls].index(runtime.tool_call_id)
+            desk = Desk.of(space, seen["page"], str(step.id), seen["blocks"], set(seen["rows"]))
+            outcome = run_memory_tool(desk, name, args, receipt_key(str(step.id), index))
+            status = "error" if outcome.failed else "success"
+            return ToolMessage(outcome.text, name=name, tool_call_id=runtime.tool_call_id, status=status)
+
+        schema = builtin_schema(name)["function"]
+        return StructuredTool(name=name, description=schema["description"], args_schema=schema["parameters"], func=run)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        return flow.run(self._call(request, handler))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ExtendedModelResponse[Any]:
+        return await flow.arun(self._call(request, handler))
+
+    def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> flow.Flow[ExtendedModelResponse[Any]]:
+        config, state = get_config(), dict[str, Any](request.state).get("mempage", {})
+        asked = run_context(request.runtime.context, config).agent_id
+        if asked and asked != state.get("agent_id", asked):
+            raise InputError(NOT_YOURS)
+        space = self._lease.space(state.get("agent_id") or asked or self._agent_id)
+        log = open_log(space, config, state.get("thread"), request.messages)
+        Blocks(space).ensure(self._first_blocks, log.thread.agent)
+        # Keyed by identity; the entry keeps the object alive, so the key cannot be reused.
+        _, model = self._models.get(id(request.model)) or self._models.put(
+            id(request.model), (request.model, ChatModel(request.model, self._settings))
+        )
+        call = _Call(log, state, model, request, sum(map(self._cost, request.tools)), self._settings.prefetch)
+        call.take_in(request.messages)
+        for attempt in range(1, learning.MAX_OVERFLOWS + 1):
+            view = call.view()
+            if view.must_compact:
+                summary = yield from summarise(call.pager, view, self._summariser or model, config)
+                view = call.record([summary.entry] if summary.entry else [])
+            if view.must_warn:
+                view = call.record([notice("pressure", prompt.PRESSURE_WARNING, space.now().timestamp())])
+            system, *messages = view.messages()
+            ask = partial(handler, request.override(system_message=SystemMessage(system.content), messages=messages))  # type: ignore[arg-type]
+            try:
+                response: ModelResponse[Any] = yield flow.Wait(ask, ask)
+                break
+            except Exception as error:
+                if not isinstance(overflow := model.fault(error).error, faults.Overflow):
+                    raise
+                call.scale = learning.after_overflow(overflow, attempt, model, view, call.scale, call.budget)
+        embed_later(space)
+        return ExtendedModelResponse(response, Command(update=call.finish(view, request.messages, response.result)))
+
+    def _cost(self, tool: Any) -> int:
+        known = self._tool_tokens.get(id(tool))
+        return (known or self._tool_tokens.put(id(tool), (tool, schema_tokens([convert_to_openai_tool(tool)]))))[1]
+
+    def close(self) -> None:
+        self._lease.close()
+
+
+class _Call:
+    """One model call's view of the thread."""
+
+    def __init__(
+        self, log: Log, state: dict[str, Any], model: ChatModel, request: ModelRequest[Any], tools: int, prefetch: bool
+    ) -> None:
+        self._log = log
+        self._state = state
+        self._model = model
+        self._instructions = f"{request.system_prompt or ''}\n\n{prompt.MEMORY_GUIDE}".strip()
+        self._tools = tools
+        self._prefetch = prefetch
+        self._recalled: list[str] = state.get("recalled", [])
+        self._head: str | None = state.get("head", log.thread.head)
+        self.scale: float = state.get("scale", 1.0)
+        check_fit(self.budget(model, 1.0))
+
+    def budget(self, model: ChatModel, scale: float) -> Budget:
+        fixed = tokens.estimate(self._instructions) + 2 * tokens.MESSAGE_OVERHEAD + self._tools
+        return Budget(model.window, model.reply_tokens(model.window), fixed, scale, self._prefetch)
+
+    @property
+    def pager(self) -> Pager:
+        budget = self.budget(self._model, self.scale).eased()
+        return Pager(self._log, budget, self._model.name, self._instructions, self._tools, speaks_by_tool=False)
+
+    def view(self) -> View:
+        return self.pager.view(self._head, self._recalled)
+
+    def _append(self, entries: list[Entry]) -> None:
+        if linked := chain(entries, self._head):
+            self._log.append(linked)
+            self._head = linked[-1]["key"]
+
+    def record(self, entries: list[Entry]) -> View:
+        self._append(entries)
+        return self.view()
+
+    def take_in(self, messages: list[Any]) -> None:
+        space, (count, _) = self._log.space, self._state.get("heard", (0, 0))
+        settled = count if heard(messages[:count]) == self._state.get("heard") else 0
+        if self._head and not self._log.has(self._head):
+            self._head, settled = None, count if Threads(space).was_erased(self._log.thread.thread_id) else 0
+        self._log.checkout(self._head)
+        window = self.pager.window(self._head)
+        intake = take_in(self._log, window, messages[settled:], space.now().timestamp(), whole=not settled)
+        link_results([*(row.entry for row in window.rows[-1:]), *intake.new])
+        self._head = intake.head
+        self._append(intake.rewritten + intake.new)
+        if any(map(opens_turn, intake.rewritten + intake.new)):
+            self._recalled = self.pager.prefetch(self._head)
+
+    def finish(self, view: View, messages: list[Any], result: list[BaseMessage]) -> dict[str, Any]:
+        """Record the answer, and return the update to the app's state."""
+        for message in result:
+            message.id = message.id or new_id()
+            if usage := getattr(message, "usage_metadata", None):
+                self.scale = learning.calibrated(self.scale, view.prompt_tokens, usage["input_tokens"])
+        self._append([entry_of(message, self._log.space.now().timestamp()) for message in result])
+        rows = view.window.rows
+        shown = {row.entry["id"] for row in rows}
+        kept = [message for message in messages if message.id in shown or not message.id or not view.window.summary]
+        staying = {message.id for message in kept}
+        return {
+            "messages": [RemoveMessage(id=message.id) for message in messages if message.id not in staying],
+            "mempage": {
+                "agent_id": self._log.space.agent_id,
+                "thread": self._log.thread.thread_id,
+                "head": self._head,
+                "heard": heard([*kept, *result]),
+                "recalled": self._recalled,
+                "scale": self.scale,
+                "page": self.pager.budget.page,
+                "blocks": {label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
+                "rows": [row.row for row in rows[opening_of(rows) :]],
+            },
+        }

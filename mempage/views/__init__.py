@@ -1,0 +1,1 @@
+"""How memory is shown: in a terminal, in Jupyter and as a page."""
