@@ -1,5 +1,6 @@
 """Options, checked and resolved once: an argument wins over the environment."""
 
+import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, tzinfo
@@ -66,7 +67,7 @@ class MemorySettings(BaseModel):
     embeddings: Embeddings | str | Literal[False] | None = _from_env("MEMPAGE_EMBEDDINGS")
     database_url: SecretStr | None = _from_env("MEMPAGE_DATABASE_URL")
     chroma_url: SecretStr | None = _from_env("MEMPAGE_CHROMA_URL")
-    chroma_headers: dict[str, SecretStr] = {}
+    chroma_headers: dict[str, SecretStr] = _from_env("MEMPAGE_CHROMA_HEADERS")
     timezone: tzinfo = Field(
         default_factory=lambda: os.environ.get("MEMPAGE_TIMEZONE") or tzlocal(),
         validate_default=True,
@@ -88,6 +89,14 @@ class MemorySettings(BaseModel):
     @classmethod
     def _expand(cls, path: Path) -> Path:
         return path.expanduser()
+
+    @field_validator("chroma_headers", mode="before")
+    @classmethod
+    def _headers(cls, headers: Any) -> Any:
+        try:
+            return json.loads(headers) if isinstance(headers, str) else headers or {}
+        except ValueError:
+            raise ValueError('expected a JSON object, such as {"X-Chroma-Token": "…"}') from None
 
     @field_validator("timezone", mode="before")
     @classmethod

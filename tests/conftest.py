@@ -53,3 +53,14 @@ def make_agent(storage, closing):
         return closing(mempage.Agent(agent_id, **defaults | options))
 
     return make
+
+
+@pytest.fixture(scope="session")
+def servers():
+    """Postgres and Chroma on loopback."""
+    from tests.support.servers import missing, running
+
+    if reason := missing():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with running() as started:
+        yield started

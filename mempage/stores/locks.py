@@ -23,6 +23,9 @@ class Locks(ABC):
     def try_acquire(self, name: str) -> Release | None:
         """Not re-entrant. Any thread may release."""
 
+    def fence(self, name: str) -> None:  # noqa: B027 - only a lock on a server can be lost
+        """Call this in a transaction. It fails if this process took the lock and has lost it since."""
+
     @contextmanager
     def hold(self, name: str, patience: float | None = None) -> Iterator[None]:
         """Waits for as long as it takes, or for `patience` seconds."""

@@ -8,6 +8,7 @@ from typing import Any
 from mempage.context.entries import Entry, Stored, full_text, is_searchable, is_spoken, position
 from mempage.stores import codec
 from mempage.stores.database import Row
+from mempage.stores.locks import turn_lock
 from mempage.stores.space import Space
 from mempage.stores.threads import Thread
 
@@ -81,6 +82,7 @@ class Log:
         if self._db.value("SELECT head FROM threads WHERE id = ?", self.thread.id) == head:
             return
         with self._db.transaction():
+            self._fence()
             branch, fork = self._side_branch(head)
             dropped = self._db.column(
                 f"UPDATE messages SET live = 0 WHERE {_THREAD} AND position > ? AND live = 1 RETURNING searchable",
@@ -98,6 +100,9 @@ class Log:
             )
             self._move_head(head, sum(revived) - sum(dropped))
 
+    def _fence(self) -> None:
+        self.space.storage.locks.fence(turn_lock(self.thread.thread_id))
+
     def _move_head(self, head: str | None, grown: int) -> None:
         self._db.run("UPDATE threads SET head = ? WHERE id = ?", head, self.thread.id)
         if grown:
@@ -109,6 +114,7 @@ class Log:
             return []
         parent = entries[0]["parent"] or None
         with self._db.transaction():
+            self._fence()
             self.checkout(parent)
             ordinal = (self._at(parent, "ordinal") or (0,))[0] if parent else 0
             added: list[Stored] = []

@@ -75,13 +75,17 @@ CREATE TABLE checkpoints (
 CREATE TABLE checkpoint_values (id INTEGER PRIMARY KEY, body BLOB NOT NULL)
 """
 
-_POSTGRES_1 = """
+# Texts sort by their bytes, as in SQLite, whatever the server's locale.
+_POSTGRES_1 = _TABLES_1.replace(" TEXT", ' TEXT COLLATE "C"')
+_POSTGRES_1 += """;
+CREATE INDEX block_links_by_block ON block_links (block);
+CREATE INDEX archive_links_by_scope ON archive_links (scope);
 CREATE TABLE messages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc));
 CREATE TABLE passages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc))
 """
 
 MIGRATIONS: list[dict[str, str]] = [
-    {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": f"{_TABLES_1};{_POSTGRES_1}"},
+    {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
 ]
 
 

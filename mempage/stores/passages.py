@@ -208,17 +208,26 @@ class Archive:
         for start in range(0, len(rows), _BATCH):
             yield self.by_row(rows[start : start + _BATCH])
 
-    def add(self, drafts: Sequence[Filed], done: Callable[[list[Filed]], None] | None = None) -> list[Filed]:
+    def embed_new(self, drafts: Sequence[Filed]) -> dict[str, Matrix]:
+        """Vectors for the texts that are not stored yet. This is the slow part, so it takes no lock."""
+        scope_vectors.check_embedder(self.space, self.space.fresh(self.scope))
+        texts = {draft.text for draft in drafts}
+        return self._embedded(texts - self.by_text(list(texts)).keys())
+
+    def add(
+        self,
+        drafts: Sequence[Filed],
+        done: Callable[[list[Filed]], None] | None = None,
+        vectors: dict[str, Matrix] | None = None,
+    ) -> list[Filed]:
         """Store what is new, and merge the rest into the passages that have the same text.
 
-        `done` runs in the transaction that acknowledges the write.
+        `done` runs in the transaction that acknowledges the write. `vectors` are from `embed_new`.
         """
         wanted: dict[str, Filed] = {}
         for draft in drafts:
             wanted[draft.text] = wanted[draft.text].merged(draft) if draft.text in wanted else draft
-        scope_vectors.check_embedder(self.space, self.space.fresh(self.scope))
-        # Embedded before the lock is taken, since that is the slow part.
-        vectors = self._embedded(wanted.keys() - self.by_text(list(wanted)).keys())
+        vectors = self.embed_new(drafts) if vectors is None else vectors
         with self.space.holding(self.scope):
             self.scope = self.space.fresh(self.scope)
             known = self.by_text(list(wanted))
@@ -333,6 +342,7 @@ class Archive:
         olds = [old for old, _ in changes if old]
         news: list[Filed] = []
         with self._db.transaction():
+            self.space.storage.locks.fence(self.scope.lock)
             for old, new in changes:
                 if new:
                     news.append(self.save(new))

@@ -79,10 +79,12 @@ def _delete_page(space: Space, scope: Scope, ids: list[str]) -> None:
 
 
 def _record(space: Space, scope: Scope, generation: int, embedder: str | None, dimension: int | None) -> None:
-    space.db.run(
-        "UPDATE scopes SET generation = ?, embedder = ?, dimension = ? WHERE id = ?",
-        *(generation, embedder, dimension, scope.id),
-    )
+    with space.db.transaction():
+        space.storage.locks.fence(scope.lock)
+        space.db.run(
+            "UPDATE scopes SET generation = ?, embedder = ?, dimension = ? WHERE id = ?",
+            *(generation, embedder, dimension, scope.id),
+        )
 
 
 def read_all(space: Space, scope: Scope, include: list[Any]) -> Iterator[Batch]:

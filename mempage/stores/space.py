@@ -42,6 +42,10 @@ class Scope(NamedTuple):
     def collection(self) -> str:
         return f"{self.kind}-{self.token}-{self.generation}"
 
+    @property
+    def lock(self) -> str:
+        return f"scope:{self.kind}:{self.name}"
+
 
 @dataclass(frozen=True)
 class Space:
@@ -89,7 +93,7 @@ class Space:
 
     def holding(self, scope: Scope) -> AbstractContextManager[None]:
         """For writes that span SQL and Chroma. Read the scope afresh once inside."""
-        return self.storage.locks.hold(f"scope:{scope.kind}:{scope.name}")
+        return self.storage.locks.hold(scope.lock)
 
     def receipt(self, key: str) -> str | None:
         """What the memory write with this key answered, if it was made already."""

@@ -3,6 +3,7 @@
 import atexit
 import os
 import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,9 @@ _opened: dict[tuple[Any, ...], "Storage"] = {}
 _abandoned: list["Storage"] = []
 _opening = threading.RLock()
 
+LINGER_SECONDS = 60.0
+"""Servers stay open this long after their last user, since a web app opens an `Agent` per request."""
+
 
 class Storage:
     db: Database
@@ -34,6 +38,8 @@ class Storage:
     def __init__(self, settings: MemorySettings, key: tuple[Any, ...]) -> None:
         self._key = key
         self._users = 0
+        self._linger = LINGER_SECONDS if settings.database_url else 0
+        self._idle_until = 0.0
         self.windows: Lru[int, Any] = Lru(64)
         self.background = Background("mempage-embed", patience=10)
         with ExitStack() as closing:
@@ -112,10 +118,20 @@ class Storage:
     def release(self) -> None:
         with _opening:
             self._users -= 1
-            if not self._users:
-                if _opened.get(self._key) is self:
-                    del _opened[self._key]
-                self._closing.close()
+            self._idle_until = time.monotonic() + self._linger
+            self._close_if_idle()
+
+    def _close_if_idle(self) -> bool:
+        with _opening:
+            if self._users:
+                return False
+            if (left := self._idle_until - time.monotonic()) > 0:
+                self.background.submit(Storage, self._close_if_idle, left)
+                return False
+            if _opened.get(self._key) is self:
+                del _opened[self._key]
+            self._closing.close()
+            return False
 
     def release_later(self) -> None:
         """For the garbage collector, which may strike in a thread that holds one of our locks."""

@@ -1,0 +1,35 @@
+"""The Postgres back end. Importing it needs the extra `postgres`."""
+
+from contextlib import ExitStack
+
+from pydantic import SecretStr
+
+from mempage.errors import ConfigError
+from mempage.stores.database import Database
+from mempage.stores.locks import Locks
+from mempage.stores.migrations import MIGRATIONS, migrate, stored_version
+from mempage.stores.postgres.database import Postgres
+from mempage.stores.postgres.locks import AdvisoryLocks
+from mempage.stores.postgres.saver import PooledSaver
+from mempage.stores.postgres.server import SCHEMA, Server
+from mempage.stores.saver import Saver
+
+
+def open_postgres(url: SecretStr, closing: ExitStack) -> tuple[Database, Locks, Saver]:
+    server = Server(url)
+    closing.callback(server.close)
+    db = Postgres(server)
+    closing.callback(db.close)
+    locks = AdvisoryLocks(server, db)
+    closing.callback(locks.close)
+    saver = PooledSaver(db, locks)
+    # Reading comes first, so that a role that may not create tables can run once they exist.
+    if stored_version(db, server.name) < len(MIGRATIONS) or not saver.is_set_up():
+        if (encoding := db.value("SHOW server_encoding")) not in ("UTF8", "SQL_ASCII"):
+            raise ConfigError(f"{server.name} has the encoding {encoding}. Create a database with ENCODING 'UTF8'.")
+        with locks.hold("migrate"):
+            if not db.value("SELECT to_regnamespace(?)::text", SCHEMA):
+                db.run(f"CREATE SCHEMA {SCHEMA}")
+            migrate(db, server.name)
+            saver.setup()
+    return db, locks, saver

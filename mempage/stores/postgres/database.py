@@ -1,0 +1,88 @@
+"""The stores' SQL interface on Postgres."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from psycopg.pq import TransactionStatus
+
+from mempage.context.entries import storable
+from mempage.errors import StorageError
+from mempage.stores.database import Database, Row
+from mempage.stores.postgres.pool import Pool
+from mempage.stores.postgres.server import Connection, Server
+
+
+@lru_cache(maxsize=512)
+def _translated(sql: str) -> str:
+    return sql.replace("%", "%%").replace("NOT IN (*)", "<> ALL (?)").replace("IN (*)", "= ANY (?)").replace("?", "%s")
+
+
+def _accepted(param: Any) -> Any:
+    """Texts are made storable before they are stored, but an id to look up can be anything."""
+    if isinstance(param, list) and param and isinstance(param[0], str):
+        return list(map(storable, param))
+    return storable(param) if isinstance(param, str) else param
+
+
+class _Borrowed(threading.local):
+    connection: Connection | None = None
+
+
+class Postgres(Database):
+    """A thread holds a connection for one statement or transaction, so never during a model call."""
+
+    dialect = "postgres"
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._pool = Pool(server)
+        self._borrowed = _Borrowed()
+
+    @property
+    def current(self) -> Connection:
+        """Inside `connection` or `transaction`."""
+        assert self._borrowed.connection
+        return self._borrowed.connection
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        if self._borrowed.connection:
+            yield self._borrowed.connection
+            return
+        with self._pool.lend() as connection:
+            self._borrowed.connection = connection
+            try:
+                yield connection
+            finally:
+                self._borrowed.connection = None
+
+    def rows(self, sql: str, *params: Any) -> list[Row]:
+        with self.connection() as connection:
+            cursor = connection.execute(_translated(sql), list(map(_accepted, params)))
+            return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        if accepted := [list(map(_accepted, row)) for row in rows]:
+            with self.transaction():
+                self.current.cursor().executemany(_translated(sql), accepted)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        with self.connection() as connection:
+            if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                yield
+                return
+            with connection.transaction():
+                yield
+                # Postgres would answer the commit with a silent rollback.
+                if connection.pgconn.transaction_status == TransactionStatus.INERROR:
+                    raise StorageError(f"A statement failed on {self._server.name}. Nothing was changed.")
+
+    def scrub(self) -> None:
+        """Dead rows are for the server's vacuum."""
+
+    def close(self) -> None:
+        self._pool.close()

@@ -1,0 +1,70 @@
+"""Connections to lend.
+
+psycopg_pool connects in the background. With it, a caller would wait out a timeout and not learn the cause,
+and a server that is back would be tried again only after a growing delay.
+"""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from psycopg.pq import TransactionStatus
+
+from mempage.errors import StorageError
+from mempage.stores.postgres.server import Connection, Server, is_alive
+
+_SIZE = 8
+_PATIENCE_SECONDS = 60
+
+
+class Pool:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._closed = False
+        self._start()
+
+    def _start(self) -> None:
+        self._idle: list[Connection] = []
+        self._free = threading.Semaphore(_SIZE)
+        self._pid = os.getpid()
+
+    @contextmanager
+    def lend(self) -> Iterator[Connection]:
+        if self._closed:
+            raise StorageError("This memory is closed. Open it again.")
+        if self._pid != os.getpid():
+            # A forked worker leaves its parent's connections alone.
+            self._start()
+        if not self._free.acquire(timeout=_PATIENCE_SECONDS):
+            raise StorageError(f"All {_SIZE} connections to {self._server.name} stayed busy for {_PATIENCE_SECONDS} s.")
+        try:
+            connection = self._take()
+            try:
+                with self._server.using(connection):
+                    yield connection
+            finally:
+                if self._closed or connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                    connection.close()
+                else:
+                    self._idle.append(connection)
+        finally:
+            self._free.release()
+
+    def _take(self) -> Connection:
+        while connection := self._pop():
+            if is_alive(connection):
+                return connection
+            connection.close()
+        return self._server.connect()
+
+    def _pop(self) -> Connection | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
+
+    def close(self) -> None:
+        self._closed = True
+        while self._pid == os.getpid() and (connection := self._pop()):
+            connection.close()

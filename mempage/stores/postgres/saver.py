@@ -1,0 +1,173 @@
+"""LangGraph's `PostgresSaver` on our pool: compressed, fenced, and open to redaction."""
+
+import builtins
+import secrets
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from psycopg.types.json import Jsonb
+
+from mempage.context.entries import Entry
+from mempage.stores import codec
+from mempage.stores.database import Row
+from mempage.stores.locks import Locks, turn_lock
+from mempage.stores.postgres.database import Postgres
+from mempage.stores.postgres.server import Connection
+from mempage.stores.saver import Saver
+
+_PAGE = 100
+_COMPRESSED = "+z"
+_BLOB_KEY = ("checkpoint_ns", "channel", "version")
+_CHECKPOINT_KEY = ("checkpoint_ns", "checkpoint_id")
+_WRITE_KEY = (*_CHECKPOINT_KEY, "task_id", "idx")
+
+
+class _Compressing(JsonPlusSerializer):
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        kind, data = super().dumps_typed(obj)
+        packed = codec.compress(data)
+        return (kind + _COMPRESSED, packed) if len(packed) < len(data) else (kind, data)
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, body = data
+        if kind.endswith(_COMPRESSED):
+            kind, body = kind.removesuffix(_COMPRESSED), codec.decompress(body)
+        return super().loads_typed((kind, body))
+
+
+class PooledSaver(PostgresSaver, Saver):
+    """Each method borrows a connection for its thread, which the base class then finds as `conn`."""
+
+    def __init__(self, db: Postgres, locks: Locks) -> None:
+        super().__init__(None, serde=_Compressing())  # type: ignore[arg-type]
+        # The base class would let one thread in at a time.
+        self.lock = nullcontext()  # type: ignore[assignment]
+        self._db = db
+        self._locks = locks
+
+    @property
+    def conn(self) -> Connection:
+        return self._db.current
+
+    @conn.setter
+    def conn(self, _: Any) -> None:
+        """The base class's constructor sets it."""
+
+    def is_set_up(self) -> bool:
+        return bool(
+            self._db.value("SELECT to_regclass('checkpoint_migrations')::text")
+            and self._db.row("SELECT 1 FROM checkpoint_migrations WHERE v = ?", len(self.MIGRATIONS) - 1)
+        )
+
+    def setup(self) -> None:
+        with self._db.connection():
+            super().setup()
+
+    def get_next_version(self, current: str | None, channel: None) -> str:
+        """Like the base class's in a third of the length, since a checkpoint lists some twenty."""
+        step = int(str(current or 0).partition(".")[0]) + 1
+        # The random part keeps apart the values of two forks.
+        return f"{step:09}.{secrets.token_urlsafe(6)}"
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        with self._db.connection():
+            return super().get_tuple(_normal(config))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """In pages, so that a slow reader holds no connection and a long thread fits in memory."""
+        while size := _PAGE if limit is None else min(limit, _PAGE):
+            with self._db.connection():
+                page = [*super().list(config and _normal(config), filter=filter, before=before, limit=size)]
+            yield from page
+            if len(page) < size:
+                return
+            before, limit = page[-1].config, limit and limit - size
+
+    def get_delta_channel_history(self, *, config: RunnableConfig, channels: Sequence[str]) -> Mapping[str, Any]:
+        with self._db.connection():
+            return super().get_delta_channel_history(config=_normal(config), channels=channels)
+
+    @contextmanager
+    def _writing(self, thread_id: object) -> Iterator[None]:
+        with self._db.transaction():
+            self._locks.fence(turn_lock(str(thread_id)))
+            yield
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        with self._writing(config["configurable"]["thread_id"]):
+            return super().put(_normal(config), checkpoint, metadata, new_versions)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        with self._writing(config["configurable"]["thread_id"]):
+            super().put_writes(_normal(config), writes, task_id, task_path)
+
+    def delete_thread(self, thread_id: str) -> None:
+        with self._writing(thread_id):
+            super().delete_thread(thread_id)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        raise NotImplementedError("Old checkpoints are the record of recall memory. Use Memory.delete_thread.")
+
+    def _pages(self, table: str, key: Sequence[str], columns: str, thread_id: str) -> Iterator[builtins.list[Row]]:
+        """A thread's rows, each with its key first."""
+        keys, after, last = ", ".join(key), "", builtins.list[Any]()
+        while rows := self._db.rows(
+            f"SELECT {keys}, {columns} FROM {table} WHERE thread_id = ? {after} ORDER BY {keys} LIMIT ?",
+            *(thread_id, *last, _PAGE),
+        ):
+            yield rows
+            after, last = f"AND ({keys}) > ({', '.join('?' * len(key))})", [*rows[-1][: len(key)]]
+
+    def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
+        columns = "type, CASE WHEN channel = 'journal' THEN blob END"
+        for rows in self._pages("checkpoint_blobs", _BLOB_KEY, columns, thread_id):
+            yield from (self.serde.loads_typed((kind, blob)) for *_, kind, blob in rows if blob)
+
+    def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
+        def in_blob(channel: str, kind: str, blob: bytes | None) -> Row | None:
+            before = {channel: blob and self.serde.loads_typed((kind, blob))}
+            return None if (after := change(before)) is before else self.serde.dumps_typed(after[channel])
+
+        def in_checkpoint(checkpoint: dict[str, Any], metadata: dict[str, Any]) -> Row | None:
+            before = [checkpoint["channel_values"], metadata]
+            if (after := change(before)) is before:
+                return None
+            return Jsonb(checkpoint | {"channel_values": after[0]}), Jsonb(after[1])
+
+        tables: Sequence[tuple[str, Sequence[str], str, str, Callable[..., Row | None]]] = (
+            ("checkpoint_blobs", _BLOB_KEY, "channel AS name, type, blob", "type, blob", in_blob),
+            ("checkpoint_writes", _WRITE_KEY, "channel, type, blob", "type, blob", in_blob),
+            ("checkpoints", _CHECKPOINT_KEY, "checkpoint, metadata", "checkpoint, metadata", in_checkpoint),
+        )
+        for table, key, read, written, changed in tables:
+            same_row = " AND ".join(f"{column} = ?" for column in (*key, "thread_id"))
+            for rows in self._pages(table, key, read, thread_id):
+                updates = [(*new, *row[: len(key)], thread_id) for row in rows if (new := changed(*row[len(key) :]))]
+                with self._writing(thread_id) if updates else nullcontext():
+                    self._db.run_many(f"UPDATE {table} SET ({written}) = (?, ?) WHERE {same_row}", updates)
+
+
+def _normal(config: RunnableConfig) -> RunnableConfig:
+    """Thread ids may be numbers or UUIDs, as with the embedded saver."""
+    configurable = config["configurable"]
+    return {**config, "configurable": configurable | {"thread_id": str(configurable["thread_id"])}}

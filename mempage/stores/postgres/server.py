@@ -1,0 +1,172 @@
+"""Connects to Postgres, notices when it stops answering, and words its errors without the password."""
+
+import re
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.errors import ConnectionTimeout, InsufficientPrivilege
+from pydantic import SecretStr
+
+from mempage.errors import ConfigError, StorageError
+from mempage.models.secrets import scrubbed
+from mempage.stores.background import Background
+
+Connection = psycopg.Connection[Any]
+
+SCHEMA = "mempage"
+SUSPECT_SECONDS = 5.0
+_COOL_DOWN_SECONDS = 1.0
+# The URL may set any of these otherwise.
+_DEFAULTS = {
+    "connect_timeout": "5",
+    "fallback_application_name": "mempage",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+_SESSION = {
+    "search_path": SCHEMA,
+    "default_transaction_isolation": "read committed",
+    # Every statement has an index, and a plan that was prepared while a table was small outlives that.
+    "enable_seqscan": "off",
+    "jit": "off",
+    # So that the server frees the locks of a machine that vanished, and of no other.
+    "idle_session_timeout": "0",
+    "tcp_keepalives_idle": "10",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
+_CONFIGURE = "; ".join(f"SET {name} = '{value}'" for name, value in _SESSION.items())
+_BAD_URL = (
+    "database_url (MEMPAGE_DATABASE_URL) must look like postgresql://user:password@host:5432/database. "
+    "In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
+)
+
+# By server, and not by object, since each failed opening makes a new object.
+_timed_out: dict[str, float] = {}
+
+
+def _parameters(url: SecretStr) -> dict[str, Any]:
+    try:
+        # SQLAlchemy's form names a driver.
+        given = conninfo_to_dict(re.sub(r"^postgresql\+\w+:", "postgresql:", url.get_secret_value().strip()))
+    except (psycopg.Error, UnicodeError):
+        raise ConfigError(_BAD_URL) from None
+    # An unescaped password spills into these, and errors would quote it.
+    if any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
+        raise ConfigError(_BAD_URL)
+    if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
+        raise ConfigError(_BAD_URL)
+    return _DEFAULTS | given | {"client_encoding": "UTF8"}
+
+
+class Server:
+    def __init__(self, url: SecretStr) -> None:
+        given = _parameters(url)
+        self._conninfo = SecretStr(make_conninfo(**given))
+        self._password = SecretStr(given.get("password", ""))
+        host = given.get("host") or given.get("hostaddr") or "localhost"
+        self.name = f"Postgres at {host}:{given.get('port', 5432)}/{given.get('dbname', '')}".rstrip("/")
+        self._busy: dict[Connection, float] = {}
+        self._watchdog = Background("mempage-postgres", patience=0)
+
+    def connect(self) -> Connection:
+        # Callers that queued behind a timeout must not each wait for one of their own.
+        if time.monotonic() < _timed_out.get(self.name, 0):
+            raise self._unreachable("it does not answer")
+        try:
+            connection = self._dial()
+        except psycopg.Error as error:
+            raise self._explained(error) from None
+        try:
+            with self.using(connection):
+                connection.execute(_CONFIGURE)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _dial(self) -> Connection:
+        try:
+            return psycopg.connect(self._conninfo.get_secret_value(), autocommit=True)
+        except ConnectionTimeout:
+            _timed_out[self.name] = time.monotonic() + _COOL_DOWN_SECONDS
+            raise
+
+    @contextmanager
+    def using(self, connection: Connection) -> Iterator[None]:
+        """Within, the driver's errors become ours, and no call waits for ever on a frozen server."""
+        self._busy[connection] = time.monotonic()
+        self._watchdog.submit("watch", self._watch, SUSPECT_SECONDS)
+        try:
+            yield
+        except psycopg.Error as error:
+            # Not chained: the driver's frames hold the password, and error trackers collect frames.
+            raise self._explained(error) from None
+        finally:
+            self._busy.pop(connection, None)
+
+    def _watch(self) -> bool:
+        """A slow statement may take its time, as long as the server still answers a new connection."""
+        oldest = min(self._busy.copy().values(), default=time.monotonic())
+        if time.monotonic() - oldest >= SUSPECT_SECONDS and not self._answers():
+            for connection in self._busy.copy():
+                _cut(connection)
+        if self._busy:
+            self._watchdog.submit("watch", self._watch, SUSPECT_SECONDS / 2)
+        return False
+
+    def _answers(self) -> bool:
+        try:
+            self._dial().close()
+        except psycopg.Error as error:
+            return not isinstance(error, ConnectionTimeout)
+        return True
+
+    def _explained(self, error: psycopg.Error) -> StorageError:
+        # The server's detail lines are left out, since they quote stored values.
+        cause = error.diag.message_primary or str(error).partition("\n")[0]
+        cause = scrubbed(cause, self).rstrip(".")
+        if isinstance(error, InsufficientPrivilege):
+            return StorageError(
+                f"Cannot use {self.name}: {cause}. Grant the role CREATE on the database, "
+                f"or have it own a schema named {SCHEMA}."
+            )
+        if isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08").startswith(("08", "57P")):
+            return self._unreachable(cause)
+        return StorageError(f"Cannot use {self.name}: {cause}.")
+
+    def _unreachable(self, cause: str) -> StorageError:
+        return StorageError(
+            f"Cannot reach {self.name}: {cause}. Check the server and database_url; the next call connects anew."
+        )
+
+    def close(self) -> None:
+        self._watchdog.close()
+
+
+def is_alive(connection: Connection) -> bool:
+    """For an idle connection. It needs no round trip: a server that went away has closed its end."""
+    try:
+        # The first read may find only the server's farewell.
+        connection.pgconn.consume_input()
+        connection.pgconn.consume_input()
+    except psycopg.Error:
+        return False
+    return not connection.closed
+
+
+def _cut(connection: Connection) -> None:
+    """Wakes the thread that waits on it. Closing it from here would free what that thread is using."""
+    with (
+        suppress(OSError, psycopg.Error),
+        socket.fromfd(connection.fileno(), socket.AF_INET, socket.SOCK_STREAM) as end,
+    ):
+        end.shutdown(socket.SHUT_RDWR)
