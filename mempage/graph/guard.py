@@ -12,7 +12,7 @@ from langgraph.types import Checkpointer
 
 from mempage.errors import InputError
 from mempage.flow import in_thread
-from mempage.nodes.run import NOT_YOURS, THREAD_NAME, run_context
+from mempage.nodes.run import NOT_YOURS, RESUMED, THREAD_NAME, run_context
 from mempage.nodes.setup import Setup
 from mempage.stores.locks import turn_lock
 from mempage.stores.threads import Threads
@@ -43,13 +43,15 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _setup(self) -> Setup:
         return cast(Builder, self.builder).setup
 
-    def _plan(self, config: RunnableConfig | None, options: dict[str, Any]) -> _Plan:
+    def _plan(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> _Plan:
         merged = ensure_config(config)
         configurable = (self.config or {}).get("configurable", {}) | merged["configurable"]
         limit = self._setup.settings.max_steps * _NODES_PER_STEP + _SPARE_NODES
         # Inside an LCEL pipe the limit is 25, whatever the graph was built with.
         config = {**(config or {}), "recursion_limit": max(limit, merged["recursion_limit"])}
         thread_id = configurable.get("thread_id")
+        if input is None:
+            config["configurable"] = merged["configurable"] | {RESUMED: thread_id}
         if thread_id is None or configurable.get("checkpoint_ns") or "assistant_id" in configurable:
             return _Plan(config, None, None)
         if self.checkpointer and options.get("durability") is None:
@@ -71,13 +73,13 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             raise InputError(NOT_YOURS)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        plan, locks = self._plan(config, options), self._setup.lease.storage.locks
+        plan, locks = self._plan(input, config, options), self._setup.lease.storage.locks
         with locks.hold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             self._claim(plan, options.get("context"))
             yield from super().stream(input, plan.config, **options)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        plan, locks = self._plan(config, options), self._setup.lease.storage.locks
+        plan, locks = self._plan(input, config, options), self._setup.lease.storage.locks
         async with locks.ahold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             await in_thread(self._claim, plan, options.get("context"))
             async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:

@@ -11,7 +11,7 @@ from mempage.context.entries import Entry, is_spoken
 from mempage.context.render import NO_RESULT
 from mempage.errors import InputError
 from mempage.nodes.intake import Intake, take_in
-from mempage.nodes.run import NOT_YOURS, Run
+from mempage.nodes.run import NOT_YOURS, RESUMED, Run
 from mempage.nodes.state import Update, heard
 from mempage.stores.core import Blocks
 from mempage.stores.log import Window
@@ -83,7 +83,8 @@ def _adopt(run: Run) -> None:
     That gives lasting threads to a graph with no checkpointer, and to a subgraph, which starts empty.
     """
     thread = run.log.thread
-    if run.config.get("metadata", {}).get("langgraph_step") != 1:
+    resumed = str(run.config.get("configurable", {}).get(RESUMED)) == thread.thread_id
+    if resumed or run.config.get("metadata", {}).get("langgraph_step") != 1:
         run.head = thread.origin
     elif not thread.ours:
         run.head = thread.head

@@ -24,6 +24,8 @@ from mempage.stores.threads import Threads, thread_id_for
 
 # Set by `Agent`. Keys that start with two underscores stay out of checkpoint metadata.
 THREAD_NAME = "__mempage_thread"
+# Set to the thread's id on a run that has no input, and so goes on from a checkpoint.
+RESUMED = "__mempage_resumed"
 NOT_YOURS = "This thread belongs to another agent id. Use a new thread."
 
 
