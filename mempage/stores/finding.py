@@ -53,7 +53,7 @@ def find_messages(
     corpus = MessageCorpus(space, space.scope(), where)
     embed = _embedding(space, corpus.scopes)
     ranked = rank(corpus, parse(text, space.now()), embed, offset + limit, skip)
-    return [FoundMessage(corpus.stored(hit.doc), hit.doc.thread, hit.score) for hit in ranked[offset:]]
+    return [FoundMessage(corpus.stored(hit.doc), hit.doc.thread, hit.score) for hit in ranked[offset:][:limit]]
 
 
 def find_passages(
@@ -66,7 +66,7 @@ def find_passages(
         return [FoundPassage(doc.item, corpus.by_id[doc.scope], 0.0) for doc in sorted(docs, key=lambda d: d.row)]
     embed = _embedding(space, corpus.scopes)
     ranked = rank(corpus, parse(text, space.now()), embed, offset + limit)
-    return [FoundPassage(hit.doc.item, corpus.by_id[hit.doc.scope], hit.score) for hit in ranked[offset:]]
+    return [FoundPassage(hit.doc.item, corpus.by_id[hit.doc.scope], hit.score) for hit in ranked[offset:][:limit]]
 
 
 def prefetch(space: Space, text: str, in_context: Collection[int]) -> list[str]:
@@ -80,7 +80,7 @@ def prefetch(space: Space, text: str, in_context: Collection[int]) -> list[str]:
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     recalled = [
         hit
-        for hit in rank(messages, query, embed, _PREFETCH_HITS * 3, in_context)
+        for hit in rank(messages, query, embed, _PREFETCH_HITS, in_context)
         if hit.doc.role != "memory_edit" and (hit.doc.item is None or hit.doc.item.entry["text"] != text)
     ]
     filed = rank(passages, query, embed, _PREFETCH_HITS)

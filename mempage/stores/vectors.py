@@ -50,6 +50,7 @@ class _Open(NamedTuple):
     client: Any
     collection: "Collection"
     stamp: bytes
+    blanked: bool = False
 
 
 class EmbeddedVectors(Vectors):
@@ -85,6 +86,8 @@ class EmbeddedVectors(Vectors):
                 if writing:
                     opened = opened._replace(stamp=_new_stamp(path))
                 result = action(opened.collection)
+                if not opened.blanked:
+                    opened = opened._replace(blanked=_blank_empty_index(path))
             except BaseException as error:
                 if opened:
                     opened.client.close()
@@ -153,6 +156,20 @@ def _open(path: Path, stamp: bytes | None) -> _Open:
     if stamp is None:
         (path / "chroma.sqlite3").chmod(0o600)
     return _Open(client, collection, stamp or b"")
+
+
+def _blank_empty_index(path: Path) -> bool:
+    """Says whether the index has been loaded, which Chroma does on first use.
+
+    Until its first thousand writes, Chroma fills the index files from uninitialised memory each time
+    it loads them. That would put other agents' text, erased text or a key on the disk.
+    """
+    links = next(path.glob("*/link_lists.bin"), None)
+    if links and not links.stat().st_size and not links.with_name("index_metadata.pickle").exists():
+        for name in ("data_level0.bin", "length.bin"):
+            with links.with_name(name).open("r+b") as file:
+                file.write(bytes(os.fstat(file.fileno()).st_size))
+    return links is not None
 
 
 def _new_stamp(path: Path) -> bytes:

@@ -21,7 +21,7 @@ from mempage.stores.search.signals import Array, Signals, Wanted
 from mempage.stores.search.speakers import Speakers, speakers_in
 from mempage.stores.search.terms import terms
 from mempage.stores.search.vocabulary import is_pair
-from mempage.stores.search.words import LIST_CAP, Words
+from mempage.stores.search.words import LIST_CAP, Words, ends_of_ties
 
 _SEEDS = 50
 _SEEDS_WITH_NEIGHBOURS = 30
@@ -45,11 +45,12 @@ def rank(
     limit: int,
     skip: Collection[int] = (),
 ) -> list[Ranked]:
+    """All related candidates, best first. `limit` is how many the caller means to use."""
     signals = gather(corpus, query, embed, limit, skip)
     if signals is None:
         return []
     scores, worth = signals.scores(), relevance(signals, query)
-    best = _order(signals, scores, skip)[:limit]
+    best = _order(signals, scores, skip)
     return [Ranked(signals.docs[at], float(scores[at]), float(worth[at])) for at in best]
 
 
@@ -70,6 +71,7 @@ def gather(
         {
             *exact,
             *_best(totals, seeds, skip),
+            *ends_of_ties(totals),
             *(words.together(wanted.weights) if totals else ()),
             *_best(_dated(corpus, wanted, words, totals), seeds, skip),
             *_best(pool.nearest(max(_NEAREST, seeds + min(len(skip), seeds))), seeds, skip),

@@ -10,8 +10,19 @@ from mempage.stores.search.corpus import Corpus
 LIST_CAP = 1000
 _TOGETHER_TERMS = 4
 _TOGETHER_ROWS = 12
+_TIES = 4
+_TIE_ENDS = 4
 # A word in two of three messages is not thereby a common word.
 _IMAGINED_ROWS = 50
+
+
+def ends_of_ties(totals: Mapping[int, float]) -> list[int]:
+    """The newest and oldest rows at each of the best totals, so that many rows of one kind do not hide the next."""
+    ties: defaultdict[float, list[int]] = defaultdict(list)
+    for row, total in totals.items():
+        ties[total].append(row)
+    best = (sorted(ties[total]) for total in sorted(ties)[-_TIES:])
+    return [row for rows in best for row in rows[:_TIE_ENDS] + rows[-_TIE_ENDS:]]
 
 
 class Words:

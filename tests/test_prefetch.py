@@ -1,0 +1,94 @@
+from datetime import UTC, datetime
+
+import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
+
+from mempage.testing import FakeModel, say
+from tests.support.embeddings import WordEmbeddings
+
+SAID = {
+    "Biscuit": "My dog is Biscuit, a beagle.",
+    "Lisbon": "Good morning! Thanks, that sounds great. My sister lives in Lisbon.",
+    "ORD-4471": "They sent ORD-4471 at last.",
+    "旺财": "你好，我的狗叫旺财。今天天气很好，谢谢你。",
+    "花生": "我对花生过敏。",
+    "タマ": "こんにちは。私の猫はタマです。",
+    "나비": "안녕하세요. 제 고양이는 나비예요.",
+}
+
+
+@pytest.fixture
+def shown(make_agent):
+    """Which markers reach the model beside a message, on a thread of its own."""
+
+    def start(history=None, markers=SAID, **options):
+        model = FakeModel(default=say("Noted."))
+        agent = make_agent(model=model, clock=lambda: datetime(2025, 3, 12, tzinfo=UTC), timezone="UTC", **options)
+        days = enumerate(SAID.values(), 5)
+        agent.memory.recall.add(history or [{"role": "user", "content": t, "time": f"2025-03-{d:02}"} for d, t in days])
+
+        def ask(text):
+            agent.send(text, thread="asking")
+            agent.memory.delete_thread("asking")
+            prompt = model.requests[-1].text.replace(text, "")
+            return [marker for marker in markers if marker in prompt]
+
+        ask.memory = agent.memory
+        return ask
+
+    return start
+
+
+@pytest.mark.parametrize(
+    "embeddings", [WordEmbeddings(), False, DeterministicFakeEmbedding(size=64)], ids=["words", "off", "meaningless"]
+)
+def test_it_shows_what_is_relevant_and_nothing_else(shown, embeddings):
+    ask = shown(embeddings=embeddings)
+    wanted = {
+        "what is my dog called?": ["Biscuit"],
+        "Where does my sister live?": ["Lisbon"],
+        "any news of ord-4471": ["ORD-4471"],
+        "我的狗叫什么名字？": ["旺财"],
+        "我对什么过敏？": ["花生"],
+        "私の猫の名前は？": ["タマ"],
+        "제 고양이 이름이 뭐예요?": ["나비"],
+        "What did we talk about yesterday?": ["나비"],
+        "Good morning, how are you today?": [],
+        "thanks, sounds great": [],
+        "What is the capital of Mongolia?": [],
+        "How long do tortoises live in the wild?": [],
+        "你好，谢谢你": [],
+        "法国的首都是哪里？": [],
+        "帮我写一个排序算法": [],
+        "こんにちは": [],
+        "안녕하세요": [],
+    }
+    assert {text: ask(text) for text in wanted} == wanted
+
+
+def test_it_looks_in_archival_memory_too(shown):
+    ask = shown(markers=["hunter2", "Fridays"])
+    ask.memory.archival.add(["The wifi password is hunter2.", "Bins go out on Fridays."])
+    assert ask("What's the wifi password?") == ["hunter2"]
+
+
+def test_a_short_answer_comes_with_its_question(shown):
+    ask = shown([("assistant", "What is your dog called?"), ("user", "Biscuit")])
+    assert ask("what is my dog called?") == ["Biscuit"]
+
+
+def test_having_asked_often_does_not_hide_the_answer(shown):
+    asked = [("user", "what is my dog called?"), ("assistant", "Let me think.")] * 80
+    assert shown([("user", SAID["Biscuit"]), *asked])("what is my dog called?") == ["Biscuit"]
+
+
+def test_what_is_in_context_is_not_shown_twice(make_agent):
+    model = FakeModel(default=say("Noted."))
+    agent = make_agent(model=model)
+    agent.send(SAID["Biscuit"])
+    agent.send("what is my dog called?")
+    assert model.requests[-1].text.count("Biscuit") == 1
+
+
+def test_it_can_be_turned_off(shown):
+    assert shown(prefetch=False)("what is my dog called?") == []
