@@ -1,6 +1,7 @@
 """`Memory`: all that an agent remembers, with no chat model needed."""
 
 import os
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -95,6 +96,12 @@ class Memory:
         from mempage.interop.importing import import_agent
 
         return import_agent(self._space, path, overwrite=overwrite, source_agent=source_agent)
+
+    def inspect(self, path: str | os.PathLike[str]) -> Path:
+        """Write one HTML page that shows all of this memory."""
+        from mempage.views.inspector import write_page
+
+        return write_page(self, path)
 
     def close(self) -> None:
         self._lease.close()

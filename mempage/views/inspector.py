@@ -1,0 +1,132 @@
+"""One self-contained HTML page of an agent's memory. The files in page/ draw it in the browser."""
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+from itertools import islice
+from pathlib import Path
+from string import Template
+from typing import TYPE_CHECKING, Any
+
+from mempage.context.entries import Entry, own_args, thoughts_of, to_json, well_formed
+from mempage.documents.files import checked_path
+from mempage.errors import InputError, NotFoundError, StorageError
+from mempage.interop.exporting import _replacing
+from mempage.stores.core import Blocks
+from mempage.stores.log import Log
+from mempage.stores.passages import Archive, Archives
+from mempage.stores.space import Space
+from mempage.stores.threads import Threads
+from mempage.views.diffs import diff
+
+if TYPE_CHECKING:
+    from mempage.memory import Memory
+
+MAX_TEXT_CHARS = 1_000_000
+_ROWS_PER_TAG = 500
+_SCRIPTS = ("dom.js", "chart.js", "main.js")
+
+Rows = Iterator[dict[str, Any]]
+
+
+def write_page(memory: "Memory", path: str | os.PathLike[str]) -> Path:
+    """Only its owner can read the file. Returns its absolute path."""
+    space, target = memory._space, checked_path(path)
+    if not space.scope().exists:
+        raise NotFoundError(f"There is no agent {space.agent_id!r} to inspect.")
+    if os.path.exists(target) and not target.is_file():
+        raise InputError(f"Cannot write the page to {target}: it is a folder or a device. Name a file.")
+    style, script = _asset("style.css"), "\n".join(map(_asset, _SCRIPTS))
+    fields = {"style": style, "script": script, "style_hash": _hash(style), "script_hash": _hash(script)}
+    top, bottom = (Template(half).substitute(fields) for half in _asset("page.html").split("<!-- data -->"))
+    parts = {"about": _about, "blocks": _blocks, "versions": _versions, "messages": _messages, "passages": _passages}
+    try:
+        with _replacing(Path(os.path.realpath(target))) as file:
+            file.write(top)
+            for name, rows in parts.items():
+                file.writelines(_tags(name, rows(space)))
+            file.write(bottom)
+    except OSError as error:
+        raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
+    return target.absolute()
+
+
+def _asset(name: str) -> str:
+    return (files("mempage.views") / "page" / name).read_text(encoding="utf-8")
+
+
+def _hash(source: str) -> str:
+    """By which the page's security policy allows this style or script and nothing else."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()
+
+
+def _tags(part: str, rows: Rows) -> Iterable[str]:
+    while batch := [{name: value for name, value in row.items() if value} for row in islice(rows, _ROWS_PER_TAG)]:
+        # With no "<" in it, no text can end the element.
+        data = well_formed(json.dumps(batch, ensure_ascii=False, separators=(",", ":"))).replace("<", "\\u003c")
+        yield f'<script type="application/json" data-part="{part}">{data}</script>\n'
+
+
+def _cut(text: str) -> str:
+    more = len(text) - MAX_TEXT_CHARS
+    return f"{text[:MAX_TEXT_CHARS]}… ({more:,} more characters)" if more > 0 else text
+
+
+def _about(space: Space) -> Rows:
+    yield {"agent": space.agent_id, "written": f"{space.now():%Y-%m-%d %H:%M %Z}"}
+
+
+def _blocks(space: Space) -> Rows:
+    return (block.model_dump() for block in Blocks(space).all().values())
+
+
+def _versions(space: Space) -> Rows:
+    blocks = Blocks(space)
+    for label, (row, _) in blocks.stored().items():
+        before = ""
+        for past in blocks.versions(row):
+            if past.value or before:
+                change = {"label": label, "time": f"{past.time:%Y-%m-%d %H:%M}", "diff": diff(before, past.value)}
+                yield change | past.model_dump(include={"version", "author", "message"})
+            before = past.value
+
+
+def _messages(space: Space) -> Rows:
+    for thread in Threads(space).all():
+        for row in Log(space, thread).entries():
+            yield {"thread": thread.name, **_message(space, row.entry)}
+
+
+def _message(space: Space, entry: Entry) -> dict[str, Any]:
+    calls = [(call["name"], _cut(to_json(own_args(call)))) for call in entry.get("calls", ()) if "sent" not in call]
+    return {
+        "role": entry["role"],
+        "time": f"{space.local(entry['time']):%Y-%m-%d %H:%M}",
+        "name": entry.get("name"),
+        "text": _cut(entry["text"]),
+        "thoughts": list(map(_cut, thoughts_of(entry))),
+        "calls": calls,
+        "id": calls and entry["id"],
+        "tokens": entry.get("tokens"),
+        "at": "tokens" in entry and entry["time"],
+        "notice": entry.get("notice"),
+        "failed": entry.get("failed"),
+        "attachments": len(entry.get("media", ())),
+    }
+
+
+def _passages(space: Space) -> Rows:
+    for scope in Archives(space).visible():
+        for page in Archive(space, scope).pages():
+            for filed in page:
+                yield {
+                    "id": filed.uid,
+                    "time": f"{space.local(filed.time):%Y-%m-%d %H:%M}",
+                    "text": filed.text,
+                    "tags": filed.tags,
+                    "sources": [path + f", page {page}" * bool(page) for path, page in filed.sources.items()],
+                    "shared": scope.kind == "shared" and scope.name,
+                }
