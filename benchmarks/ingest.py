@@ -49,10 +49,10 @@ def speed(rounds):
             with tempfile.TemporaryDirectory() as work, Memory(data_dir=Path(work, "data")) as memory:
                 write_corpus(folder := Path(work, "docs"), *shape, seed)
                 memory.archival.delete(memory.archival.add("This loads the model and Chroma."))
-                ingesting += timed(lambda: memory.archival.ingest(folder, progress=False))  # noqa: B023
+                ingesting += timed(lambda: memory.archival.ingest(folder, progress=False))
                 texts = [passage.text for passage in memory.archival.search(limit=10_000)]
                 alone += timed(embedder.documents, texts)
-                again += timed(lambda: memory.archival.ingest(folder, progress=False))  # noqa: B023
+                again += timed(lambda: memory.archival.ingest(folder, progress=False))
                 passages += len(texts)
         print(
             f"{name:24}{passages:9,}{passages / alone:12.0f}{passages / ingesting:10.0f}"

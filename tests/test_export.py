@@ -286,3 +286,11 @@ def test_a_killed_import_leaves_one_agent_or_the_other(ada, exported, old, make_
     assert subprocess.run(command, cwd=os.path.dirname(os.path.dirname(__file__))).returncode == 9
     assert everything(make_memory("old")) == expected
     assert agents(old) == ["ada", "old"]
+
+
+def test_from_a_folder_to_servers(ada, exported, make_memory, servers):
+    with servers.databases() as options, make_memory("ada", **options) as moved:
+        moved.archival.add("to be replaced")
+        moved.load(exported, overwrite=True)
+        assert everything(moved) == everything(ada)
+        assert agents(moved) == ["ada"]

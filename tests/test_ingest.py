@@ -168,6 +168,10 @@ def test_saving_in_another_encoding_changes_no_passage(memory, docs):
     assert texts(memory) == [text.strip()]
 
 
+def test_a_stray_zero_byte_does_not_make_a_file_utf_16(read):
+    assert read("a.txt", "Zoë\0 keeps bees in Málaga..") == "Zoë\ufffd keeps bees in Málaga.."
+
+
 def test_a_page_is_read_in_the_encoding_it_declares(read):
     assert read("p.html", '<meta charset="iso-8859-2"><p>Łódź'.encode("iso-8859-2")) == "Łódź"
 

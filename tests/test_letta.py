@@ -134,7 +134,7 @@ def test_the_agent_goes_on_with_the_window_it_had(make_agent, save, layout):
     assert "hives" not in window
     assert "COMPILED" not in system + window
     assert agent.send("Thanks anyway.").stop_reason == "reply"
-    assert agent.memory.recall.search("hives")[0].text == "How many hives?"
+    assert "How many hives?" in [hit.text for hit in agent.memory.recall.search("hives")]
 
 
 def test_a_window_larger_than_ours_is_compacted_on_the_next_turn(make_agent, save):

@@ -32,7 +32,7 @@ _SIGN = re.compile("[A-Za-z]*[°±²³µ´¼½¾×÷§¶¢¥ªº‰†][A-Za-z]*
 def decode(data: bytes, declared: str | None = None) -> str:
     """With every line ending as "\\n". `declared` is what the file says of itself, which may be wrong."""
     text = _decoded(data, declared)
-    if len(_CONTROL.findall(text, 0, _SAMPLE)) * 100 > min(len(text), _SAMPLE):
+    if len(_CONTROL.findall(text, 0, _SAMPLE)) > 2 + min(len(text), _SAMPLE) // 100:
         raise InputError("It is binary data, not text.")
     return text.lstrip("\ufeff").rstrip("\x1a\0").replace("\r\n", "\n").replace("\r", "\n")
 
@@ -43,7 +43,9 @@ def unicode_encoding(start: bytes) -> str | None:
         if start.startswith(mark):
             return encoding
     even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > max(len(start) // 200, 2 * min(even, odd)):
+    # Chinese in UTF-16 has few zeros, but unlike text with a stray zero it is far from valid UTF-8.
+    needed = len(start) // (200 if start.decode(errors="replace").count("\ufffd") * 10 > len(start) else 8)
+    if max(even, odd) > max(needed, 2 * min(even, odd)):
         return "utf-16-le" if odd > even else "utf-16-be"
     return None
 

@@ -7,6 +7,7 @@ So whatever stops a run, the next one takes up that file again, and embeds only 
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from mempage.documents.files import checked_path, is_gone, read_bytes, walk
 from mempage.documents.progress import Show, progress_bar
 from mempage.documents.readers import MAX_FILE_BYTES, Page, pages_of, reader_for
 from mempage.errors import InputError
+from mempage.models.embeddings import Matrix
 from mempage.records import IngestReport
 from mempage.stores.passages import Archive, Filed, digest_of
 
@@ -41,11 +43,13 @@ def ingest(
     with (
         space.storage.locks.hold(f"ingest:{scope.kind}:{scope.name}"),
         progress_bar(progress, lambda: sum(_size(file, named) for file, _ in found())) as show,
+        ThreadPoolExecutor(1, "mempage-ingest") as writer,
     ):
-        run = _Run(archive, tags, show)
+        run = _Run(archive, tags, show, writer)
         for file, problem in found():
             run.take(file, problem, named)
         run.flush()
+        run.wait()
         if not named:
             run.drop_gone(root)
     return IngestReport(
@@ -70,10 +74,14 @@ class _Read(NamedTuple):
 
 
 class _Run:
-    """Batches span files, since writing each small file alone would cost more than embedding it."""
+    """Batches span files, since writing each small file alone would cost more than embedding it.
 
-    def __init__(self, archive: Archive, tags: tuple[str, ...], show: Show) -> None:
-        self._archive, self._tags, self._show = archive, tags, show
+    One batch is written while the next is embedded.
+    """
+
+    def __init__(self, archive: Archive, tags: tuple[str, ...], show: Show, writer: Executor) -> None:
+        self._archive, self._tags, self._show, self._writer = archive, tags, show, writer
+        self._writing: Future[None] | None = None
         self._db, self._scope = archive.space.db, archive.scope.id
         self._drafts: list[Filed] = []
         self._read: list[_Read] = []
@@ -124,19 +132,28 @@ class _Run:
     def flush(self) -> None:
         drafts, read = self._drafts, self._read
         self._drafts, self._read = [], []
+        vectors = self._archive.embed_new(drafts) if drafts else {}
+        self.wait()
+        self._writing = self._writer.submit(self._write, drafts, vectors, read)
+
+    def wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+        self._show(self._bytes, self.added)
+
+    def _write(self, drafts: list[Filed], vectors: dict[str, Matrix], read: list[_Read]) -> None:
         if drafts:
             # Or a file that is put back as it was, after a run that stopped here, would pass for unchanged.
             self._archive.record_files((path, _UNFINISHED) for path in {path for d in drafts for path in d.sources})
             new = {draft.text for draft in drafts}
             new -= self._archive.by_text(list(new)).keys()
-            self._archive.add(drafts)
+            self._archive.add(drafts, vectors=vectors)
             self.added += len(new)
         for file in read:
             if stale := [row for row, digest in self._cited(file.path) if digest not in file.says]:
                 self._archive.record_files([(file.path, _UNFINISHED)])
                 self.removed += self._archive.uncite(file.path, stale)
         self._archive.record_files((file.path, file.digest) for file in read)
-        self._show(self._bytes, self.added)
 
     def drop_gone(self, folder: Path) -> None:
         for path in filter(is_gone, self._known_below(folder)):

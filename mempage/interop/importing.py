@@ -102,6 +102,9 @@ def _read(path: Path) -> Carried | LettaFile | list[Any]:
         values = list(json_values(values[0][1]))
     if not values:
         raise InputError("It is empty.")
+    # An export that went through `jq --slurp`.
+    if isinstance(first := values[0][1], list) and first and is_header(first[0]):
+        values = list(enumerate(first, 1))
     if is_header(values[0][1]):
         return read_export(lambda: values)
     if letta.is_letta(values[0][1]):

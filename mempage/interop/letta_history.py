@@ -42,6 +42,9 @@ class History:
 
     def _entries(self, message: LettaMessage, index: int, time: float) -> Iterator[Entry]:
         text = _parts(message.content, "text", "text") or message.text
+        for part in () if isinstance(message.content, str) else message.content:
+            if (kind := str(part.get("type", "text"))) not in ("text", "image", "reasoning"):
+                self._dropped[f"message part(s) of type {kind[:40]!r}"] += 1
         entry = Entry(id=message.id or f"message-{index}", role="user", text=text, time=time)
         if message.role in ("tool", "function"):
             yield from (result for result in _results(message, entry) if result["call_id"] not in self._sends)
