@@ -25,6 +25,9 @@ _FACT = re.compile(
 _NOTE = re.compile(
     r"^(?:please )?(?:remember(?: that)?|note(?: that)?|请?记住)[:：,，]?\s*(.+)", re.IGNORECASE | re.DOTALL
 )
+_ADD = re.compile(r"^add to (?:the )?(\S+?)(?: block)?: *(.+)", re.IGNORECASE | re.DOTALL)
+_SWAP = re.compile(r'^in (?:the )?(\S+?)(?: block)?, replace "(.+)" with "(.*)"', re.IGNORECASE)
+_SHARE = re.compile(r"^file in the shared archive: *(.+)", re.IGNORECASE | re.DOTALL)
 _HIT = re.compile(r"^[mp][0-9a-f]+ \((.*?)\): (.*?)(?=^[mp][0-9a-f]+ \(|\Z)", re.MULTILINE | re.DOTALL)
 _FILLER = frozenset(
     "the and you your what who where when which how did does was are about tell know remember say said can "
@@ -76,14 +79,26 @@ def _saves(text: str, known: list[str]) -> list[Any]:
     return calls
 
 
+def _order(text: str, known: list[str], status: str) -> AIMessage | None:
+    """The call for one of three set phrases, by which a team's agents can be told what to write where."""
+    asked: dict[str, Any] = {"inner_thoughts": "As asked.", "request_heartbeat": True}
+    if (add := _ADD.match(text)) and add[2] not in known:
+        return call("core_memory_save", **asked, section=add[1], memory=add[2])
+    if swap := _SWAP.match(text):
+        return call("core_memory_replace", **asked, section=swap[1], old=swap[2], new=swap[3])
+    if (share := _SHARE.match(text)) and (tag := re.search(r"tag it (shared:\S+)", status)):
+        return call("archival_memory_insert", **asked, content=share[1], tags=[tag[1]])
+    return None
+
+
 class OfflineModel(ScriptedModel):
     model_name: str = "offline stand-in"
 
     def _answer(self, messages: list[BaseMessage], tools: list[dict[str, Any]]) -> AIMessage:
-        if not tools:
+        if not tools and "[TRANSCRIPT]" in messages[-1].text:
             return AIMessage(_summary(messages[-1].text))
         offered = {tool["function"]["name"] for tool in tools}
-        opening = max(at for at, message in enumerate(messages) if _is_opening(message, at))
+        opening = _opening(messages)
         prompt = messages[opening].text
         steps = messages[opening + 1 :]
         memory = _section(messages[0].text, "MEMORY")
@@ -98,8 +113,10 @@ class OfflineModel(ScriptedModel):
         return say(f"{LABEL} {text}", thought) if SEND in offered else AIMessage(f"{LABEL} {text}")
 
 
-def _is_opening(message: BaseMessage, at: int) -> bool:
-    return message.type == "human" and (at == 1 or "[STATUS]" in message.text)
+def _opening(messages: list[BaseMessage]) -> int:
+    """Where the turn begins. mempage marks that message with its status; other programs do not."""
+    human = [at for at, message in enumerate(messages) if message.type == "human"]
+    return max((at for at in human if "[STATUS]" in messages[at].text), default=max(human, default=0))
 
 
 def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: set[str]) -> AIMessage | tuple[str, str]:
@@ -112,6 +129,8 @@ def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: se
     results = [step.text for step in steps if step.type == "tool"]
     question = next((sentence for sentence in reversed(_sentences(text)) if _QUESTION.search(sentence)), None)
     if not done and "core_memory_save" in can:
+        if order := _order(text, known, _section(prompt, "STATUS")):
+            return order
         if (note := _NOTE.match(text)) and not question and not _FACT.search(text):
             return call("archival_memory_insert", inner_thoughts="A note to keep.", content=note[1])
         if calls := _saves(text, known):
