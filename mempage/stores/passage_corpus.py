@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mempage.stores.keywords import Where
 from mempage.stores.passages import PASSAGE_COLUMNS, Filed
-from mempage.stores.search.corpus import Corpus, Doc
+from mempage.stores.search.corpus import LONG_CHARS, Corpus, Doc
 from mempage.stores.space import Scope, Space
 
 
@@ -24,10 +24,14 @@ class PassageCorpus(Corpus):
             *self.where.params,
         )
         return [
-            Doc(filed.row, filed.scope, filed.text, len(filed.text), filed.time, filed)
+            Doc(filed.row, filed.scope, filed.text if size <= LONG_CHARS else None, size, filed.time, filed)
             for filed in map(Filed.of, found)
-            if filed.scope in self.by_id
+            if filed.scope in self.by_id and (size := len(filed.text))
         ]
+
+    def text(self, doc: Doc) -> str:
+        filed: Filed = doc.item
+        return filed.text
 
     def between(self, start: float, end: float, limit: int) -> list[int]:
         if self.where.params:

@@ -9,13 +9,12 @@ from mempage.errors import EmbedderMismatchError, EmbeddingError, InputError, St
 from mempage.stores import codec, scope_vectors
 from mempage.stores.keywords import Where
 from mempage.stores.log import search_text, stored
-from mempage.stores.search.corpus import Corpus, Doc
+from mempage.stores.search.corpus import LONG_CHARS, Corpus, Doc
 from mempage.stores.search.speakers import label_of
 from mempage.stores.space import Scope, Space
 
 ROLES = ("user", "assistant", "tool", "event")
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "system": "event"}
-_LONG_CHARS = 8000
 _BATCH = 128
 _IDLE_SECONDS = 3.0
 _CATCH_UP_BATCHES = 4
@@ -50,7 +49,7 @@ class MessageCorpus(Corpus):
             "(SELECT max(time) FROM messages p WHERE p.thread = d.thread AND p.spoken = 1 "
             "AND p.ordinal = d.ordinal - 1) "
             f"FROM messages d WHERE id IN (*) AND scope + 0 = ? AND live = 1 {self.where.sql}",
-            *(_LONG_CHARS, rows, self._scope, *self.where.params),
+            *(LONG_CHARS, rows, self._scope, *self.where.params),
         ):
             doc = Doc(row, self._scope, None, size, time, None, role, "", thread, ordinal if spoken else None)
             doc.previous_time = previous

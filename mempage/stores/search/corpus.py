@@ -14,6 +14,7 @@ from mempage.stores.space import Scope, Space
 
 # Up to this many rows that pass a filter are compared one by one; beyond it, the nearest are filtered.
 _MAX_FILTERED = 1000
+LONG_CHARS = 8000
 
 
 @dataclass(slots=True)
@@ -21,7 +22,7 @@ class Doc:
     row: int
     scope: int
     text: str | None
-    """None for a text too long to load for every search. `Corpus.text` loads it."""
+    """None for a text too long to read for every search. `Corpus.text` loads it."""
     size: int
     time: float
     item: Any = None
@@ -71,6 +72,11 @@ class Corpus(ABC):
         if also:
             where = Where(where.sql + also.sql, where.params + also.params)
         return [row for scope in self.scopes for row in find(self.table, scope.id, words, where, limit)]
+
+    def having_each(self, words: list[str], limit: int) -> dict[str, list[int]]:
+        find_each = self.space.storage.keywords.find_each
+        lists = [find_each(self.table, scope.id, words, self.where, limit) for scope in self.scopes]
+        return {word: [row for found in lists for row in found[at]] for at, word in enumerate(words)}
 
     def nearest(self, vector: Matrix, count: int) -> dict[int, float]:
         """Cosines by row, of rows that pass the filter."""

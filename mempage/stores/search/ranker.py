@@ -79,8 +79,10 @@ def gather(
     )
     if not pool.docs:
         return None
+    pool.compare_the_rest()
     signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
     best = [signals.docs[at] for at in _order(signals, signals.scores(), ())[:_SEEDS_WITH_NEIGHBOURS]]
+    # Their vectors are not fetched: that would add a third to the time.
     if pool.add(corpus.around(best)):
         signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
     return signals
@@ -101,9 +103,11 @@ class _Pool:
     def add(self, rows: Iterable[int]) -> bool:
         new = {doc.row: doc for doc in self._corpus.load(sorted(set(rows).difference(self.docs)))}
         self.docs |= new
-        if unknown := [row for row in new if row not in self.similarities]:
-            self._compare(lambda meaning: self._corpus.cosines(meaning.vector, unknown))
         return bool(new)
+
+    def compare_the_rest(self) -> None:
+        if unknown := [row for row in self.docs if row not in self.similarities]:
+            self._compare(lambda meaning: self._corpus.cosines(meaning.vector, unknown))
 
     def _compare(self, ask: Callable[[Meaning], dict[int, float]]) -> dict[int, float]:
         if not (meaning := self._meaning):
@@ -120,7 +124,7 @@ class _Pool:
 def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
     is_chat = corpus.table == "messages"
     speakers = speakers_in(query, corpus, words) if is_chat else Speakers(rephrased=query.text)
-    period = _inhabited(corpus, query.period)
+    period = _inhabited(corpus, query.period) if query.period else None
     # Every message of a speaker carries their name, so it tells nothing of the subject.
     subject = query.weights.keys() - speakers.terms or query.weights.keys()
     faint = query.date_terms if period and is_chat else frozenset()
@@ -138,10 +142,9 @@ def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
     return Wanted(query.text, corpus.table, weights, topical, words.lists, speakers, period)
 
 
-def _inhabited(corpus: Corpus, period: Period | None) -> Period | None:
+def _inhabited(corpus: Corpus, period: Period) -> Period | None:
     """None if nothing is from then. "In June" is the latest June that something is from."""
-    for years in range((_YEARS_TRIED if period.any_year else 1) if period else 0):
-        assert period
+    for years in range(_YEARS_TRIED if period.any_year else 1):
         earlier = period.years_earlier(years)
         if corpus.between(earlier.start.timestamp(), earlier.end.timestamp() + 7 * DAY, 1):
             return earlier

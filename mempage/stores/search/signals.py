@@ -39,12 +39,12 @@ _ECHO = 0.55
 _RELATED = 0.25
 
 # How much a word counts for a turn when it stands so many turns before (-) or after it.
-_LENT = {-2: 0.3, -1: 0.25, 1: 0.2}
+_LENT = {-2: 0.4, -1: 0.2, 1: 0.15}
 _LENT_BY_QUESTION = 0.8
 _IN_OWN_QUESTION = 0.3
 _NEARBY = 4
 _SITTING_GAP = 3 * 3600
-_USUAL_TERMS = {"messages": 30, "passages": 100}
+_USUAL_TERMS = {"messages": 40, "passages": 100}
 _SHORT_TERMS = 80
 
 _SENTENCE = re.compile(r"[^.!?。！？\n]+[.!?。！？]*")
@@ -74,21 +74,27 @@ class _Reading(NamedTuple):
     has_name: bool
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=2048)
 def _read(text: str, is_turn: bool) -> _Reading:
     if not is_turn:
         found = terms(text)
         return _Reading(Counter(found), Counter(), Counter(), len(found), False, False, False)
-    sentences = _SENTENCE.findall(text)
-    questions = [part for part in sentences if "?" in part or "？" in part]
-    of_self = [part for part in sentences if _OF_SELF.search(part) and part not in questions]
-    every, asked = Counter(terms(text)), Counter(terms(" ".join(questions)))
+    said: list[str] = []
+    asked: list[str] = []
+    of_self: set[str] = set()
+    for sentence in _SENTENCE.findall(text):
+        found = terms(sentence)
+        if "?" in sentence or "？" in sentence:
+            asked += found
+        else:
+            said += found
+            of_self.update(found if _OF_SELF.search(sentence) else ())
     body = text.partition(":")[2] if label_of(text) else text
     return _Reading(
-        every - asked if asked else every,
-        asked,
-        Counter(terms(" ".join(of_self))),
-        every.total(),
+        Counter(said),
+        Counter(asked),
+        Counter(of_self),
+        len(said) + len(asked),
         text.rstrip().endswith(("?", "？")),
         bool(_TIME.search(body.lower())),
         bool(_PROPER_NOUN.search(body)),
@@ -207,7 +213,8 @@ class Signals:
         total = sum(WEIGHTS[name] * column for name, column in self.columns().items())
         echoes = np.array([doc.role == "memory_edit" for doc in self.docs])
         matches = self._has.any(axis=1) | (self.similarity >= _RELATED) | (self.exact > 0)
-        related = (self._most_within(2, matches * 1.0) > 0) | (self.period > 0.3)
+        named = np.array([doc.speaker in self.wanted.speakers.names for doc in self.docs])
+        related = (self._most_within(2, matches * 1.0) > 0) | (self.period > 0.3) | named
         return np.where(related, total * np.where(echoes, _ECHO, 1) + _EXACT * self.exact, -np.inf)
 
 

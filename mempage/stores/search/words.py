@@ -28,7 +28,7 @@ def ends_of_ties(totals: Mapping[int, float]) -> list[int]:
 class Words:
     def __init__(self, corpus: Corpus, terms: Collection[str]) -> None:
         self._corpus = corpus
-        self.lists = {term: corpus.having([term], LIST_CAP) for term in terms}
+        self.lists = corpus.having_each(list(terms), LIST_CAP)
 
     def rarity(self, term: str) -> float:
         rows, size = self.lists[term], self._corpus.size
