@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing
-from itertools import takewhile
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
@@ -163,7 +162,9 @@ class Turn:
         turn = self._result["turn"]
         steps = [entry for entry in self._result["journal"] if "tokens" in entry]
         steps = steps[-turn["steps"] :] if turn["steps"] else []
-        said = steps or self._earlier_answer()
+        # A message that was sent again may have set off the answer to a later one, which was waiting.
+        is_new = steps and any(entry["id"] == self._message_id for entry in self._result["journal"])
+        said = steps if is_new else self._earlier_answer() or steps
         spent = [sum(step["tokens"][side] for step in steps) for side in (1, 2)]
         return Reply(
             text=SEPARATOR.join(step["text"] for step in said if step["text"]),
@@ -180,9 +181,14 @@ class Turn:
         log = Log(self._space, Threads(self._space).open(self._thread_id))
         if not (known := log.by_id([self._message_id or ""])):
             return []
-        following = (row.entry for row in log.entries(next(iter(known.values())).position))
+        asked = next(iter(known.values()))
         answer: list[Entry] = []
-        for entry in takewhile(lambda e: not (opens_turn(e) and answer), following):
+        answered = False
+        for entry in (row.entry for row in log.entries(asked.position)):
+            if answered and opens_turn(entry):
+                break
             if entry["role"] == "assistant":
                 answer.append(entry)
+                # If a user's turn failed halfway, a later turn gave the reply.
+                answered = answered or bool(entry["text"]) or asked.entry["role"] != "user"
         return answer
