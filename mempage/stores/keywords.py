@@ -32,6 +32,10 @@ class Keywords(ABC):
     def find(self, table: Table, scope: int, words: Sequence[str], where: Where, limit: int) -> list[int]:
         """The newest rows that have all the words, newest first."""
 
+    def find_each(self, table: Table, scope: int, words: list[str], where: Where, limit: int) -> list[list[int]]:
+        """`find` for each word alone."""
+        return [self.find(table, scope, [word], where, limit) for word in words]
+
     @abstractmethod
     def purge(self, table: Table, scope: int) -> None:
         """Remove all of a scope's words, whatever texts they came from."""
@@ -120,6 +124,16 @@ class PostgresKeywords(Keywords):
             *(scope, first, *others, *where.params, limit),
         )
         return found
+
+    def find_each(self, table: Table, scope: int, words: list[str], where: Where, limit: int) -> list[list[int]]:
+        """In one round trip."""
+        join = f"JOIN {table} d ON d.id = w.doc" if where.sql else ""
+        return self._db.column(
+            f"SELECT array(SELECT w.doc FROM {table}_words w {join} WHERE w.scope = ? "
+            f'AND w.word = asked.word COLLATE "C" {where.sql} ORDER BY w.doc DESC LIMIT ?) '
+            "FROM unnest(?::text[]) WITH ORDINALITY AS asked (word, place) ORDER BY place",
+            *(scope, *where.params, limit, words),
+        )
 
     def purge(self, table: Table, scope: int) -> None:
         self._db.run(f"DELETE FROM {table}_words WHERE scope = ?", scope)
