@@ -3,6 +3,7 @@
 Every word here is paid for in every request.
 """
 
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
@@ -105,8 +106,13 @@ ARGUMENTS: dict[str, type[Arguments]] = {
 }
 
 
+@cache
+def _full_schema(name: str) -> Schema:
+    return ARGUMENTS[name].model_json_schema()
+
+
 def builtin_schema(name: str) -> Schema:
-    full = ARGUMENTS[name].model_json_schema()
+    full = _full_schema(name)
     properties = {
         argument: {key: value for key, value in spec.get("anyOf", [spec])[0].items() if key in ("type", "items")}
         for argument, spec in full["properties"].items()
