@@ -22,7 +22,9 @@ from mempage.models.embeddings import Matrix
 from mempage.records import IngestReport
 from mempage.stores.passages import Archive, Filed, digest_of
 
-_BATCH = 256
+# A batch ends at either limit, which the default embedder reaches in a few seconds.
+_BATCH = 1024
+_BATCH_CHARS = 150_000
 _UNFINISHED = ""
 
 
@@ -85,7 +87,7 @@ class _Run:
         self._db, self._scope = archive.space.db, archive.scope.id
         self._drafts: list[Filed] = []
         self._read: list[_Read] = []
-        self._bytes = 0.0
+        self._chars, self._bytes = 0, 0.0
         self.files = self.unchanged = self.added = self.removed = 0
         self.failed: dict[str, str] = {}
 
@@ -104,8 +106,10 @@ class _Run:
             else:
                 self._read.append(_Read(path, digest, self._queue(path, pages, after - self._bytes)))
         self._bytes = after
-        if len(self._read) >= _BATCH or (self.files % _BATCH == 0 and not self._drafts):
+        if len(self._read) >= _BATCH:
             self.flush()
+        elif not (self._drafts or self._writing):
+            self._show(self._bytes, self.added)
 
     def _changed_pages(self, file: Path, named: bool) -> tuple[str, list[Page] | None]:
         reader = reader_for(file, named=named)
@@ -125,21 +129,22 @@ class _Run:
                 if (digest := digest_of(chunk)) not in says:
                     says.add(digest)
                     self._drafts.append(Filed(chunk, now, self._tags, {path: number}, noted=False))
-                    if len(self._drafts) >= _BATCH:
+                    self._chars += len(chunk)
+                    if len(self._drafts) >= _BATCH or self._chars >= _BATCH_CHARS:
                         self.flush()
         return says
 
     def flush(self) -> None:
         drafts, read = self._drafts, self._read
-        self._drafts, self._read = [], []
+        self._drafts, self._read, self._chars = [], [], 0
         vectors = self._archive.embed_new(drafts) if drafts else {}
         self.wait()
+        self._show(self._bytes, self.added + len(vectors))
         self._writing = self._writer.submit(self._write, drafts, vectors, read)
 
     def wait(self) -> None:
         if self._writing:
             self._writing.result()
-        self._show(self._bytes, self.added)
 
     def _write(self, drafts: list[Filed], vectors: dict[str, Matrix], read: list[_Read]) -> None:
         if drafts:

@@ -31,11 +31,15 @@ def _notebook_bar(total: int) -> Show:
 
     display = import_module("IPython.display").display
     handle = display({"text/plain": "Ingesting"}, raw=True, display_id=True)
+    shown = ""
 
     def show(done: float, added: int) -> None:
+        nonlocal shown
         share = min(1, done / total) if total else 1
         words = f"{share:.0%}, {added:,} new passages"
         html = f'Ingesting <progress value="{share:.3f}"></progress> {words}'
-        handle.update({"text/plain": f"Ingesting {words}", "text/html": html}, raw=True)
+        if words != shown:
+            shown = words
+            handle.update({"text/plain": f"Ingesting {words}", "text/html": html}, raw=True)
 
     return show
