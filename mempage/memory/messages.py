@@ -10,7 +10,6 @@ from mempage.context.convert import entry_of, link_results
 from mempage.context.entries import Entry, to_json
 from mempage.context.times import timestamp
 from mempage.errors import InputError
-from mempage.stores.log import Log
 from mempage.stores.space import Space
 
 OPENING_MESSAGES = 20
@@ -69,15 +68,6 @@ def entries_of(space: Space, messages: Iterable[Any]) -> list[Entry]:
             raise InputError(f"Message {number} has the id {entry['id']!r}, which an earlier one has too.")
     link_results(found := list(entries.values()))
     return found
-
-
-def without_known(log: Log, entries: list[Entry]) -> list[Entry]:
-    """Recall indexes only the ids of messages with text, so tool calls need a look through the thread."""
-    worded = [entry["id"] for entry in entries if entry["text"]]
-    if len(worded) == len(entries) or (worded and not log.by_id(worded)):
-        return entries
-    known = {row.entry["id"] for row in log.entries()}
-    return [entry for entry in entries if entry["id"] not in known]
 
 
 def arguments_of(arguments: Any) -> dict[str, Any]:

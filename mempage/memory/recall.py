@@ -18,7 +18,7 @@ from mempage.context.entries import (
 from mempage.context.times import When
 from mempage.errors import InputError
 from mempage.flow import in_thread
-from mempage.memory.messages import OPENING_MESSAGES, entries_of, without_known
+from mempage.memory.messages import OPENING_MESSAGES, entries_of
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
 from mempage.stores.finding import find_messages
@@ -95,7 +95,7 @@ class RecallMemory(Tier):
         # A new thread goes on from its last few messages. The rest would only flood the summariser.
         for entry in entries if existing and existing.head else entries[:-OPENING_MESSAGES]:
             entry["imported"] = True
-        added = add_history(space, thread, without_known(Log(space, existing), entries) if existing else entries)
+        added = add_history(space, thread, entries)
         while embed_batch(space, 512):
             pass
         return added
