@@ -46,6 +46,13 @@ def _ends(call: Future[Any], seconds: float) -> bool:
     return bool(wait([call], seconds).done)
 
 
+def _cause(error: BaseException) -> str:
+    """Chroma's client gives one message for a wrong name, a closed port and a bad certificate."""
+    if isinstance(error, ValueError) and error.__context__:
+        error = error.__context__
+    return str(error) or type(error).__name__
+
+
 class ServerVectors(Vectors):
     """Connects at the first use, so an app starts while Chroma is down."""
 
@@ -126,10 +133,14 @@ class ServerVectors(Vectors):
                     raise self._failure("it does not answer")
         finally:
             waiting = False
-        if (error := call.exception()) and not isinstance(error, MempageError):
-            # Not chained: the client's errors and frames can hold the login.
-            raise self._failure(str(error) or type(error).__name__)
-        return call.result()
+        try:
+            return call.result()
+        except MempageError:
+            raise
+        except Exception as error:  # noqa: BLE001 - Chroma raises bare ones
+            failure = self._failure(_cause(error))
+        # Not chained: the client's errors and frames can hold the login.
+        raise failure
 
     def _answers(self, seconds: float) -> bool:
         self._next_probe = time.monotonic() + _PROBE_EVERY_SECONDS

@@ -53,23 +53,24 @@ _BAD_URL = (
 _timed_out: dict[str, float] = {}
 
 
-def _parameters(url: SecretStr) -> dict[str, Any]:
+def _parameters(url: SecretStr) -> dict[str, Any] | None:
     try:
         # SQLAlchemy's form names a driver.
         given = conninfo_to_dict(re.sub(r"^postgresql\+\w+:", "postgresql:", url.get_secret_value().strip()))
     except (psycopg.Error, UnicodeError):
-        raise ConfigError(_BAD_URL) from None
+        return None
     # An unescaped password spills into these, and errors would quote it.
     if any("@" in str(given.get(part)) for part in ("host", "port", "dbname")):
-        raise ConfigError(_BAD_URL)
+        return None
     if not re.fullmatch(r"[\d,]*", str(given.get("port", ""))):
-        raise ConfigError(_BAD_URL)
+        return None
     return _DEFAULTS | given | {"client_encoding": "UTF8"}
 
 
 class Server:
     def __init__(self, url: SecretStr) -> None:
-        given = _parameters(url)
+        if not (given := _parameters(url)):
+            raise ConfigError(_BAD_URL)
         self._conninfo = SecretStr(make_conninfo(**given))
         self._password = SecretStr(given.get("password", ""))
         host = given.get("host") or given.get("hostaddr") or "localhost"
