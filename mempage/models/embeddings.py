@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
@@ -66,6 +67,8 @@ class LocalEmbeddings(Embeddings):
 
 
 def _load(name: str) -> Any:
+    # In Jupyter without ipywidgets, fastembed's imports would print this in red.
+    warnings.filterwarnings("ignore", "IProgress not found")
     import onnxruntime  # type: ignore[import-untyped]
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
