@@ -10,8 +10,9 @@ import json
 import re
 import sqlite3
 import tempfile
+import uuid
 from collections import defaultdict
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -105,6 +106,19 @@ def prefetched(memory, text):
     return [read_ref(space, ref).entry["id"] for ref in prefetch(space, text, ())]
 
 
+@contextmanager
+def scratch_memory(embeddings):
+    """On the servers if MEMPAGE_DATABASE_URL and MEMPAGE_CHROMA_URL are set, so under an id of its own."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Memory(f"locomo-{uuid.uuid4()}", data_dir=folder, embeddings=embeddings, timezone="UTC") as memory,
+    ):
+        try:
+            yield memory
+        finally:
+            memory.erase()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("path", type=Path)
@@ -116,10 +130,7 @@ def main():
     recalls, fired, categories, examples = defaultdict(list), defaultdict(list), [], []
     for sample in json.loads(args.path.read_text("utf-8")):
         turns, questions = read(sample)
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            Memory(data_dir=folder, embeddings=embeddings, timezone="UTC") as memory,
-        ):
+        with scratch_memory(embeddings) as memory:
             load(memory, turns, args.layout)
             if args.fit:
                 from benchmarks import ranker_fit
