@@ -21,6 +21,17 @@ SMALL_TALK = [
     "Can you help me with something?",
     "Perfect, talk to you soon",
     "Could you try again?",
+    # These were written after the list of small-talk words, and not used to extend it.
+    "You're a star",
+    "Nice weather today",
+    "Ugh, so tired",
+    "Who are you?",
+    "Fair enough",
+    "That works for me",
+    "Tell me a joke",
+    "Make it shorter",
+    "No worries at all",
+    "Alright, that's it for now",
 ]
 UNRELATED = [
     "What is the capital of Mongolia?",

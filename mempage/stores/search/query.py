@@ -13,7 +13,10 @@ MAX_QUERY_CHARS = 2000
 _MAX_TERMS = 32
 _MAX_EXACT = 4
 
-_ABOUT_SELF = re.compile(r"\b(?:what|who|where|which|when|how)\b.*\b(?:my|our|(?:do|did|am|was|have) i)\b")
+_ABOUT_SELF = re.compile(
+    r"\b(?:what|who|where|which|when|how(?! (?:do|can|should)))\b.*\b(?:my|our|(?:do|did|am|was|have|should) i)\b"
+    r"|^(?:do|did|am|was|have) i\b"
+)
 _ABOUT_THE_PAST = re.compile(r"\b(?:what|remind|recap|summari[sz]e)\b|什么|啥|哪些|何|뭐|무슨|무엇")
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
 _JOINED = re.compile(r"[a-z0-9]+(?:[-_./:@#+][a-z0-9]+)*")
@@ -31,6 +34,10 @@ class Query:
     only_codes: bool
     topical: frozenset[str]
     """The terms that say what it is about. Small talk has none."""
+
+    @property
+    def asks_about_self(self) -> bool:
+        return _ABOUT_SELF.search(normalised(self.text)) is not None
 
     @property
     def asks_about_period(self) -> bool:

@@ -11,6 +11,8 @@ RELEVANT = 1.0
 
 _CHANCE = 0.2
 _SAME_SUBJECT = 0.48
+# Only memory can answer "what is my job?", so a weaker match is worth showing.
+_MAY_ANSWER = 0.33
 # "How do I ..." asks for general knowledge, and "what do I ..." for a memory.
 _PERSONAL = re.compile(
     r"\b(?:my|our|we|remember|remind|recall|earlier|last time|(?<!how )(?:do|did|am|was|have) i|did you"
@@ -21,7 +23,8 @@ _PERSONAL = re.compile(
 
 def relevance(signals: Signals, query: Query) -> Array:
     """Shared meaning and shared words add up, and either can be enough."""
-    by_meaning = np.maximum(signals.similarity - _CHANCE, 0) / (_SAME_SUBJECT - _CHANCE)
+    meaning_needed = _MAY_ANSWER if query.asks_about_self else _SAME_SUBJECT
+    by_meaning = np.maximum(signals.similarity - _CHANCE, 0) / (meaning_needed - _CHANCE)
     if signals.wanted.speakers.names or _PERSONAL.search(query.text):
         words_needed: Array | float = 0.28
     else:
