@@ -5,6 +5,7 @@ import pytest
 
 import mempage
 from tests.support.embeddings import WordEmbeddings
+from tests.support.provider import Provider
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +65,8 @@ def servers():
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with running() as started:
         yield started
+
+
+@pytest.fixture
+def provider(closing):
+    return closing(Provider())

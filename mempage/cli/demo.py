@@ -49,9 +49,8 @@ def demo(_: Namespace) -> None:
                     break
             context = agent.context()
             terminal.show_context(context, prompt=False)
-            terminal.show(
-                f"The remark about the key is {'still in' if _ASIDE in str(context) else 'gone from'} the prompt."
-            )
+            where = "still in" if _ASIDE in str(context) else "gone from"
+            terminal.show(f"The remark about the key is {where} the prompt.")
 
         _step(3, "A restart: everything is closed, and opened again on a new thread.")
         with Agent("demo", **options) as agent:

@@ -8,7 +8,7 @@ import json
 import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
@@ -88,7 +88,6 @@ class Stored:
 
     row: int
     entry: Entry
-    rendered: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def ref(self) -> str:

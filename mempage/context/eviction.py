@@ -1,9 +1,12 @@
 """Which groups stay in the window."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from mempage.context.render import Group
+
+_TOKENS = attrgetter("tokens")
 
 
 class Split(NamedTuple):
@@ -18,7 +21,8 @@ class Split(NamedTuple):
 
 
 def cost(groups: Sequence[Group]) -> int:
-    return sum(group.tokens for group in groups)
+    total: int = sum(map(_TOKENS, groups))
+    return total
 
 
 def split_at(groups: Sequence[Group], index: int) -> Split:

@@ -31,26 +31,28 @@ class Group:
     """What enters and leaves the window as one: a message, or a step with its results."""
 
     first: Stored
+    start: int
+    """The index of `first` among the window's rows."""
     size: int
     messages: tuple[BaseMessage, ...]
     tokens: int
     opens_turn: bool
 
 
-def groups_of(rows: Sequence[Stored], style: Style) -> list[Group]:
-    groups: list[Group] = []
-    index = 0
+def groups_of(rows: Sequence[Stored], style: Style, earlier: Sequence[Group] = ()) -> list[Group]:
+    """`earlier` are groups of the same style, made when the rows were fewer. Their last may have grown."""
+    groups = list(earlier[:-1])
+    index = earlier[-1].start if earlier else 0
     while index < len(rows):
         first, end = rows[index], index + 1
         if "calls" in first.entry:
             while end < len(rows) and "call_id" in rows[end].entry:
                 end += 1
-        memo = first.rendered
-        if memo.get("last") is not rows[end - 1] or memo.get("style") is not style:
+        if earlier and (index, end) == (earlier[-1].start, earlier[-1].start + earlier[-1].size):
+            groups.append(earlier[-1])
+        else:
             messages, cost = _render(first, rows[index + 1 : end], style)
-            group = Group(first, end - index, tuple(messages), cost, opens_turn(first.entry))
-            memo = first.rendered = {"last": rows[end - 1], "style": style, "group": group}
-        groups.append(memo["group"])
+            groups.append(Group(first, index, end - index, tuple(messages), cost, opens_turn(first.entry)))
         index = end
     return groups
 

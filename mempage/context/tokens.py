@@ -15,6 +15,8 @@ _MAX_CHARS_PER_TOKEN = 5
 # Hashes, UUIDs and base64 split into pieces of one or two characters.
 _DENSE = re.compile(r"\b(?=[A-Za-z]{0,64}(?:\d|[a-z][A-Z]{2}))[A-Za-z\d]+", re.ASCII)
 _LONG_WORD = re.compile(r"[A-Za-z]{14,}")
+# Every vocabulary has single tokens for the likes of `":` and `"}},`.
+_JSON_MARKS = re.compile(rb'["{}\[\]:,]{2,4}')
 _LETTERS = bytes(range(65, 91)) + bytes(range(97, 123))
 _NOT_ASCII = bytes(range(128, 256))
 # Lead bytes of UTF-8, and what a character of that length costs.
@@ -35,7 +37,8 @@ def estimate(text: str) -> int:
     rest = data.translate(None, _LETTERS)
     spaces = rest.count(b" ")
     # Digits, punctuation and line breaks are about a token each; letters and spaces a quarter.
-    cost += 0.9 * (len(rest) - spaces) + 0.25 * (len(data) - len(rest) + spaces)
+    cost += len(rest) - spaces + 0.25 * (len(data) - len(rest) + spaces)
+    cost -= 0.75 * sum(len(run) - 1 for run in _JSON_MARKS.findall(data))
     dense = "".join(_DENSE.findall(text))
     cost += 0.6 * sum(map(str.isalpha, dense)) + 0.1 * len(dense)
     cost += 0.35 * sum(map(len, _LONG_WORD.findall(text)))

@@ -44,7 +44,7 @@ def _messages(given: Input) -> list[BaseMessage]:
     if isinstance(given, str):
         if not checked_text(given, "The message").strip():
             raise InputError("The message is empty.")
-        return [HumanMessage(checked_text(given, "The message"))]
+        return [HumanMessage(checked_text(given, "The message"), id=new_id())]
     if isinstance(given, PromptValue):
         return given.to_messages()
     if isinstance(given, Mapping) and "messages" in given:

@@ -17,6 +17,7 @@ from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, Syste
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
+from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from mempage import flow
@@ -48,6 +49,10 @@ from mempage.tools.schemas import builtin_schema
 
 class MemoryState(AgentState[Any]):
     mempage: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+
+
+def _is_trespassing(state: dict[str, Any], runtime: Runtime[Any]) -> bool:
+    return bool(state) and run_context(runtime.context, get_config()).agent_id not in (None, state["agent_id"])
 
 
 class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
@@ -85,6 +90,13 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         schema = builtin_schema(name)["function"]
         return StructuredTool(name=name, description=schema["description"], args_schema=schema["parameters"], func=run)
 
+    def before_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        """Drop a trespasser's input, which the owner's next run would take. The model call then refuses."""
+        if not _is_trespassing(state.get("mempage", {}), runtime):
+            return None
+        unheard = state["messages"][state["mempage"]["heard"][0] :]
+        return {"messages": [RemoveMessage(id=str(message.id)) for message in unheard if message.type != "tool"]}
+
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
@@ -97,9 +109,9 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> flow.Flow[ExtendedModelResponse[Any]]:
         config, state = get_config(), dict[str, Any](request.state).get("mempage", {})
-        asked = run_context(request.runtime.context, config).agent_id
-        if asked and asked != state.get("agent_id", asked):
+        if _is_trespassing(state, request.runtime):
             raise InputError(NOT_YOURS)
+        asked = run_context(request.runtime.context, config).agent_id
         space = self._lease.space(state.get("agent_id") or asked or self._agent_id)
         log = open_log(space, config, state.get("thread"), request.messages)
         Blocks(space).ensure(self._first_blocks, log.thread.agent)

@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from typing import Any
 
 from langchain_core.messages import AIMessage
@@ -11,7 +11,8 @@ from langchain_core.messages import AIMessage
 from mempage.context.convert import plain_json
 from mempage.context.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
 from mempage.models.chat import Answer
-from mempage.models.listener import SEPARATOR, RawCall
+from mempage.models.listener import SEPARATOR
+from mempage.models.openai_tap import RawCall
 
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
 _THINKING = re.compile(r"<(think|thinking|thought)>(.*?)(?:</\1>|\Z)", re.DOTALL)
@@ -77,8 +78,9 @@ def _call(raw: RawCall, cut_off: bool, taken: Container[str], used: set[str]) ->
     return call
 
 
-def _raw_calls(message: AIMessage, streamed: Iterable[RawCall]) -> list[RawCall]:
-    return list(streamed) or [
+def _raw_calls(answer: Answer) -> list[RawCall]:
+    message = answer.message
+    return answer.exchange.calls or [
         *(RawCall(call["id"] or "", call["name"], call["args"]) for call in message.tool_calls),
         *(RawCall(call["id"] or "", call["name"] or "", call["args"]) for call in message.invalid_tool_calls),
     ]
@@ -99,16 +101,14 @@ def _reasoning(answer: Answer) -> tuple[list[str], dict[str, Any]]:
     return [thought for thought in thoughts if isinstance(thought, str)], plain_json(kept)
 
 
-def step_of(
-    answer: Answer, streamed: Iterable[RawCall], step: Entry, taken_ids: Container[str], *, speaks: bool
-) -> Entry:
+def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: bool) -> Entry:
     """Fill in `step`. Its text is what the user is told; all else that the model wrote is thought."""
     message = answer.message
     thoughts, kept = _reasoning(answer)
     text, tagged = split_thinking(well_formed(message.text))
     thoughts += tagged
     hidden = any(thought.strip() for thought in thoughts)
-    raws = _raw_calls(message, streamed)
+    raws = _raw_calls(answer)
     if not raws:
         # A server that fails to parse a call passes it on as text, which must not reach the user.
         raws = [_written(found[1].strip()) for found in _WRITTEN_CALL.finditer(text)]

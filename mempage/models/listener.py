@@ -1,7 +1,6 @@
 """Follows a streamed answer, and passes on the words of `send_message` as they come."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -9,17 +8,9 @@ from pydantic_core import from_json
 
 from mempage.context.entries import SEND, THOUGHTS
 from mempage.events import Retract, Text, Thought
-from mempage.models.openai_tap import Exchange
+from mempage.models.openai_tap import Exchange, RawCall
 
 SEPARATOR = "\n\n"
-
-
-@dataclass
-class RawCall:
-    id: str = ""
-    name: str = ""
-    args: Any = ""
-    """As the model wrote them, if known. LangChain would complete a fragment into a valid call."""
 
 
 def _so_far(call: RawCall) -> dict[str, Any]:
@@ -40,28 +31,31 @@ class Listener(BaseCallbackHandler):
         self._speaks = speaks
         self._said = ""
         self._thought: set[str] = set()
-        self._exchange: Exchange | None = None
-        self.calls: dict[Any, RawCall] = {}
+        self._exchange = Exchange(set(), {})
+        self._calls: dict[Any, RawCall] = {}
 
     def restart(self, exchange: Exchange) -> None:
-        self._exchange, self.calls = exchange, {}
+        self._exchange, self._calls = exchange, {}
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """Without this, LangChain renders the whole prompt as text for `on_llm_start`."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
         pieces = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
         for piece in pieces or ():
-            index = piece["index"] if piece["index"] is not None else ("unnumbered", len(self.calls))
-            call = self.calls.setdefault(index, RawCall())
+            index = piece["index"] if piece["index"] is not None else ("unnumbered", len(self._calls))
+            if not (call := self._calls.get(index)):
+                self._exchange.calls.append(call := self._calls.setdefault(index, RawCall()))
             call.id = call.id or piece["id"] or ""
             call.name += piece["name"] or ""
             call.args += piece["args"] or ""
         if not (pieces and self._speaks):
             return
-        parsed = [(call.name, _so_far(call)) for call in self.calls.values()]
+        parsed = [(call.name, _so_far(call)) for call in self._calls.values()]
         messages = (args.get("message") for name, args in parsed if name == SEND)
         text = SEPARATOR.join(message for message in messages if isinstance(message, str) and message.strip())
         if text and not self._said:
-            reasoning = self._exchange.reasoning if self._exchange else ""
-            self.think([reasoning, *(args.get(THOUGHTS) for _, args in parsed)])
+            self.think([self._exchange.reasoning, *(args.get(THOUGHTS) for _, args in parsed)])
         if text.startswith(self._said):
             self.say(text)
 

@@ -1,5 +1,6 @@
 """Sits between `ChatOpenAI` and its HTTP client, to carry the fields that it drops both ways."""
 
+import json
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -12,16 +13,25 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 
 
 @dataclass
+class RawCall:
+    id: str = ""
+    name: str = ""
+    args: Any = ""
+    """As the model wrote them, if known. LangChain would complete a fragment into a valid call."""
+
+
+@dataclass
 class Exchange:
-    """The extra fields of one request and its answer."""
+    """What LangChain's messages leave out of one request and its answer."""
 
     quirks: set[str]
     replay: dict[str, dict[str, Any]]
     """What goes back with each earlier step, by the id of its first call."""
+    calls: list[RawCall] = field(default_factory=list)
     reasoning: str = ""
     reasoning_returns: bool = False
     signatures: dict[int, Any] = field(default_factory=dict)
-    _calls: list[tuple[Any, Any]] = field(default_factory=list)
+    _numbered: list[tuple[Any, Any]] = field(default_factory=list)
 
     def outgoing(self, payload: dict[str, Any]) -> dict[str, Any]:
         if "no_stream_usage" in self.quirks:
@@ -55,7 +65,14 @@ class Exchange:
         if isinstance(thought := message.get("reasoning_content") or message.get("reasoning"), str):
             self.reasoning += thought
         for number, call in enumerate(message.get("tool_calls") or ()):
-            call["function"] = call.get("function") or {}
+            function = call["function"] = call.get("function") or {}
+            if not isinstance(function.get("arguments"), str | None):
+                function["arguments"] = json.dumps(function["arguments"])
+            if part == "message":
+                self.calls.append(RawCall(call.get("id") or "", function.get("name") or "", function.get("arguments")))
+                # LangChain fails the whole answer over arguments that are no object.
+                if not (function.get("arguments") or "").lstrip().startswith("{"):
+                    function["arguments"] = "{}"
             call["index"] = self._index(call) if part == "delta" else number
             if call.get("extra_content"):
                 self.signatures[call["index"]] = call["extra_content"]
@@ -64,14 +81,14 @@ class Exchange:
     def _index(self, call: dict[str, Any]) -> int:
         """Some servers number no call, or all as 0. Their calls would be glued together."""
         index, named = call.get("index"), bool(call["function"].get("name"))
-        for number in reversed(range(len(self._calls))):
-            known_index, known_id = self._calls[number]
+        for number in reversed(range(len(self._numbered))):
+            known_index, known_id = self._numbered[number]
             if known_index == index and not (named and (index is None or call.get("id") not in (None, "", known_id))):
                 if named:
                     call["function"]["name"] = call["id"] = None
                 return number
-        self._calls.append((index, call.get("id")))
-        return len(self._calls) - 1
+        self._numbered.append((index, call.get("id")))
+        return len(self._numbered) - 1
 
 
 current: ContextVar[Exchange] = ContextVar("mempage_exchange")

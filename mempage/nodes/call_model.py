@@ -55,7 +55,7 @@ def call_model(run: Run) -> Flow[Update]:
 
     taken = {call["id"] for row in view.window.rows for call in row.entry.get("calls", ())}
     blank = Entry(id="", role="assistant", text="", time=run.now())
-    step = step_of(answer, listener.calls.values(), blank, taken, speaks=speaks)
+    step = step_of(answer, blank, taken, speaks=speaks)
     listener.think(thoughts_of(step))
     listener.say(step["text"])
     step["id"] = voice.message_id

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
@@ -23,9 +22,6 @@ from mempage.tools.hits import Line, fitted, message_line, passage_line
 _WARNING_TOKENS = 60
 _RECALLED_FRAME_TOKENS = 14
 _RECALLED_HIT_TOKENS = 200
-
-# Rendered groups are cached by the identity of their style.
-_style = lru_cache(maxsize=64)(Style)
 
 
 @dataclass(frozen=True)
@@ -101,7 +97,7 @@ class Pager:
         self.budget = budget
         self._instructions = instructions
         self._tool_tokens = tool_tokens
-        self._style = _style(budget.input, budget.step, model, speaks_by_tool)
+        self._style = Style(budget.input, budget.step, model, speaks_by_tool)
 
     def window(self, head: str | None) -> Window:
         return self.log.window(head, self.space.scope().epoch)
@@ -122,7 +118,9 @@ class Pager:
             if window.summary
             else ("", 0)
         )
-        groups = groups_of(window.rows, self._style)
+        style, earlier = window.rendered.get("groups", (None, ()))
+        groups = groups_of(window.rows, self._style, earlier if style == self._style else ())
+        window.rendered["groups"] = (self._style, groups)
         used, space = eviction.cost(groups), budget.messages(core.tokens)
         memories = self._recalled(recalled, window) if recalled else ""
         status = self._status(agent.id, agent.size - window.searchable)

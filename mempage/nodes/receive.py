@@ -129,7 +129,9 @@ def _tail(settled: Sequence[BaseMessage], incoming: Sequence[BaseMessage], intak
         if message.id in new or (in_order and known and is_spoken(known.entry)):
             kept.append(message)
             position = known.position if known else position
-    kept = kept[-TAIL_MESSAGES:]
+    if len(kept) > TAIL_MESSAGES:
+        # In batches, because each trim is one more copy of the list for a checkpointer to store.
+        kept = kept[-TAIL_MESSAGES * 3 // 4 :]
     sizes = [len(str(message.content)) for message in kept]
     while len(kept) > 1 and sum(sizes) > _TAIL_CHARS:
         del kept[0], sizes[0]

@@ -27,10 +27,16 @@ _COMMON = [
         "tokens": [],
     },
     ["core_memory_save", "section", "human", "memory", "conversation_search", "query", "archival_memory_"],
+    [0, {"content": "", "id": "lc_"}, "input", "loop", {"agent_id": "default", "thread": "main"}],
+    dict.fromkeys(["instructions", "tools", "core", "summary", "messages", "recalled", "status", "reply"], 0),
+    {"system": "", "summary": ""},
+    {label: {"value": "", "version": 1, "cut": False} for label in ("human", "agent")},
+    {"steps": 0, "waiting": True, "heard": [0, 0], "next": "compile_context"},
+    {"steps": 1, "waiting": True, "heard": [0, 0], "next": "call_model"},
+    {"steps": 1, "waiting": False, "heard": [0, 0], "next": "dispatch_tools"},
+    {"steps": 2, "waiting": False, "heard": [0, 0], "next": "__end__", "stop_reason": "reply"},
 ]
-_DICTIONARY = zstandard.ZstdCompressionDict(
-    ormsgpack.packb(_COMMON), dict_type=zstandard.DICT_TYPE_RAWCONTENT
-)
+_DICTIONARY = zstandard.ZstdCompressionDict(ormsgpack.packb(_COMMON), dict_type=zstandard.DICT_TYPE_RAWCONTENT)
 _FORMAT = zstandard.FORMAT_ZSTD1_MAGICLESS
 _RAW, _PACKED = b"\0", b"\1"
 _WORTH_PACKING = 48

@@ -1,8 +1,7 @@
 """A thread's entries in SQL: the index of what its checkpoints hold, and the source of its window."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mempage.context.entries import Entry, Stored, full_text, is_searchable, is_spoken, position
@@ -26,26 +25,25 @@ class Window:
     rows: tuple[Stored, ...] = ()
     since_summary: int = 0
     """How many of `rows` are newer than the summary."""
+    searchable: int = 0
     epoch: int = 0
-
-    @cached_property
-    def searchable(self) -> int:
-        return sum(is_searchable(row.entry) for row in self.rows)
+    rendered: dict[Any, Any] = field(default_factory=dict)
+    """For the prompt's cache of these rows, or of their start."""
 
     def then(self, new: Sequence[Stored]) -> "Window":
-        summary, rows, since = self.summary, list(self.rows), self.since_summary
+        summary, rows, since, searchable = self.summary, list(self.rows), self.since_summary, self.searchable
         for row in new:
             if row.entry["role"] == "summary":
                 start, anchor = row.entry["start"], row.entry.get("anchor")
-                summary, rows, since = (
-                    row,
-                    [r for r in rows if r.position >= start or r.position == anchor],
-                    0,
-                )
+                summary, rows, since = row, [r for r in rows if r.position >= start or r.position == anchor], 0
+                searchable = sum(is_searchable(kept.entry) for kept in rows)
             elif not row.entry.get("imported"):
                 rows.append(row)
                 since += 1
-        return Window(new[-1].entry["key"] if new else self.head, summary, tuple(rows), since, self.epoch)
+                searchable += is_searchable(row.entry)
+        head = new[-1].entry["key"] if new else self.head
+        rendered = dict(self.rendered) if summary is self.summary else {}
+        return Window(head, summary, tuple(rows), since, searchable, self.epoch, rendered)
 
 
 def stored(rows: Sequence[Row]) -> list[Stored]:
@@ -197,8 +195,7 @@ class Log:
         shown = "SELECT id, body FROM messages WHERE thread = ? AND imported = 0 AND live = 1 AND position"
         rows = self._db.rows(f"{shown} = ?", self.thread.id, marks["anchor"]) if "anchor" in marks else []
         rows += self._db.rows(f"{shown} BETWEEN ? AND ? ORDER BY position", self.thread.id, marks.get("start", 0), fork)
-        window = Window(epoch=epoch).then(stored(rows) + branch)
-        window = Window(head, window.summary, window.rows, window.since_summary, epoch)
+        window = replace(Window(epoch=epoch).then(stored(rows) + branch), head=head)
         self.space.storage.windows.put(self.thread.id, window)
         return window
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-from mempage.errors import EmbedderMismatchError, EmbeddingError
+from mempage.errors import EmbedderMismatchError, EmbeddingError, StorageError
 from mempage.models.embeddings import Matrix
 from mempage.stores.space import Scope, Space
 
@@ -64,6 +64,10 @@ def upsert(space: Space, scope: Scope, batch: Batch) -> None:
     """The caller holds the scope."""
     dimension = len(batch["embeddings"][0])
     check_embedder(space, scope, dimension)
+    if scope.kind != "recall" and scope.size and not space.storage.vectors.read(scope.collection, lambda _: True):
+        raise StorageError(
+            f"The Chroma collection {scope.collection} of {scope.name!r} is missing. `mempage reindex` rebuilds it."
+        )
     if not scope.dimension:
         _record(space, scope, scope.generation, space.embedder.identity, dimension)
     space.storage.vectors.write(scope.collection, lambda collection: collection.upsert(**batch))

@@ -7,16 +7,18 @@ import hashlib
 from typing import Any
 
 import ormsgpack
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from mempage.stores import codec
 from mempage.stores.database import Sqlite
 
 _REFERENCE, _MESSAGE, _OPAQUE = 1, 2, 3
-_MESSAGE_TYPES: tuple[type[BaseMessage], ...] = (HumanMessage, AIMessage, SystemMessage, ToolMessage)
+# Part of the stored format: only ever add to the end.
+_MESSAGE_TYPES: tuple[type[BaseMessage], ...] = (HumanMessage, AIMessage, SystemMessage, ToolMessage, RemoveMessage)
 _ROW_BYTES = 64
 _MAX_DEPTH = 40
+_UNSET: tuple[Any, ...] = (None, [], {})
 _OPTIONS = ormsgpack.OPT_REPLACE_SURROGATES
 _THREAD_SHIFT = 32
 
@@ -34,6 +36,7 @@ class Values:
         self._serde = serde
         self._first, self._last = row_range(thread)
         self._known: dict[bytes, ormsgpack.Ext] = {}
+        self._plain_messages: dict[tuple[Any, ...], ormsgpack.Ext] = {}
 
     def __len__(self) -> int:
         return len(self._known)
@@ -51,14 +54,22 @@ class Values:
             if kind is dict and all(type(key) is str for key in value):
                 return self._shared({key: self.pack(item, depth + 1) for key, item in value.items()})
             if kind in _MESSAGE_TYPES:
-                fields = {
-                    name: self.pack(item, depth + 1)
-                    for name, item in (vars(value) | (value.model_extra or {})).items()
-                    if (item or name in ("content", "tool_call_id") or item not in (None, [], {}))
-                    and name != "type"
-                }
-                return self._shared(self._tagged(_MESSAGE, [_MESSAGE_TYPES.index(kind), fields]))
+                return self._pack_message(value, depth)
         return self._shared(self._tagged(_OPAQUE, self._serde.dumps_typed(value)))
+
+    def _pack_message(self, message: BaseMessage, depth: int) -> Any:
+        plain = _plain_key(message)
+        if plain and (known := self._plain_messages.get(plain)):
+            return known
+        fields = {
+            name: self.pack(item, depth + 1)
+            for name, item in (vars(message) | (message.model_extra or {})).items()
+            if name != "type" and (name == "content" or item not in _UNSET)
+        }
+        packed = self._shared(self._tagged(_MESSAGE, [_MESSAGE_TYPES.index(type(message)), fields]))
+        if plain:
+            self._plain_messages[plain] = packed
+        return packed
 
     @staticmethod
     def _tagged(tag: int, value: Any) -> ormsgpack.Ext:
@@ -93,14 +104,15 @@ class Values:
             return _MESSAGE_TYPES[kind](**fields)
         if tag == _OPAQUE:
             return self._serde.loads_typed(tuple(ormsgpack.unpackb(data)))
-        body = self._db.value(
-            "SELECT body FROM checkpoint_values WHERE id = ?", self._first + int.from_bytes(data)
-        )
+        body = self._db.value("SELECT body FROM checkpoint_values WHERE id = ?", self._first + int.from_bytes(data))
         if body is None:
             raise codec.damaged()
         stored = codec.decompress(body)
-        self._known[_digest(stored)] = ormsgpack.Ext(_REFERENCE, data)
-        return self._loads(stored)
+        self._known[_digest(stored)] = reference = ormsgpack.Ext(_REFERENCE, data)
+        value = self._loads(stored)
+        if type(value) in _MESSAGE_TYPES and (plain := _plain_key(value)):
+            self._plain_messages[plain] = reference
+        return value
 
     def rewrite(self, row: int, body: bytes, change: Any) -> None:
         """Apply `change` to what one row holds itself. The rows that it refers to have their own turn."""
@@ -120,6 +132,15 @@ class Values:
             return ormsgpack.Ext(tag, inner)
 
         return change(ormsgpack.unpackb(data, ext_hook=within))
+
+
+def _plain_key(message: BaseMessage) -> tuple[Any, ...] | None:
+    """All there is to a short message that has just a type, an id and text, as most have."""
+    filled = sum(map(bool, vars(message).values()))
+    if filled == 3 and message.id and type(message) in (HumanMessage, AIMessage) and not message.model_extra:
+        content = message.content
+        return (message.type, message.id, content) if type(content) is str and 0 < len(content) < 10_000 else None
+    return None
 
 
 def _digest(data: bytes) -> bytes:

@@ -1,0 +1,56 @@
+"""The turn that the storage benchmarks repeat: a message, a tool call, its result and a reply, 200 characters each."""
+
+import random
+import secrets
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.tools import tool
+
+from benchmarks.sentences import sentences
+from mempage import Agent
+
+MESSAGES_PER_TURN = 4
+_SENTENCES = sentences(20_000)
+
+
+def text():
+    return " ".join(random.choices(_SENTENCES, k=12))[:200]
+
+
+@tool
+def lookup(question: str) -> str:
+    """Looks something up."""
+    return text()
+
+
+class InstantModel(BaseChatModel):
+    """Calls `lookup`, then answers in plain text. With no tools bound, it writes a summary."""
+
+    calls: int = 0
+    messages_seen: int = 0
+
+    @property
+    def _llm_type(self):
+        return "instant"
+
+    def bind_tools(self, tools, **_):
+        return self.bind(has_tools=True)
+
+    def _generate(self, messages, stop=None, run_manager=None, has_tools=False, **_):
+        self.calls += has_tools
+        self.messages_seen += has_tools * len(messages)
+        newest = next((m for m in reversed(messages) if not m.text.startswith("[EVENT]")), messages[-1])
+        if has_tools and newest.type == "human":
+            request = {"id": f"call_{secrets.token_hex(12)}", "name": "lookup", "args": {"question": text()}}
+            answer = AIMessage("", tool_calls=[request])
+        else:
+            answer = AIMessage(text() if has_tools else " ".join(text() for _ in range(5)))
+        return ChatResult(generations=[ChatGeneration(message=answer)])
+
+
+def open_agent(folder, *, search, agent_id="bench", window=32_000, model=None):
+    """`search` turns prefetch and the default embedder on."""
+    options = {"prefetch": search, "embeddings": "local" if search else False, "context_window": window}
+    return Agent(agent_id, model=model or InstantModel(), tools=[lookup], data_dir=folder, **options)

@@ -1,0 +1,189 @@
+"""Erase and redact leave no trace in any file."""
+
+import struct
+
+import pytest
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from mempage import build_graph, errors
+from mempage.stores import scope_vectors
+from mempage.testing import FakeModel, call, say
+from tests.support.embeddings import WordEmbeddings
+from tests.support.stored import every_byte
+
+FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
+SECRETS = ["zq7xkestrel42", '麒麟"暗号']
+
+
+def traces(folder, secret):
+    data = every_byte(folder)
+    parts = secret.split('"')
+    spellings = {spelling for part in parts for spelling in (part.encode(), part.encode("unicode_escape"))}
+    return [spelling for spelling in spellings if spelling in data]
+
+
+@tool
+def lookup(query: dict) -> dict:
+    """Looks up."""
+    return {"found": query}
+
+
+@pytest.fixture
+def filled(make_agent, tmp_path):
+    def fill(secret):
+        model = FakeModel(default=say("OK"), summary=f"They spoke of {secret}. {FILLER}")
+        agent = make_agent(model=model, tools=[lookup], context_window=4096, require_approval=["core_memory_rewrite"])
+        memory = agent.memory
+        model.then(
+            [
+                call("core_memory_save", inner_thoughts=f"Keep {secret}", section="human", memory=f"Code {secret}"),
+                call("archival_memory_insert", content=f"The code is {secret}", tags=[secret]),
+                call("lookup", query={secret: [secret], "id": secret}),
+                call("conversation_search", query=secret),
+            ],
+            say(f"I have {secret} now. {FILLER}"),
+        )
+        agent.send(f"My code is {secret}")
+        memory.core.set("human", "Moved on", description=f"Not {secret}")
+        for _ in range(12):
+            agent.send(FILLER * 2)
+        assert secret in agent.context().summary
+        memory.recall.add([{"role": "user", "name": secret, "content": secret}])
+        memory.archival.delete(memory.archival.add(f"Deleted {secret}"))
+        memory.archival.update(memory.archival.add(f"Edited {secret}"), "Harmless")
+        (tmp_path / "notes.txt").write_text(f"A file that says {secret}", encoding="utf-8")
+        memory.archival.ingest(tmp_path / "notes.txt")
+        memory.recall.add([("user", f"Soon gone: {secret}")], thread="deleted")
+        memory.delete_thread("deleted")
+        model.then(RuntimeError(f"cannot handle {secret}"), call("core_memory_rewrite", section="agent", memory=secret))
+        with pytest.raises(errors.ProviderError):
+            agent.send(secret, "failed")
+        assert agent.send(secret, "paused").pending
+        memory.recall.search(secret)
+        return agent
+
+    return fill
+
+
+@pytest.fixture
+def neighbour(make_agent):
+    """Its collections are made after the other agent's text has been through this process's memory."""
+
+    def check(before):
+        bob = make_agent("bob")
+        if before:
+            bob.send("My name is Bob")
+            bob.memory.archival.add("Bob keeps goats")
+        assert bob.memory.recall.search("name")[0].text == "My name is Bob"
+        assert bob.memory.archival.search("goats")[0].text == "Bob keeps goats"
+        assert "Bob" in bob.send("What is my name?").text
+
+    return check
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_redact_leaves_no_trace_and_a_working_agent(filled, neighbour, data_dir, secret):
+    agent = filled(secret)
+    neighbour(before=True)
+    planned = agent.memory.redact(secret, dry_run=True)
+    assert traces(data_dir, secret)
+    assert agent.memory.redact(secret) == planned
+    assert (planned.threads, planned.block_versions, planned.passages) == (4, 1, 2)
+
+    assert traces(data_dir, secret) == []
+    assert agent.memory.recall.messages()[0].text == "My code is [redacted]"
+    assert agent.memory.archival.search("code")[0].text == "The code is [redacted]"
+    assert "[redacted]" in agent.context().summary
+    assert agent.resume("reject", "paused").text == agent.send("Hello").text == agent.send("Hi", "failed").text == "OK"
+    agent.memory.reindex()
+    assert traces(data_dir, secret) == []
+    neighbour(before=False)
+
+
+def test_redact_removes_the_vectors_made_from_the_text(make_memory, data_dir):
+    class Telling(WordEmbeddings):
+        def embed_query(self, text):
+            return [0.6, 0.8, 0.0, 0.0] if "kestrel" in text else [0.0, 0.0, 1.0, 0.0]
+
+    memory, fingerprint = make_memory(embeddings=Telling()), struct.pack("2f", 0.6, 0.8)
+    memory.recall.add([("user", "kestrel"), ("user", "other")])
+    memory.archival.add(["kestrel", "other"])
+    assert fingerprint in every_byte(data_dir)
+    memory.redact("kestrel")
+    assert fingerprint not in every_byte(data_dir)
+
+
+@pytest.mark.parametrize("word", ["user", "a", "red", "1"])
+def test_redacting_a_word_that_the_format_uses_breaks_nothing(make_agent, word):
+    model = FakeModel([call("core_memory_save", section="human", memory="a red user 1")], default=say("OK"))
+    agent = make_agent(model=model)
+    agent.send("a red user 1")
+    agent.memory.redact(word)
+    assert word not in agent.memory.recall.messages()[0].text
+    assert agent.send("Hello").text == "OK"
+    agent.memory.reindex()
+    assert [m.role for m in agent.memory.recall.messages()] == ["user", "tool", "assistant", "user", "assistant"]
+
+
+def test_erase_leaves_no_trace_and_the_id_can_start_again(filled, neighbour, data_dir):
+    agent = filled(SECRETS[0])
+    neighbour(before=True)
+    assert agent.memory.erase().threads == 4
+    assert traces(data_dir, SECRETS[0]) == traces(data_dir, "river") == []
+    assert (agent.memory.threads(), agent.memory.archival.count(), agent.memory.core["human"].value) == ([], 0, "")
+    neighbour(before=False)
+    agent.send("Hello")
+    assert len(agent.memory.recall.messages()) == 2
+
+
+def test_erase_removes_the_agents_id_and_leaves_what_others_share(make_agent, make_memory, data_dir):
+    model = FakeModel([[call("core_memory_save", section="tasks", memory="Buy wax"), say("OK")]])
+    agent, bob = make_agent("ada@example.org", model=model), make_memory("bob")
+    for memory in (agent.memory, bob):
+        memory.core.attach("tasks", shared="team")
+        memory.archival.attach("team")
+    agent.memory.core.attach("diary", shared="alone", value="zq7xkestrel42")
+    agent.memory.archival.add("Wax is in the shed", shared="team")
+    agent.send("Add it")
+    assert agent.memory.erase().shared_kept == ("block tasks of team", "archive team")
+    assert (bob.core["tasks"].value, bob.archival.count()) == ("Buy wax", 1)
+    assert traces(data_dir, "ada@example.org") == traces(data_dir, "zq7xkestrel42") == []
+
+
+@pytest.mark.parametrize("kind", ["erase", "redact"])
+def test_an_interrupted_run_is_finished_by_whoever_opens_the_folder(filled, make_memory, data_dir, monkeypatch, kind):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    agent = filled(SECRETS[0])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(scope_vectors, "drop_leftovers", interrupted)
+        agent.memory.erase() if kind == "erase" else agent.memory.redact(SECRETS[0])
+    agent.close()
+    assert traces(data_dir, SECRETS[0])
+    make_memory("someone else")
+    assert traces(data_dir, SECRETS[0]) == []
+
+
+@pytest.mark.parametrize("kind", ["erase", "redact"])
+def test_a_foreign_checkpointer_is_reported_and_brings_nothing_back(memory, storage, data_dir, kind):
+    model, config = FakeModel(default=say("OK")), {"configurable": {"thread_id": "t", "agent_id": "ada"}}
+    graph = build_graph(model=model, checkpointer=InMemorySaver(), embeddings=WordEmbeddings(), **storage)
+    graph.invoke({"messages": [f"My code is {SECRETS[0]}"]}, config)
+    report = memory.erase() if kind == "erase" else memory.redact(SECRETS[0])
+    assert report.unreachable_threads == ("t",)
+    graph.invoke({"messages": ["Hello"]}, config)
+    assert SECRETS[0] not in model.requests[-1].text
+    assert traces(data_dir, SECRETS[0]) == []
+
+
+def test_deleting_a_thread_leaves_the_others(make_agent):
+    agent = make_agent()
+    agent.send("The otter is Pip", "one")
+    agent.send("The otter is Pop", "two")
+    agent.memory.delete_thread("one")
+    assert [hit.text for hit in agent.memory.recall.search("otter", roles=["user"])] == ["The otter is Pop"]
+    assert agent.context("one").tokens["messages"] == 0
+    with pytest.raises(KeyError, match="no thread 'one'"):
+        agent.memory.delete_thread("one")
