@@ -7,9 +7,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import PrivateAttr
 
+from mempage.models.offline import OfflineModel
 from mempage.models.scripted import ScriptedModel, call, say
 
-__all__ = ["FakeModel", "Request", "call", "say"]
+__all__ = ["FakeModel", "OfflineModel", "Request", "call", "say"]
 
 
 @dataclass(frozen=True)

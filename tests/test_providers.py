@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 import traceback
+from itertools import pairwise
 
 import pytest
 from langchain_core.messages import AIMessage
@@ -322,7 +323,7 @@ def test_nine_tenths_of_all_request_bytes_repeat_the_request_before(make_agent, 
         agent.send(f"Day {number}. {FILLER * 5}")
     # In the order in which a provider's cache reads them.
     sent = [json.dumps([r.body["tools"], r.messages]).encode() for r in provider.requests]
-    repeated = sum(shared_start(before, after) for before, after in zip(sent, sent[1:], strict=False))
+    repeated = sum(shared_start(before, after) for before, after in pairwise(sent))
     assert provider.summary_requests
     assert repeated / sum(map(len, sent)) >= 0.9
 

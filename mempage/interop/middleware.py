@@ -204,9 +204,12 @@ class _Call:
         """Record the answer, and return the update to the app's state."""
         for message in result:
             message.id = message.id or new_id()
-            if usage := getattr(message, "usage_metadata", None):
-                self.scale = learning.calibrated(self.scale, view.prompt_tokens, usage["input_tokens"])
-        self._append([entry_of(message, self._log.space.now().timestamp()) for message in result])
+        entries = [entry_of(message, self._log.space.now().timestamp()) for message in result]
+        usage = getattr(result[0], "usage_metadata", None) or {"input_tokens": 0, "output_tokens": 0}
+        entries[0]["tokens"] = [view.prompt_tokens, usage["input_tokens"], usage["output_tokens"]]
+        if not learning.was_truncated(self._model, view, usage["input_tokens"], self.budget):
+            self.scale = learning.calibrated(self.scale, view.prompt_tokens, usage["input_tokens"])
+        self._append(entries)
         rows = view.window.rows
         shown = {row.entry["id"] for row in rows}
         kept = [message for message in messages if message.id in shown or not message.id or not view.window.summary]

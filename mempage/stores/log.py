@@ -139,14 +139,12 @@ class Log:
         return added
 
     def _insert(self, entry: Entry, ordinal: int, searchable: bool) -> int:
-        # Only ids that a caller may send again need an index.
-        resendable = entry["id"] and (entry["text"] or "tokens" not in entry)
         row: int = self._db.value(
             "INSERT INTO messages (scope, thread, position, key, uid, role, time, size, live, imported, "
             "searchable, spoken, ordinal, unembedded, body) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 1, ?, ?, ?, ?, ?, ?) "
             "RETURNING id",
             *(self.thread.agent, self.thread.id, position(entry["key"]), entry["key"]),
-            *(entry["id"] if resendable else None, entry["role"], entry["time"], len(entry["text"])),
+            *(entry["id"] or None, entry["role"], entry["time"], len(entry["text"])),
             *(int("imported" in entry), int(searchable), int(is_spoken(entry)), ordinal, int(searchable)),
             codec.encode(entry),
         )

@@ -34,7 +34,7 @@ class LlamaCpp(OpenAI):
 
     def dress(self, message):
         written = [
-            f'<tool_call>\n{{"name": "{c["function"]["name"]}", "arguments": {c["function"]["arguments"]}}}\n</tool_call>'
+            '<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'.format(**c["function"])
             for c in calls_of(message)
         ]
         return {"role": "assistant", "content": "".join(written)} if written else message
