@@ -107,7 +107,7 @@ class Worker:
 
     def start(self):
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["benchmarks.workers", "chromadb", "mempage.stores.postgres"])
+        context.set_forkserver_preload(["chromadb", "mempage.agent", "mempage.testing", "mempage.stores.postgres"])
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=serve, args=(theirs, self._options), daemon=True)
         self.process.start()

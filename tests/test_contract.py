@@ -70,6 +70,9 @@ def holders(request, storage, sql):
             tables = sql("SELECT tablename FROM pg_tables WHERE schemaname = 'mempage'")
             collections = request.getfixturevalue("servers").collections(storage)
             found = {"chroma" for collection in collections if text in repr(collection.get())}
+            samples = sql("SELECT most_common_vals::text, histogram_bounds::text FROM pg_stats")
+            assert text not in repr(samples) and text.encode().hex() not in repr(samples)
+            sql("ANALYZE")
         else:
             tables = sql("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
             files = (path for path in (storage["data_dir"] / "chroma").rglob("*") if path.is_file())

@@ -31,10 +31,11 @@ class Background:
             if self.closed or (key in self._jobs and self._jobs[key][0] <= due):
                 return
             self._jobs[key] = (due, job)
-            if not self._thread:
+            # After a fork, the thread is only the parent's.
+            if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
                 self._thread.start()
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _next(self) -> tuple[Hashable, Job] | None:
         with self._changed:
@@ -54,16 +55,14 @@ class Background:
                     self.submit(key, job)
             except Exception as error:
                 if not self.closed:
-                    log.warning(
-                        "Background work failed: %s", error, exc_info=not isinstance(error, MempageError)
-                    )
+                    log.warning("Background work failed: %s", error, exc_info=not isinstance(error, MempageError))
 
     def close(self) -> None:
         """Drops waiting jobs and waits for the piece of work in hand."""
         with self._changed:
             self.closed = True
             self._jobs.clear()
-            self._changed.notify()
+            self._changed.notify_all()
             thread = self._thread
         if thread and thread is not threading.current_thread():
             thread.join(self._patience)

@@ -83,6 +83,14 @@ CREATE INDEX archive_links_by_scope ON archive_links (scope);
 CREATE TABLE messages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc));
 CREATE TABLE passages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc))
 """
+# The planner's statistics would keep samples of these, which outlive an erasure.
+_POSTGRES_1 += "".join(
+    ";ALTER TABLE {} ALTER {} SET STATISTICS 0".format(*column.split("."))
+    for column in """scopes.name threads.name messages.uid messages.body blocks.label blocks.description
+    block_versions.author block_versions.value passages.details passages.text passage_tags.tag tag_counts.tag
+    citations.path files.path receipts.result erasures.agent erasures.text messages_words.word
+    passages_words.word""".split()
+)
 
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},

@@ -67,6 +67,13 @@ class PooledSaver(PostgresSaver, Saver):
     def setup(self) -> None:
         with self._db.connection():
             super().setup()
+        # The primary keys cover these. Given the choice, the planner reads a whole thread to load one checkpoint.
+        for table in ("checkpoints", "checkpoint_blobs", "checkpoint_writes"):
+            self._db.run(f"DROP INDEX IF EXISTS {table}_thread_id_idx")
+        # The planner's statistics would keep samples of these, which outlive an erasure.
+        self._db.run("ALTER TABLE checkpoints ALTER checkpoint SET STATISTICS 0, ALTER metadata SET STATISTICS 0")
+        for table in ("checkpoint_blobs", "checkpoint_writes"):
+            self._db.run(f"ALTER TABLE {table} ALTER blob SET STATISTICS 0")
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         """Like the base class's in a third of the length, since a checkpoint lists some twenty."""

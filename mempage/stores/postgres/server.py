@@ -35,6 +35,7 @@ _SESSION = {
     "default_transaction_isolation": "read committed",
     # Every statement has an index, and a plan that was prepared while a table was small outlives that.
     "enable_seqscan": "off",
+    "enable_bitmapscan": "off",
     "jit": "off",
     # So that the server frees the locks of a machine that vanished, and of no other.
     "idle_session_timeout": "0",
