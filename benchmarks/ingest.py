@@ -22,7 +22,7 @@ from mempage.models.embeddings import Embedder
 from mempage.stores.vectors import EmbeddedVectors
 
 # Files in a round, paragraphs in a file, sentences in a paragraph.
-CORPORA = {"long files": (4, 300, 5), "notes of 100 words": (600, 2, 5), "notes of one sentence": (1500, 1, 1)}
+CORPORA = {"notes of one sentence": (2000, 1, 1), "notes of 100 words": (300, 2, 5), "long files": (2, 300, 5)}
 
 
 def write_corpus(folder, files, paragraphs, length, seed):
