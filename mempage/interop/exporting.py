@@ -2,14 +2,12 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 from mempage.documents.files import checked_path
-from mempage.errors import ConflictError, InputError, NotFoundError, StorageError
+from mempage.documents.writing import private_file
+from mempage.errors import ConflictError, NotFoundError
 from mempage.interop.export_format import FORMAT, VERSION
 from mempage.stores.core import Blocks
 from mempage.stores.log import Log
@@ -27,29 +25,10 @@ def export_agent(space: Space, path: str | os.PathLike[str]) -> None:
     # A mistyped id must not replace a good backup with an empty one.
     if not space.scope().exists:
         raise NotFoundError(f"There is no agent {space.agent_id!r} to export.")
-    if os.path.exists(target) and not target.is_file():
-        raise InputError(f"Cannot export to {target}: it is a folder or a device. Name a file.")
-    try:
-        with _replacing(Path(os.path.realpath(target))) as file:
-            _write(file, [{"format": FORMAT, "version": VERSION, "agent": space.agent_id}])
-            count = sum(_write(file, part(space)) for part in (_blocks, _shared, _threads, _archive))
-            _write(file, [{"type": "end", "lines": count}])
-    except OSError as error:
-        raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
-
-
-@contextmanager
-def _replacing(target: Path) -> Iterator[TextIO]:
-    """A file that only its owner can read, and that takes its name once it is whole."""
-    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".mempage-", suffix=".part")
-    try:
-        with open(descriptor, "w", encoding="utf-8", newline="\n") as file:
-            yield file
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, target)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with private_file(target) as file:
+        _write(file, [{"format": FORMAT, "version": VERSION, "agent": space.agent_id}])
+        count = sum(_write(file, part(space)) for part in (_blocks, _shared, _threads, _archive))
+        _write(file, [{"type": "end", "lines": count}])
 
 
 def _write(file: TextIO, lines: Iterable[dict[str, Any]]) -> int:

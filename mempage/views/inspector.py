@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from mempage.context.entries import Entry, own_args, thoughts_of, to_json, well_formed
 from mempage.documents.files import checked_path
-from mempage.errors import InputError, NotFoundError, StorageError
-from mempage.interop.exporting import _replacing
+from mempage.documents.writing import private_file
+from mempage.errors import NotFoundError
 from mempage.stores.core import Blocks
 from mempage.stores.log import Log
 from mempage.stores.passages import Archive, Archives
@@ -37,20 +37,15 @@ def write_page(memory: "Memory", path: str | os.PathLike[str]) -> Path:
     space, target = memory._space, checked_path(path)
     if not space.scope().exists:
         raise NotFoundError(f"There is no agent {space.agent_id!r} to inspect.")
-    if os.path.exists(target) and not target.is_file():
-        raise InputError(f"Cannot write the page to {target}: it is a folder or a device. Name a file.")
     style, script = _asset("style.css"), "\n".join(map(_asset, _SCRIPTS))
     fields = {"style": style, "script": script, "style_hash": _hash(style), "script_hash": _hash(script)}
     top, bottom = (Template(half).substitute(fields) for half in _asset("page.html").split("<!-- data -->"))
     parts = {"about": _about, "blocks": _blocks, "versions": _versions, "messages": _messages, "passages": _passages}
-    try:
-        with _replacing(Path(os.path.realpath(target))) as file:
-            file.write(top)
-            for name, rows in parts.items():
-                file.writelines(_tags(name, rows(space)))
-            file.write(bottom)
-    except OSError as error:
-        raise StorageError(f"Cannot write {target}: {error.strerror}.") from error
+    with private_file(target) as file:
+        file.write(top)
+        for name, rows in parts.items():
+            file.writelines(_tags(name, rows(space)))
+        file.write(bottom)
     return target.absolute()
 
 
