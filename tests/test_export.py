@@ -185,11 +185,13 @@ def test_any_one_memory_protects_an_agent(exported, make_memory, learn):
         memory.load(exported)
 
 
-def test_first_values_do_not_protect_an_agent(exported, make_agent):
-    agent = make_agent("new", blocks={"human": "unknown", "plan": Block(value="none yet")})
+def test_blank_blocks_do_not_protect_an_agent_but_first_values_do(exported, make_agent):
+    agent = make_agent("new", blocks={"plan": Block(limit=50)})
     agent.memory.load(exported)
     assert agent.memory.core["human"].value.startswith("Name: Ada")
-    assert agent.memory.core["plan"].value == "none yet"
+    assert agent.memory.core["plan"].limit == 50
+    with pytest.raises(ConflictError):
+        make_agent("other", blocks={"human": "Written by the app"}).memory.load(exported)
 
 
 def changed(kind, change):

@@ -39,7 +39,7 @@ def filled(make_agent, tmp_path):
             [
                 call("core_memory_save", inner_thoughts=f"Keep {secret}", section="human", memory=f"Code {secret}"),
                 call("archival_memory_insert", content=f"The code is {secret}", tags=[secret]),
-                call("lookup", query={secret: [secret], "id": secret}),
+                call("lookup", query={secret: [secret], "id": secret, "padding": ["x" * 40] * 3}),
                 call("conversation_search", query=secret),
             ],
             say(f"I have {secret} now. {FILLER}"),

@@ -22,14 +22,14 @@ STEPS = _DISCARD, _SWITCH, _COPY = "load: discard", "load: switch", "load: copy"
 
 
 def is_empty(space: Space) -> bool:
-    """Opening an `Agent` gives its blocks their first values, and that alone is nothing to lose."""
+    """Opening an `Agent` makes blank blocks, and those are nothing to lose."""
     agent = space.scope().id
     return not (
         space.scope("archive").size
         or space.db.row("SELECT 1 FROM threads WHERE agent = ? AND head IS NOT NULL LIMIT 1", agent)
         or space.db.row(
             "SELECT 1 FROM blocks b JOIN block_versions v ON v.block = b.id "
-            "WHERE b.owner = ? AND (v.version > 1 OR v.author <> 'app') LIMIT 1",
+            "WHERE b.owner = ? AND v.value <> '' LIMIT 1",
             own_owner(agent),
         )
     )
@@ -86,7 +86,7 @@ def _check_free(space: Space, overwrite: bool) -> None:
 
 
 def _keep_set_up(space: Space, stage: Space) -> None:
-    """Attachments stay, and so do the first values that the app gave to an empty agent's other blocks."""
+    """Attachments stay, and so do an empty agent's other blocks."""
     old, new = space.scope().id, stage.scope(create=True).id
     space.db.run("INSERT INTO block_links SELECT ?, label, block, read_only FROM block_links WHERE agent = ?", new, old)
     space.db.run("INSERT INTO archive_links SELECT ?, scope, read_only FROM archive_links WHERE agent = ?", new, old)

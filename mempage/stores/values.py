@@ -10,6 +10,7 @@ import ormsgpack
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from mempage.context.convert import MAX_NESTING
 from mempage.stores import codec
 from mempage.stores.database import Sqlite
 
@@ -41,18 +42,23 @@ class Values:
     def __len__(self) -> int:
         return len(self._known)
 
-    def pack(self, value: Any, depth: int = 0) -> Any:
-        """Something small that msgpack can write and `unpack` turns back into `value`."""
+    def pack(self, value: Any, depth: int = 0, in_args: bool = False) -> Any:
+        """Something small that msgpack can write and `unpack` turns back into `value`.
+
+        A tool's arguments stay in their holder's row, so that redaction can tell them from structure.
+        """
         kind = type(value)
         if kind is str:
             return value if len(value) < _ROW_BYTES else self._shared(value)
         if value is None or kind is bool or kind is float or (kind is int and abs(value) < 2**63):
             return value
-        if depth < _MAX_DEPTH:
+        if depth < _MAX_DEPTH or (in_args and depth < _MAX_DEPTH + MAX_NESTING):
             if kind is list:
-                return self._shared([self.pack(item, depth + 1) for item in value])
+                items = [self.pack(item, depth + 1, in_args) for item in value]
+                return items if in_args else self._shared(items)
             if kind is dict and all(type(key) is str for key in value):
-                return self._shared({key: self.pack(item, depth + 1) for key, item in value.items()})
+                fields = {key: self.pack(item, depth + 1, in_args or key == "args") for key, item in value.items()}
+                return fields if in_args else self._shared(fields)
             if kind in _MESSAGE_TYPES:
                 return self._pack_message(value, depth)
         return self._shared(self._tagged(_OPAQUE, self._serde.dumps_typed(value)))
