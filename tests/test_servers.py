@@ -114,6 +114,19 @@ async def test_the_saver_passes_langgraphs_conformance_suite(memory):
     assert [failure for result in report.results.values() for failure in result.failures] == []
 
 
+def test_loading_a_checkpoint_does_not_read_the_threads_history(make_agent):
+    agent = make_agent(model=FakeModel(default="Hello."), embeddings=False)
+    for _ in range(12):
+        agent.send("Hi.")
+    db, saver = agent.memory._space.db, agent.memory.checkpointer
+    thread = {"configurable": {"thread_id": db.value("SELECT thread_id FROM threads")}}
+    fetched = "SELECT sum(idx_tup_fetch + seq_tup_read) FROM pg_stat_xact_user_tables"
+    with db.transaction():
+        before = db.value(fetched)
+        assert len(saver.get_tuple(thread).checkpoint["channel_values"]["messages"]) == 24
+        assert 0 < db.value(fetched) - before < 20
+
+
 def test_an_agent_per_request_reuses_connections_and_gives_them_back(make_agent, servers, storage, monkeypatch):
     def sessions():
         return set(query(storage["database_url"], f"SELECT pid {SESSIONS}", "mempage"))

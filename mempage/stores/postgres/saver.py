@@ -43,6 +43,13 @@ class _Compressing(JsonPlusSerializer):
 class PooledSaver(PostgresSaver, Saver):
     """Each method borrows a connection for its thread, which the base class then finds as `conn`."""
 
+    # Looks each blob up by its key. As a plain join, the planner may read all of a long thread's instead.
+    SELECT_SQL = PostgresSaver.SELECT_SQL.replace(
+        "join checkpoint_blobs bl",
+        "join lateral (select * from checkpoint_blobs b where (b.thread_id, b.checkpoint_ns, b.channel, b.version) = "
+        "(checkpoints.thread_id, checkpoints.checkpoint_ns, jsonb_each_text.key, jsonb_each_text.value) limit 1) bl",
+    )
+
     def __init__(self, db: Postgres, locks: Locks) -> None:
         super().__init__(None, serde=_Compressing())  # type: ignore[arg-type]
         # The base class would let one thread in at a time.
@@ -146,7 +153,7 @@ class PooledSaver(PostgresSaver, Saver):
             after, last = f"AND ({keys}) > ({', '.join('?' * len(key))})", [*rows[-1][: len(key)]]
 
     def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
-        columns = "type, CASE WHEN channel = 'journal' THEN blob END"
+        columns = "type, CASE WHEN channel = 'journal' AND checkpoint_ns = '' THEN blob END"
         for rows in self._pages("checkpoint_blobs", _BLOB_KEY, columns, thread_id):
             yield from (self.serde.loads_typed((kind, blob)) for *_, kind, blob in rows if blob)
 

@@ -36,6 +36,8 @@ _SESSION = {
     # Every statement has an index, and a plan that was prepared while a table was small outlives that.
     "enable_seqscan": "off",
     "enable_bitmapscan": "off",
+    "enable_hashjoin": "off",
+    "enable_mergejoin": "off",
     "jit": "off",
     # So that the server frees the locks of a machine that vanished, and of no other.
     "idle_session_timeout": "0",
