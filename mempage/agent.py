@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
-from functools import partial
 from typing import Any, Self, Unpack, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -66,8 +65,8 @@ class Agent:
     async def asend(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
     ) -> Reply:
-        turn = self._turn(thread, config)
-        return await turn.arun(turn.message(message, id))
+        turn = await in_thread(self._turn, thread, config)
+        return await turn.arun(await in_thread(turn.message, message, id))
 
     def stream(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
@@ -79,8 +78,8 @@ class Agent:
     async def astream(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
     ) -> AsyncIterator[Event]:
-        turn = self._turn(thread, config)
-        async with aclosing(turn.astream(turn.message(message, id))) as events:
+        turn = await in_thread(self._turn, thread, config)
+        async with aclosing(turn.astream(await in_thread(turn.message, message, id))) as events:
             async for event in events:
                 yield event
 
@@ -90,8 +89,8 @@ class Agent:
         return turn.run(turn.event(event))
 
     async def anotify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
-        turn = self._turn(thread, config)
-        return await turn.arun(turn.event(event))
+        turn = await in_thread(self._turn, thread, config)
+        return await turn.arun(await in_thread(turn.event, event))
 
     def pending(self, thread: str = "main") -> list[ToolUse]:
         """The calls that wait for approval."""
@@ -107,7 +106,7 @@ class Agent:
         return turn.run(turn.decision(decision))
 
     async def aresume(self, decision: Any, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
-        turn = self._turn(thread, config)
+        turn = await in_thread(self._turn, thread, config)
         return await turn.arun(await in_thread(turn.decision, decision))
 
     def context(self, thread: str = "main") -> Context:
@@ -129,7 +128,7 @@ class Agent:
         return self._consolidator.run(self.agent_id)
 
     async def aconsolidate(self) -> Consolidation:
-        return await in_thread(partial(self._consolidator.run, self.agent_id))
+        return await in_thread(self._consolidator.run, self.agent_id)
 
     def as_runnable(self) -> Runnable[Any, Any]:
         """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread."""
@@ -152,6 +151,12 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_thread(self.close)
 
     def __repr__(self) -> str:
         model = self._setup.default_model

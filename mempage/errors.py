@@ -1,5 +1,10 @@
 """Every error that mempage raises on purpose. Each message names the cause and, where it can, the fix."""
 
+NO_MODEL = (
+    "No model is set. Either name one with --model, model= or MEMPAGE_MODEL, and set OPENAI_API_KEY "
+    "(or OPENAI_BASE_URL for a local server); or try the rule-based stand-in: --model offline."
+)
+
 
 class MempageError(Exception):
     """The base of all mempage errors."""

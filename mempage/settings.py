@@ -98,6 +98,16 @@ class MemorySettings(BaseModel):
         except ValueError:
             raise ValueError('expected a JSON object, such as {"X-Chroma-Token": "…"}') from None
 
+    @field_validator("clock")
+    @classmethod
+    def _tells_time(cls, clock: Callable[[], Any]) -> Callable[[], datetime]:
+        def now() -> datetime:
+            if not isinstance(moment := clock(), datetime):
+                raise ConfigError(f"The clock must return a datetime, not {type(moment).__name__}.")
+            return moment
+
+        return now
+
     @field_validator("timezone", mode="before")
     @classmethod
     def _zone(cls, zone: Any) -> Any:
@@ -124,6 +134,25 @@ class AgentSettings(MemorySettings):
     prefetch: bool = True
     require_approval: frozenset[str] = frozenset()
     consolidate_every: int | None = Field(default=None, gt=0)
+
+    @field_validator("api_key", "base_url", mode="before")
+    @classmethod
+    def _stripped(cls, value: Any) -> Any:
+        return value.strip() or None if isinstance(value, str) else value
+
+    @field_validator("require_approval", mode="before")
+    @classmethod
+    def _names(cls, names: Any) -> Any:
+        if isinstance(names, str):
+            return [names]
+        return [getattr(name, "name", name) for name in names] if isinstance(names, list | tuple) else names
+
+    @field_validator("model", "summary_model", "consolidation_model", mode="before")
+    @classmethod
+    def _chat_model(cls, model: Any) -> Any:
+        if not isinstance(model, BaseChatModel | str | None):
+            raise ValueError("give a name or the chat model itself, without .bind() or .with_retry()")
+        return model
 
 
 def explain(error: ValidationError) -> str:

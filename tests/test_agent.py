@@ -289,7 +289,38 @@ def test_a_message_sent_again_under_its_id_is_answered_once(make_agent):
     agent.send("Thanks")
     again = agent.send("Pay the bill", id="request-1")
     assert (again.text, again.steps) == ("First answer", 0)
-    assert len(agent.memory.recall.messages()) == 4
+    with pytest.raises(errors.ConflictError, match="request-1"):
+        agent.send("Something else", id="request-1")
+    assert [message.text for message in agent.memory.recall.messages()[::2]] == ["Pay the bill", "Thanks"]
+
+
+def test_waiting_for_ones_own_turn_is_an_error_and_no_hang(make_agent):
+    @tool
+    def again() -> str:
+        """Talks to itself."""
+        return agent.send("Hello?").text
+
+    model = FakeModel([call("again")], default=say("A reply of some length"))
+    agent = make_agent(model=model, tools=[again])
+    agent.send("Go")
+    assert "cannot use the thread whose turn called it" in model.requests[-1].last.text
+
+    events = agent.stream("First")
+    next(events)
+    with pytest.raises(errors.ThreadBusyError, match="close its stream"):
+        agent.send("Second")
+    events.close()
+    assert agent.send("Second").stop_reason == "reply"
+
+
+def test_resent_history_is_not_stored_with_each_input(make_agent):
+    agent, history = make_agent(model=FakeModel(default=[say("One", request_heartbeat=True)]), max_steps=2), []
+    for number in range(12):
+        history.append({"role": "user", "content": "yes", "id": f"u{number}" if number < 6 else None})
+        history.append({"role": "assistant", "content": agent.send(history).text})
+    assert len(agent.memory.recall.messages()) == 12 * 3
+    inputs = [saved.checkpoint["channel_values"].get("__start__") for saved in agent.memory.checkpointer.list(None)]
+    assert max(len(given["messages"]) for given in inputs if given) == 3
 
 
 def test_blocks_give_first_values_and_instructions_add(make_agent):
@@ -350,6 +381,7 @@ def test_the_offline_model_forgets_when_memory_fails(make_agent):
         ({"max_steps": 0}, "max_steps"),
         ({"timezone": "Mars/Olympus"}, "IANA"),
         ({"tools": [weather, weather]}, "Two tools"),
+        ({"tools": ["weather"]}, "cannot be used as a tool"),
         ({"tools": [42]}, "cannot be used as a tool"),
         ({"require_approval": ["wether"]}, "wether"),
         ({"blocks": {"human": "x" * 3000}}, "limit of 2000"),
@@ -362,7 +394,9 @@ def test_a_bad_option_fails_at_set_up_with_its_cause(make_agent, options, cause)
         make_agent(**options)
 
 
-@pytest.mark.parametrize("message", ["", "  ", None, 42, [], "x" * 20_000_001], ids=lambda value: repr(value)[:8])
+@pytest.mark.parametrize(
+    "message", ["", "  ", None, 42, [], AIMessage("hi"), "x" * 20_000_001], ids=lambda value: repr(value)[:8]
+)
 def test_a_bad_message_is_refused_and_leaves_nothing(make_agent, message):
     agent = make_agent()
     with pytest.raises(errors.InputError):

@@ -60,6 +60,7 @@ def test_send_then_browse(run):
     assert run("context", "--agent", "ada", "--json")["window"] == 32_000
     assert run("recall", "Ada", "--agent", "ada", "--role", "user", "--json")[0]["text"] == "My name is Ada"
     assert "What is my name?" in run("recall", "--agent", "ada", "--thread", "new")
+    assert run("recall", "Ada", "--agent", "ada", "--thread", "new", "--json")[0]["thread"] == "new"
     assert "No messages" in run("recall", "--agent", "ada", "--end", "2001-01-01")
     assert "The agents (--agent): ada" in run("recall", "Ada", status=1)
 
@@ -75,6 +76,10 @@ def test_core_commands(run):
     assert "read-only" in run("core", "set", "tasks", "x", "--agent", "bob", status=1)
     run("core", "detach", "tasks")
     assert "tasks" not in run("core")
+    assert "input is empty" in run("core", "set", "human", status=1)
+    run("core", "set", "humna", "Typo")
+    run("core", "delete", "humna")
+    assert "Typo" not in run("core")
     assert "Expected: show" in run("core", "revert", "human", status=1)
 
 
@@ -104,6 +109,8 @@ def test_import_consolidate_export_inspect_and_reindex(run, tmp_path):
     assert "Oslo" in run("core", "--agent", "ada", "--data-dir", "elsewhere")
     assert "overwrite" in run("import", "ada.jsonl", status=1)
     assert "1 message" in run("reindex", "--agent", "ada")
+    assert "did not write it" in run("export", "chat.json", "--agent", "ada", status=1)
+    run("inspect", "--agent", "ada")
     run("inspect", "--agent", "ada")
     assert (tmp_path / "mempage.html").read_text(encoding="utf-8").lower().startswith("<!doctype html")
 

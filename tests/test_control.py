@@ -255,3 +255,31 @@ def test_background_consolidation_delays_no_reply_and_overwrites_no_newer_edit(m
     assert finished.wait(30)
     assert agent.memory.core["human"].value == "Name: Ada"
     assert agent.memory.archival.get(note).text == "Newer note"
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+async def test_parallel_tools_that_interrupt_each_get_their_own_answer(make_agent, ran, mode):
+    @tool
+    def ask(question: str, delay: float) -> str:
+        """Asks."""
+        time.sleep(delay)
+        ran.append((question, interrupt(question)))
+        return "Asked"
+
+    step = [call("ask", question="mail?", delay=0.2), call("ask", question="delete?", delay=0)]
+    agent = make_agent(model=FakeModel([step, say("Done")]), tools=[ask])
+    reply = agent.send("Go") if mode == "sync" else await agent.asend("Go")
+    while reply.interrupts:
+        answer = f"about {reply.interrupts[0]}"
+        reply = agent.resume(answer) if mode == "sync" else await agent.aresume(answer)
+    assert (reply.text, sorted(ran)) == ("Done", [("delete?", "about delete?"), ("mail?", "about mail?")])
+
+
+def test_a_pause_outlives_an_event_and_a_redaction(make_agent, tools, ran):
+    model = FakeModel([[say("One moment"), call("pay", amount=1)], say("Paid")])
+    agent = make_agent(model=model, tools=tools, require_approval="pay")
+    agent.send("Pay with card 4071-zebra")
+    with pytest.raises(errors.ConflictError, match="approval"):
+        agent.notify("timer")
+    agent.memory.redact("4071-zebra")
+    assert (agent.resume("approve").text, ran) == ("One moment\n\nPaid", [1])

@@ -1,6 +1,9 @@
 """Erase and redact leave no trace in any file."""
 
 import struct
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain_core.tools import tool
@@ -187,3 +190,56 @@ def test_deleting_a_thread_leaves_the_others(make_agent):
     assert agent.context("one").tokens["messages"] == 0
     with pytest.raises(KeyError, match="no thread 'one'"):
         agent.memory.delete_thread("one")
+
+
+def test_a_tool_can_redact_and_the_work_follows_its_turn(make_agent, make_memory, data_dir):
+    @tool
+    def forget(text: str) -> str:
+        """Forgets."""
+        return f"In {agent.memory.redact(text).messages} message(s)"
+
+    save = call("core_memory_save", section="human", memory=SECRETS[0])
+    agent = make_agent(model=FakeModel([call("forget", text=SECRETS[0]), save, say("Gone")]), tools=[forget])
+    assert agent.send(f"Forget {SECRETS[0]}").text == "Gone"
+    assert make_memory().core["human"].value == "[redacted]"
+    agent.memory.redact("waits for any clean-up in hand")
+    assert traces(data_dir, SECRETS[0]) == []
+
+
+def test_a_consolidation_in_hand_does_not_bring_an_erased_agent_back(make_agent, data_dir):
+    reading = threading.Event()
+    save = call("core_memory_save", section="human", memory=SECRETS[0])
+    agent = make_agent(model=FakeModel(lambda _: reading.set() or time.sleep(0.1) or save), context_window=4096)
+    agent.memory.recall.add([("user", f"{SECRETS[0]} {FILLER * 5}")] * 10)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(agent.consolidate)
+        reading.wait(30)
+        agent.memory.erase()
+    assert traces(data_dir, SECRETS[0]) == []
+
+
+def test_one_agents_failing_job_holds_up_no_other(make_memory, data_dir):
+    with make_memory() as memory:
+        memory.archival.add(SECRETS[0])
+    next(data_dir.glob("chroma/archive-*/chroma.sqlite3")).write_bytes(b"junk" * 999)
+    ada, bob = make_memory(), make_memory("bob")
+    bob.core.set("human", "goats")
+    with pytest.raises(errors.StorageError, match="stays queued"):
+        ada.redact(SECRETS[0])
+    bob.erase()
+    ada.erase()
+    assert traces(data_dir, SECRETS[0]) == traces(data_dir, "goats") == []
+
+
+def test_reindex_does_not_take_in_another_agent_that_ran_inside_a_tool(make_agent, storage):
+    inner = build_graph(model=FakeModel(default=say("OK", "Bob's thought")), embeddings=False, **storage)
+
+    @tool
+    def ask_bob() -> str:
+        """Asks."""
+        return inner.invoke({"messages": ["Hello"]}, context={"agent_id": "bob"})["messages"][-1].text
+
+    agent = make_agent(model=FakeModel([call("ask_bob"), say("Done")]), tools=[ask_bob])
+    agent.send("Go")
+    agent.memory.reindex()
+    assert agent.memory.redact("Bob's thought", dry_run=True).messages == 0

@@ -268,3 +268,41 @@ def test_our_saver_itself_refuses_a_run_that_another_has_overtaken(make_graph, m
     with pytest.raises(errors.ThreadBusyError):
         unguarded.invoke({"messages": ["First"]}, THREAD, context=ADA, durability="sync")
     assert [m.text for m in unguarded.get_state(THREAD).values["messages"]][:2] == ["First", "Second"]
+
+
+def test_without_a_checkpointer_a_thread_keeps_its_agent_too(make_graph, memory):
+    graph = make_graph()
+    tell(graph, "Mine")
+    tell(graph, "Still mine", context=None)
+    with pytest.raises(errors.InputError, match="another agent"):
+        tell(graph, "Intruding", context={"agent_id": 7})
+    assert heard(memory) == ["Mine", "Still mine"]
+
+
+def test_a_context_with_no_agent_id_but_other_keys_is_warned_of(make_graph, caplog):
+    tell(make_graph(), "Hello", context={"user_id": "ada"})
+    assert "user_id" in caplog.text
+
+
+def test_without_a_thread_the_trimmed_output_leads_back_to_its_conversation(make_graph, memory):
+    graph, history = make_graph(), []
+    for number in range(30):
+        history = tell(graph, *history, f"Message {number}" if number else "hi", config=None)
+    tell(graph, "hi", config=None)
+    assert [len(memory.recall.messages(thread)) for thread in memory.threads()] == [60, 2]
+
+
+def test_an_edit_sent_as_input_is_answered_anew(graph, memory):
+    first = tell(graph, "Capital of France?")[0]
+    tell(graph, "Thanks")
+    output = tell(graph, HumanMessage("Capital of Italy?", id=first.id))
+    assert [message.text for message in output] == [message.text for message in memory.recall.messages("t")]
+    assert [message.type for message in output] == ["human", "ai"]
+
+
+def test_a_memorys_checkpointer_brings_its_folder_and_its_threads_can_be_joined(make_agent, model):
+    agent = make_agent(model=model)
+    tell(build_graph(model=model, checkpointer=agent.memory.checkpointer, embeddings=WordEmbeddings()), "One")
+    agent.memory.recall.add([("user", "Two"), ("assistant", "OK")], thread="t")
+    agent.send("Three", thread="t")
+    assert (agent.memory.threads(), heard(agent.memory)) == (["t"], ["One", "Two", "Three"])

@@ -58,7 +58,7 @@ answers = st.one_of(
 
 
 class Conversation(RuleBasedStateMachine):
-    turns = 0
+    turns = openings = 0
 
     @initialize(
         window=st.sampled_from([4096, 6000, 16_000]),
@@ -73,11 +73,10 @@ class Conversation(RuleBasedStateMachine):
         self.answered = {"main": [], "other": []}
         self.summarised = set()
         self.provider.summarise = self.summarise
-        # One loop for the whole run, as in an app: langchain-openai's async client keeps its connections.
-        self.runner = self.stack.enter_context(asyncio.Runner())
         self.open()
 
     def open(self):
+        self.openings += 1
         options = {"context_window": self.window, "max_steps": 8, "embeddings": WordEmbeddings(), "tools": [echo]}
         self.agent = Agent("ada", data_dir=self.folder, **self.provider.options, **options)
 
@@ -127,7 +126,7 @@ class Conversation(RuleBasedStateMachine):
             with suppress(asyncio.CancelledError):
                 await task
 
-        self.runner.run(cancelled())
+        asyncio.run(cancelled())
         released.set()
 
     @rule()
@@ -141,7 +140,9 @@ class Conversation(RuleBasedStateMachine):
 
     @invariant()
     def every_request_fits_and_is_valid(self):
-        assert self.provider.refused == []
+        # A new process may need one refusal to learn that old steps want a signature.
+        assert len(self.provider.refused) <= self.openings
+        assert all("thought_signature" in refusal for refusal in self.provider.refused)
         requests = self.provider.requests + self.provider.summary_requests
         assert all(prompt_tokens(request.body) + self.window // 8 <= self.window for request in requests)
         for request in self.provider.requests:

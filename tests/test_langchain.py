@@ -189,6 +189,33 @@ def test_middleware_learns_a_smaller_window_and_takes_resent_history_once(make_a
     assert len(memory.recall.search(limit=100)) == 50
 
 
+def test_middleware_without_a_thread_keeps_its_summary(make_app, provider, memory):
+    app, history = make_app(context_window=4096), []
+    for number in range(25):
+        history = app.invoke({"messages": [*history, f"Marker-{number}. {FILLER * 4}"]})["messages"]
+    assert (len(memory.threads()), len(memory.recall.search(limit=100))) == (1, 50)
+    assert "[SUMMARY]" in provider.requests[-1].system
+
+
+def test_middleware_passes_on_reasoning_and_images_from_tools(storage):
+    picture = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
+    thinking = {"type": "thinking", "thinking": "Deep.", "signature": "sig"}
+
+    @tool
+    def screenshot() -> list:
+        """Looks."""
+        return [{"type": "text", "text": "The screen"}, picture]
+
+    look = AIMessage([thinking], tool_calls=call("screenshot").tool_calls)
+    model = FakeModel([look, call("core_memory_save", section="human", memory="Saw it"), "Done"])
+    app = create_agent(model, [screenshot], middleware=[MemoryMiddleware(embeddings=False, **storage)])
+    app.invoke({"messages": ["Look"]})
+    step, result = model.requests[1].messages[-2:]
+    assert (step.content, result.content[-1]) == ([thinking], picture)
+    # The memory edit changed the prefix, behind which Claude would refuse the block.
+    assert "Deep." not in repr([message.content for message in model.requests[2].messages])
+
+
 def test_middleware_keeps_users_apart(make_app, make_memory):
     app = make_app(InMemorySaver())
     app.invoke({"messages": ["My name is Bo"]}, {"configurable": {"thread_id": "t", "agent_id": "bo"}})

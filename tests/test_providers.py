@@ -148,7 +148,7 @@ def test_arguments_in_a_code_fence_or_with_raw_line_breaks_are_read(send, provid
 
 
 def test_a_nonsense_tool_name_does_not_poison_the_history(send, provider):
-    provider.script = [call("发送 message!", message="hi")]
+    provider.script = [[call("发送 message!", message="hi"), call("multi_tool_use.parallel")]]
     assert "there is no tool" in send().text
     assert provider.refused == []
 
@@ -334,3 +334,41 @@ def shared_start(a, b):
         middle = (low + high + 1) // 2
         low, high = (middle, high) if a[:middle] == b[:middle] else (low, middle - 1)
     return low
+
+
+def test_each_asyncio_run_gets_connections_of_its_own(make_agent, provider):
+    agent = make_agent(**provider.options | {"api_key": f"{KEY}\n"}, max_retries=0)
+    assert [asyncio.run(agent.asend("Hello")).text for _ in range(3)] == ["Noted."] * 3
+
+
+PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+
+
+def test_an_estimate_that_is_far_too_high_is_not_taken_for_truncation(make_agent, provider, caplog):
+    provider.personality.check = lambda body: 1100 + 20 * len(body["messages"])
+    agent = make_agent(**provider.options)
+    for _ in range(3):
+        agent.send([{"type": "text", "text": "-" * 3000}, PICTURE])
+    assert (agent.context().window, caplog.text) == (32_000, "")
+
+
+def test_a_refused_attachment_does_not_fail_every_later_turn(make_agent, provider, caplog):
+    provider.personality.window = 32_000
+    provider.policy = lambda r: Refusal(400, "No vision") if "image_url" in json.dumps(r.messages) else say("OK")
+    agent = make_agent(**provider.options)
+    assert agent.send([{"type": "text", "text": "Look"}, PICTURE]).text == agent.send("Hello").text == "OK"
+    assert "without the attachments" in caplog.text
+    assert len(provider.requests) == 3
+
+
+def test_a_filtered_message_does_not_fail_every_later_turn(make_agent, provider):
+    provider.policy = lambda r: Refusal(400, "It triggered the content filter") if "rude" in r.text else say("OK")
+    agent = make_agent(**provider.options)
+    agent.send("Before")
+    with pytest.raises(errors.ProviderError, match="content filter"):
+        agent.send("Something rude")
+    agent.close()
+    agent = make_agent(**provider.options)
+    assert agent.send("After").text == "OK"
+    assert "Before" in provider.requests[-1].text
+    assert "Something rude" in [message.text for message in agent.memory.recall.messages()]

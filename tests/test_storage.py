@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import stat
+import time
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime
@@ -208,6 +209,38 @@ def test_damaged_vectors_harm_one_archive_and_reindex_mends_them(make_agent, mak
     agent.memory.reindex()
     agent.memory.archival.add("Wasps do not")
     assert agent.memory.archival.count() == 2
+
+
+def test_a_clock_that_is_set_back_loses_no_turn(make_agent, monkeypatch):
+    from langgraph.checkpoint.base import id as ids
+
+    agent = make_agent(model=FakeModel(default=say("OK")))
+    ahead, now = time.time_ns() + 600 * 10**9, time.time_ns
+    with monkeypatch.context() as patch:
+        # As a process whose clock ran ahead, and which has ended since.
+        patch.setattr(time, "time_ns", lambda: max(ahead, now()))
+        patch.setattr(ids, "_last_v6_timestamp", None)
+        agent.send("One")
+    agent.send("Two")
+    agent.send("Three")
+    assert next(agent.memory.checkpointer.list(None)).checkpoint["channel_values"]["messages"][-2].text == "One"
+    assert [message.text for message in agent.memory.recall.messages()[::2]] == ["One", "Two", "Three"]
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda memory: memory.archival.add({"text": "x"}),
+        lambda memory: memory.archival.add(None),
+        lambda memory: memory.archival.delete(7),
+        lambda memory: memory.recall.add(("user", "a pair")),
+        lambda memory: memory.recall.add(None),
+    ],
+)
+def test_a_wrong_shape_is_refused_and_not_stored(memory, mistake):
+    with pytest.raises(errors.InputError):
+        mistake(memory)
+    assert (memory.threads(), memory.archival.count()) == ([], 0)
 
 
 def test_a_pickled_checkpoint_value_is_refused(memory):

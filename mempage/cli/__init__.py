@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from mempage.cli.parser import parse
-from mempage.errors import MempageError
+from mempage.errors import NO_MODEL, MempageError
+
+_NEED_A_MODEL = ("chat.chat", "turns.send", "turns.notify", "turns.consolidate")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -14,9 +16,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         from dotenv import load_dotenv
 
+        load_dotenv(".env")
+        if args.handler in _NEED_A_MODEL and not (args.model or os.environ.get("MEMPAGE_MODEL")):
+            print(f"mempage: {NO_MODEL}", file=sys.stderr)
+            return 1
         from mempage.views.terminal import complain, show_warnings
 
-        load_dotenv(".env")
         show_warnings()
         module, _, function = args.handler.partition(".")
         try:

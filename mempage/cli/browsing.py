@@ -59,6 +59,7 @@ def core(args: Namespace) -> None:
             "revert": (lambda label, version: [blocks.revert(label, _version(version))], show),
             "attach": (lambda label, shared: [blocks.attach(label, shared, args.read_only, limit=args.limit)], show),
             "detach": (blocks.detach, _done),
+            "delete": (blocks.delete, _done),
         }
 
     _act(args, "show", actions_on)
@@ -68,9 +69,11 @@ def recall(args: Namespace) -> None:
     words = args.words[1:] if args.words[:1] == ["search"] and args.words[1:] else args.words
     with open_memory(args, existing=True) as memory:
         if words or args.start or args.end or args.role:
-            found = memory.recall.search(" ".join(words), args.limit, args.start, args.end, args.role)
+            found = memory.recall.search(
+                " ".join(words), args.limit, args.start, args.end, args.role, thread=args.thread
+            )
         else:
-            found = memory.recall.messages(args.thread, last=args.limit)
+            found = memory.recall.messages(args.thread or "main", last=args.limit)
         output(args, found, terminal.show_messages)
 
 

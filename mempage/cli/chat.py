@@ -14,6 +14,7 @@ from mempage.cli.opening import open_agent
 from mempage.cli.turns import decision_of
 from mempage.errors import InputError, MempageError
 from mempage.events import Reply
+from mempage.records import ToolUse
 from mempage.stores.log import Log
 from mempage.stores.threads import Threads
 from mempage.views import terminal
@@ -55,7 +56,7 @@ class Session:
 
     def decide(self, ask: Callable[[str], str]) -> None:
         while pending := self.agent.pending(self.thread):
-            decisions = [_decision(ask, terminal.call_text(call)) for call in pending]
+            decisions = [_decision(ask, call) for call in pending]
             reply = self._runner.run(self.agent.aresume(decisions, self.thread))
             with terminal.TurnPrinter() as printer:
                 printer.show(reply)
@@ -72,16 +73,17 @@ class Session:
             self.thread = rest.strip() or self.thread
             terminal.note(f"On thread {self.thread!r}. Threads: {', '.join(self.agent.memory.threads()) or 'none yet'}")
         else:
-            terminal.show(HELP if name == "/help" else f"Unknown command.\n{HELP}")
+            terminal.show(HELP if name == "/help" else f"The commands are:\n{HELP}")
 
 
-def _decision(ask: Callable[[str], str], call: str) -> dict[str, Any]:
+def _decision(ask: Callable[[str], str], call: ToolUse) -> dict[str, Any]:
+    question = f"Run {terminal.call_text(call)}?\n[y]es, [n]o REASON, or [e]dit JSON: "
     while True:
-        word, _, rest = ask(f"Run {call}?\n[y]es, [n]o REASON, or [e]dit JSON: ").strip().partition(" ")
+        word, _, rest = ask(question).strip().partition(" ")
         kind = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject", "e": "edit"}.get(word.lower(), word)
         try:
             if kind in ("approve", "reject", "edit"):
-                return decision_of([kind, rest])
+                return decision_of([kind, rest], [call])
         except InputError as error:
             terminal.complain(error)
 

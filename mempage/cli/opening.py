@@ -34,14 +34,10 @@ def open_memory(args: Namespace, *, existing: bool = False) -> Memory:
     return memory
 
 
-def open_agent(args: Namespace, *, needs_model: bool = True) -> "Agent":
+def open_agent(args: Namespace) -> "Agent":
     from mempage.agent import Agent
-    from mempage.models.chat import NO_MODEL
-    from mempage.settings import AgentSettings
 
     options = _options(args, _MEMORY_OPTIONS + _AGENT_OPTIONS)
-    if needs_model and not AgentSettings.resolve(options).model:
-        raise ConfigError(NO_MODEL)
     tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
     return Agent(args.agent or "default", tools=tools, **options)
 
@@ -63,7 +59,9 @@ def text_of(words: list[str], what: str) -> str:
         raise InputError(f"Give {what} as an argument, or on standard input.")
     from mempage.documents.encoding import decode
 
-    return decode(sys.stdin.buffer.read()).removesuffix("\n")
+    if not (data := sys.stdin.buffer.read()):
+        raise InputError(f"Standard input is empty. Give {what} there or as an argument.")
+    return decode(data).removesuffix("\n").removesuffix("\r")
 
 
 def output(args: Namespace, result: T, show: Callable[[T], None]) -> None:

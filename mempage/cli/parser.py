@@ -83,7 +83,7 @@ COMMANDS = {
             _JSON,
         ],
         "show [LABEL] | set LABEL TEXT | append LABEL TEXT | history LABEL | revert LABEL VERSION\n"
-        "| attach LABEL SHARED | detach LABEL",
+        "| delete LABEL | attach LABEL SHARED | detach LABEL",
     ),
     "recall": Command(
         "browsing.recall",
@@ -91,7 +91,7 @@ COMMANDS = {
         [
             _words("the query; none shows the latest messages of --thread"),
             *_MEMORY,
-            _THREAD,
+            _option("--thread", metavar="NAME", help="only this conversation"),
             _option("--start", metavar="DATE", help="from this ISO date or time"),
             _option("--end", metavar="DATE", help="up to and including this one"),
             _option("--role", action="append", help="user, assistant, tool or event"),

@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import SystemMessage
@@ -11,9 +12,10 @@ from mempage.agent import Agent
 from mempage.cli.opening import open_agent, open_memory, output, text_of
 from mempage.errors import InputError
 from mempage.events import Reply
+from mempage.records import ToolUse
 from mempage.views import terminal
 
-WAITING = "Decide with: mempage resume approve | reject [REASON] | edit JSON"
+WAITING = "Decide, with the same options: mempage resume approve | reject [REASON] | edit JSON"
 
 
 def send(args: Namespace) -> int:
@@ -53,28 +55,28 @@ def _status(reply: Reply) -> int:
     return int(reply.stop_reason == "max_steps" and not reply.text)
 
 
-def decision_of(words: list[str]) -> dict[str, Any]:
+def decision_of(words: list[str], pending: Sequence[ToolUse]) -> dict[str, Any]:
     kind, rest = words[0], " ".join(words[1:])
     if kind != "edit":
         return {"type": kind, "message": rest}
     try:
-        return {"type": kind, "args": json.loads(rest)}
-    except ValueError as error:
-        raise InputError(f"edit takes the new arguments as a JSON object: {error}") from None
+        return {"type": kind, "args": {**(pending[0].args if pending else {}), **json.loads(rest)}}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"edit takes the arguments to change as a JSON object: {error}") from None
 
 
 def resume(args: Namespace) -> int:
     open_memory(args, existing=True).close()
-    with open_agent(args, needs_model=bool(args.words)) as agent:
+    with open_agent(args) as agent:
         if args.words:
-            return _finish(args, agent.resume(decision_of(args.words), args.thread))
+            return _finish(args, agent.resume(decision_of(args.words, agent.pending(args.thread)), args.thread))
         output(args, agent.pending(args.thread), terminal.show_pending)
         return 0
 
 
 def context(args: Namespace) -> None:
     open_memory(args, existing=True).close()
-    with open_agent(args, needs_model=False) as agent:
+    with open_agent(args) as agent:
         output(args, agent.context(args.thread), lambda context: terminal.show_context(context, prompt=True))
 
 

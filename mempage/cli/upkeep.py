@@ -1,5 +1,6 @@
 """Commands that work on an agent as a whole."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
@@ -10,13 +11,25 @@ from mempage.records import ErasureReport
 from mempage.views import terminal
 
 
+def _check_target(path: str) -> None:
+    """An earlier export or page may be replaced. Any other file was named by mistake."""
+    if path == "-":
+        raise InputError("Name a file: this cannot go to standard output.")
+    if os.path.isfile(path):
+        with open(path, "rb") as file:
+            if (start := file.read(4096)) and b"mempage" not in start:
+                raise InputError(f"{path} exists, and mempage did not write it. Name another file, or delete it.")
+
+
 def inspect(args: Namespace) -> None:
+    _check_target(args.path)
     with open_memory(args, existing=True) as memory:
         memory.inspect(args.path)
     terminal.note(f"Wrote {args.path}. Open it in a browser.")
 
 
 def export(args: Namespace) -> None:
+    _check_target(args.path)
     with open_memory(args, existing=True) as memory:
         memory.export(args.path)
     terminal.note(f"Wrote {args.path}.")

@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NotRequired
 
@@ -133,6 +133,11 @@ def opens_turn(entry: Entry) -> bool:
     return entry["role"] == "user" or (entry["role"] == "event" and entry.get("notice") in (None, "transcript"))
 
 
+def opening_of(rows: Sequence[Stored]) -> int:
+    """Where the newest turn begins."""
+    return next((at for at in range(len(rows) - 1, -1, -1) if opens_turn(rows[at].entry)), 0)
+
+
 def thoughts_of(entry: Entry) -> list[str]:
     found = [entry.get("thoughts"), *(call["args"].get(THOUGHTS) for call in entry.get("calls", ()))]
     return [thought for thought in found if isinstance(thought, str) and thought]
@@ -187,6 +192,8 @@ def checked_text(text: object, what: str) -> str:
 
 
 def checked_name(name: object, what: str) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_CHARS or storable(name) != name:
+    if not isinstance(name, str):
+        raise InputError(f"{what} must be text, not {type(name).__name__}.")
+    if not 0 < len(name) <= MAX_NAME_CHARS or storable(name) != name:
         raise InputError(f"{what} must be 1 to {MAX_NAME_CHARS} characters of text, with no NUL.")
     return name

@@ -36,6 +36,8 @@ PRESSURE_WARNING = (
     "Memory pressure: older messages will soon leave the window. "
     "Save what matters and is not saved yet. Do not mention this to the user."
 )
+NO_ATTACHMENTS = "The provider refused the attachments so far, so you cannot see them."
+FILTERED = "The provider's content filter refused a turn here, so it is not shown."
 NO_ANSWER = "The user is still waiting. Answer with send_message."
 
 

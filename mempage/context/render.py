@@ -1,5 +1,6 @@
 """The one place where stored entries become messages that any provider accepts."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
@@ -14,6 +15,7 @@ from mempage.context.markup import defuse, section, shown
 NO_RESULT = "No result: this call was interrupted."
 REASONING = "mempage_reasoning"
 _MIN_PIECE_TOKENS = 45
+_NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Style:
     step_cap: int
     model: str
     speaks_by_tool: bool = True
+    blind_until: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +65,7 @@ def _render(first: Stored, results: Sequence[Stored], style: Style) -> tuple[lis
     if entry["role"] == "assistant":
         return _step(first, results, style)
     if entry["role"] == "user":
-        return _user(first, style.input_cap)
+        return _user(first, style.input_cap, sees=first.position > style.blind_until)
     text = entry["text"] if entry["role"] == "event" else f"A tool returned: {entry['text']}"
     if entry.get("notice") == "transcript":
         return _marked("TRANSCRIPT", text, style.input_cap, first.ref)
@@ -74,16 +77,16 @@ def _marked(tag: str, text: str, cap: int, ref: str) -> tuple[list[BaseMessage],
     return [HumanMessage(content)], tokens.estimate(content) + tokens.MESSAGE_OVERHEAD
 
 
-def _user(row: Stored, cap: int) -> tuple[list[BaseMessage], int]:
+def _user(row: Stored, cap: int, *, sees: bool) -> tuple[list[BaseMessage], int]:
     entry, cost = row.entry, tokens.MESSAGE_OVERHEAD
     media: list[dict[str, Any]] = []
     for block in entry.get("media", ()):
-        if cost + tokens.media_tokens(block) <= cap - 100:
+        if sees and cost + tokens.media_tokens(block) <= cap - 100:
             media.append(block)
             cost += tokens.media_tokens(block)
     text = f"{entry['name']}: {entry['text']}" if "name" in entry else entry["text"]
     if dropped := len(entry.get("media", ())) - len(media):
-        text += f"\n({dropped} attachment(s) do not fit in the window)"
+        text += f"\n({dropped} attachment(s) cannot be shown)"
     text = shown(text, cap - cost, row.ref) or "(no text)"
     content: str | list[str | dict[str, Any]] = [{"type": "text", "text": text}, *media] if media else text
     return [HumanMessage(content)], cost + tokens.estimate(text)
@@ -140,7 +143,7 @@ def _step(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[
             tool_calls=[
                 {
                     "id": call["id"],
-                    "name": call["name"],
+                    "name": _NOT_IN_NAME.sub("_", call["name"])[:64] or "unnamed",
                     "args": {name: _arg(value, share, first.ref) for name, value in call["args"].items()},
                 }
                 for call in calls

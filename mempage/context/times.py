@@ -31,6 +31,8 @@ def timestamp(when: When, zone: tzinfo, *, end: bool = False) -> float:
 def _parsed(when: When, zone: tzinfo, end: bool) -> date:
     if isinstance(when, date):
         return when
+    if re.fullmatch(r"[12]\d{3}", str(when).strip()):
+        return date(int(when), 12, 31) if end else date(int(when), 1, 1)
     if isinstance(when, str):
         when = when.strip()
         if re.fullmatch(r"\d{4}-\d\d", when):

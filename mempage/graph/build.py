@@ -10,6 +10,7 @@ from mempage.graph.wiring import wire
 from mempage.nodes.setup import Setup
 from mempage.settings import AgentOptions, AgentSettings
 from mempage.stores.lease import Lease
+from mempage.stores.saver import Saver
 
 
 def build_graph(
@@ -19,7 +20,11 @@ def build_graph(
 
     A run names its agent with `context={"agent_id": ...}`. Leave `checkpointer` out for Studio.
     """
-    settings = AgentSettings.resolve(options)
+    given: dict[str, Any] = dict(options)
+    if isinstance(checkpointer, Saver) and not (given.get("data_dir") or given.get("database_url")):
+        # `memory.checkpointer` brings the place of that memory with it.
+        given |= checkpointer.place
+    settings = AgentSettings.resolve(given)
     setup = Setup(settings, Lease(settings))
     setup.lease.finish_erasures("default")
     setup.after_turn = Consolidator(settings, setup.lease).after_turn

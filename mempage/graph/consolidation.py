@@ -22,7 +22,7 @@ from mempage.settings import AgentSettings
 from mempage.stores import erasure
 from mempage.stores.background import Background
 from mempage.stores.lease import Lease
-from mempage.stores.locks import turn_lock
+from mempage.stores.locks import consolidation_lock, turn_lock
 from mempage.stores.log import Log
 from mempage.stores.space import Space
 from mempage.stores.threads import Thread, Threads, thread_id_for
@@ -64,7 +64,7 @@ class Consolidator:
         threads, model = Threads(space), self._setup.model()
         edits: list[MemoryEdit] = []
         read = 0
-        with space.storage.locks.hold(f"consolidate:{agent_id}"):
+        with space.storage.locks.hold(consolidation_lock(agent_id)):
             for scratch in threads.all(hidden=True):
                 if scratch.hidden:
                     self._finish(space, scratch.name, None, edits)
@@ -102,7 +102,9 @@ class Consolidator:
         thread_id = thread_id_for(space.agent_id, f"\0{name}")
         config: RunnableConfig = {"configurable": {"thread_id": thread_id, THREAD_NAME: (name, thread_id)}}
         state = None if lines else self._graph.get_state(config)
-        started = bool(lines or (state and state.created_at))
+        _, thread, end = name.split(":")
+        # A piece of a thread that has been deleted since is not read on.
+        started = bool(lines or (state and state.created_at and threads.names([int(thread)])))
         if started:
             source: Any = {"messages": [SystemMessage("\n".join(lines))]} if lines else None
             context = {"agent_id": space.agent_id}
@@ -112,7 +114,6 @@ class Consolidator:
                 if self._background.closed:
                     return False
         if done := started and self._setup.model().window == window:
-            _, thread, end = name.split(":")
             threads.mark_consolidated(int(thread), int(end))
         with space.storage.locks.hold(turn_lock(thread_id)):
             if scratch := threads.find(thread_id):

@@ -14,7 +14,7 @@ from mempage.errors import InputError
 from mempage.flow import in_thread
 from mempage.nodes.run import NOT_YOURS, RESUMED, THREAD_NAME, run_context
 from mempage.nodes.setup import Setup
-from mempage.stores.locks import turn_lock
+from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
 from mempage.stores.threads import Threads
 
 # A step passes at most seven nodes, and overflows and edits add a few.
@@ -54,23 +54,29 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             config["configurable"] = merged["configurable"] | {RESUMED: thread_id}
         if thread_id is None or configurable.get("checkpoint_ns") or "assistant_id" in configurable:
             return _Plan(config, None, None)
+        held = (*turns_in_hand(), turn_lock(str(thread_id)))
+        config["configurable"] = config.get("configurable", merged["configurable"]) | {HELD_TURNS: held}
         if self.checkpointer and options.get("durability") is None:
             options["durability"] = "sync"
         name, named_id = configurable.get(THREAD_NAME, (None, None))
         return _Plan(config, str(thread_id), name if named_id == thread_id else None)
 
     def _claim(self, plan: _Plan, context: Any) -> None:
-        """Before our saver stores anything, note whose it is, so that erasing finds it."""
+        """Check whose thread it is. Before our saver stores anything, note that, so that erasing finds it."""
         lease = self._setup.lease
-        if plan.thread_id is None or self.checkpointer is not lease.storage.saver:
+        ours = self.checkpointer is lease.storage.saver
+        if plan.thread_id is None or (self.checkpointer and not ours):
             return
         asked = run_context(context, plan.config).agent_id or self._setup.agent_id
-        owner = Threads(lease.space(asked or "default")).owner_of(plan.thread_id)
-        if owner is None:
-            threads = Threads(lease.space(asked or "default"))
-            threads.open(plan.thread_id, plan.name or "", ours=True, hidden=self._setup.consolidating)
-        elif asked not in (None, owner):
+        threads = Threads(lease.space(asked or "default"))
+        owners = threads.owners(plan.thread_id, ours=ours)
+        if owners and asked and asked not in owners:
             raise InputError(NOT_YOURS)
+        if owners and not asked:
+            # With no checkpointer, no state remembers it.
+            plan.config["configurable"]["agent_id"] = owners[0]
+        if ours and not owners:
+            threads.open(plan.thread_id, plan.name or "", ours=True, hidden=self._setup.consolidating)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         plan, locks = self._plan(input, config, options), self._setup.lease.storage.locks

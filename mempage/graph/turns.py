@@ -11,18 +11,19 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter
 
-from mempage.context.convert import entry_of
+from mempage.context.convert import entry_of, role_of
 from mempage.context.entries import Entry, checked_name, checked_text, new_id, opens_turn, thoughts_of
-from mempage.errors import InputError
+from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply
 from mempage.flow import in_thread
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
+from mempage.nodes.intake import take_in
 from mempage.nodes.run import THREAD_NAME
 from mempage.nodes.setup import Setup
 from mempage.records import ToolUse
 from mempage.stores.log import Log
-from mempage.stores.threads import Threads, thread_id_for
+from mempage.stores.threads import Threads
 from mempage.tools.memory import MEMORY_TOOLS
 
 Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
@@ -77,7 +78,7 @@ class Turn:
         self._graph = graph
         self._setup = setup
         self._space = setup.lease.space(agent_id)
-        self._thread_id = thread_id_for(agent_id, checked_name(thread, "A thread's name"))
+        self._thread_id = Threads(self._space).id_for(checked_name(thread, "A thread's name"))
         given: dict[str, Any] = dict(config or {})
         # A calling graph's own checkpoint coordinates must not become ours.
         own = {
@@ -97,7 +98,28 @@ class Turn:
         for message in messages:
             # Refused here, a message leaves no checkpoint behind.
             entry_of(message, 0)
-        return {"messages": messages}
+        if role_of(messages[-1]) not in ("user", "event"):
+            raise InputError("The last message must be the user's. memory.recall.add takes history without a turn.")
+        if role_of(messages[-1]) == "event" and self.pending():
+            raise ConflictError(
+                "Calls on this thread wait for approval, and an event would drop them. Resume it first."
+            )
+        return {"messages": messages if isinstance(given, str) and not message_id else self._unheard(messages)}
+
+    def _unheard(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        """Without most of what the thread has already, which each checkpointed input would store again."""
+        if not (thread := Threads(self._space).find(self._thread_id)):
+            return messages
+        log = Log(self._space, thread)
+        intake = take_in(log, log.window(thread.head, self._space.scope().epoch), messages, 0, whole=False)
+        if intake.rewritten:
+            if len(messages) == 1:
+                raise ConflictError(f"The thread has another message with the id {self._message_id!r}. Use a new id.")
+            return messages
+        new = {entry["id"] for entry in intake.new}
+        # One old exchange stays, by which `receive` knows a resent history.
+        old = [at for at, message in enumerate(messages[:-1]) if message.type == "human" and message.id not in new]
+        return [message for at, message in enumerate(messages) if message.id in new or at >= max(old, default=0)]
 
     def event(self, text: str) -> dict[str, Any]:
         if not checked_text(text, "The event").strip():

@@ -22,15 +22,16 @@ from langgraph.types import Command
 
 from mempage import flow
 from mempage.context import prompt, tokens
-from mempage.context.budget import Budget
+from mempage.context.budget import MIN_FREE_TOKENS, Budget
 from mempage.context.convert import entry_of, link_results
-from mempage.context.entries import Entry, chain, new_id, opens_turn
+from mempage.context.entries import Entry, chain, new_id, opening_of, opens_turn
 from mempage.errors import InputError
+from mempage.interop.originals import Originals
 from mempage.models import faults
-from mempage.models.chat import ChatModel
+from mempage.models.chat import ChatModel, prefix_digest
 from mempage.nodes import learning
 from mempage.nodes.intake import take_in
-from mempage.nodes.paging import Pager, View, notice, opening_of
+from mempage.nodes.paging import Pager, View, notice
 from mempage.nodes.run import NOT_YOURS, open_log, run_context
 from mempage.nodes.setup import check_fit, schema_tokens
 from mempage.nodes.state import heard
@@ -128,7 +129,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
                 view = call.record([summary.entry] if summary.entry else [])
             if view.must_warn:
                 view = call.record([notice("pressure", prompt.PRESSURE_WARNING, space.now().timestamp())])
-            system, *messages = view.messages()
+            system, *messages = call.messages(view)
             ask = partial(handler, request.override(system_message=SystemMessage(system.content), messages=messages))  # type: ignore[arg-type]
             try:
                 response: ModelResponse[Any] = yield flow.Wait(ask, ask)
@@ -163,10 +164,14 @@ class _Call:
         self._recalled: list[str] = state.get("recalled", [])
         self._head: str | None = state.get("head", log.thread.head)
         self.scale: float = state.get("scale", 1.0)
-        check_fit(self.budget(model, 1.0))
+        self._began: float | None = state.get("began")
+        self._prefixes: dict[str, str] = state.get("prefixes", {})
+        self._sent: list[BaseMessage] = []
+        self._originals = Originals((), 0)
+        self._originals = Originals(request.messages, (check_fit(self.budget(model, 1.0)).free - MIN_FREE_TOKENS) // 2)
 
     def budget(self, model: ChatModel, scale: float) -> Budget:
-        fixed = tokens.estimate(self._instructions) + 2 * tokens.MESSAGE_OVERHEAD + self._tools
+        fixed = tokens.estimate(self._instructions) + 2 * tokens.MESSAGE_OVERHEAD + self._tools + self._originals.tokens
         return Budget(model.window, model.reply_tokens(model.window), fixed, scale, self._prefetch)
 
     @property
@@ -175,7 +180,11 @@ class _Call:
         return Pager(self._log, budget, self._model.name, self._instructions, self._tools, speaks_by_tool=False)
 
     def view(self) -> View:
-        return self.pager.view(self._head, self._recalled)
+        return self.pager.view(self._head, self._recalled, self._began)
+
+    def messages(self, view: View) -> list[BaseMessage]:
+        self._sent = view.messages()
+        return self._originals.restore(self._sent, self._prefixes)
 
     def _append(self, entries: list[Entry]) -> None:
         if linked := chain(entries, self._head):
@@ -198,7 +207,7 @@ class _Call:
         self._head = intake.head
         self._append(intake.rewritten + intake.new)
         if any(map(opens_turn, intake.rewritten + intake.new)):
-            self._recalled = self.pager.prefetch(self._head)
+            self._recalled, self._began, self._prefixes = self.pager.prefetch(self._head), space.now().timestamp(), {}
 
     def finish(self, view: View, messages: list[Any], result: list[BaseMessage]) -> dict[str, Any]:
         """Record the answer, and return the update to the app's state."""
@@ -210,6 +219,8 @@ class _Call:
         if not learning.was_truncated(self._model, view, usage["input_tokens"], self.budget):
             self.scale = learning.calibrated(self.scale, view.prompt_tokens, usage["input_tokens"])
         self._append(entries)
+        if not isinstance(result[0].content, str):
+            self._prefixes = self._prefixes | {str(result[0].id): prefix_digest(self._sent, ())}
         rows = view.window.rows
         shown = {row.entry["id"] for row in rows}
         kept = [message for message in messages if message.id in shown or not message.id or not view.window.summary]
@@ -223,6 +234,8 @@ class _Call:
                 "heard": heard([*kept, *result]),
                 "recalled": self._recalled,
                 "scale": self.scale,
+                "began": self._began,
+                "prefixes": self._prefixes,
                 "page": self.pager.budget.page,
                 "blocks": {label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
                 "rows": [row.row for row in rows[opening_of(rows) :]],

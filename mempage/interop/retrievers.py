@@ -1,12 +1,13 @@
 """Recall and archival memory as LangChain retrievers."""
 
 from functools import partial
-from typing import Any
+from inspect import signature
+from typing import Any, Self
 
 from langchain_core.callbacks import AsyncCallbackManagerForRetrieverRun, CallbackManagerForRetrieverRun
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from mempage.flow import in_thread
 from mempage.memory.archival import ArchivalMemory
@@ -18,15 +19,22 @@ class MemoryRetriever(BaseRetriever):
     k: int = 4
     filters: dict[str, Any] = Field(default_factory=dict)
 
+    @model_validator(mode="after")
+    def _known_filters(self) -> Self:
+        # The form that vector stores' retrievers take.
+        self.filters |= self.filters.pop("search_kwargs", {})
+        self.k = self.filters.pop("k", self.filters.pop("limit", self.k))
+        if unknown := self.filters.keys() - signature(self.memory.search).parameters.keys():
+            raise ValueError(f"search has no argument {min(unknown)!r}")
+        return self
+
     def _documents(self, query: str, k: int | None = None, **filters: Any) -> list[Document]:
         hits = self.memory.search(query, self.k if k is None else k, **(self.filters | filters))
         return [
             Document(
                 hit.text,
                 id=hit.id,
-                metadata=hit.model_dump(
-                    mode="json", exclude={"text", "thoughts", "calls"}, exclude_none=True
-                ),
+                metadata=hit.model_dump(mode="json", exclude={"text", "thoughts", "calls"}, exclude_none=True),
             )
             for hit in hits
         ]

@@ -50,14 +50,14 @@ class Memory:
         return self._space.storage.saver
 
     def threads(self) -> list[str]:
-        return [thread.name for thread in Threads(self._space).all()]
+        return list(dict.fromkeys(thread.name for thread in Threads(self._space).all()))
 
     def delete_thread(self, thread: str) -> None:
         """Remove a thread and its messages. What the agent saved from it stays."""
         space = self._space
-        found = Threads(space).named(thread)
-        with space.storage.locks.hold(turn_lock(found.thread_id)):
-            erasure.delete_thread(space, found)
+        for found in Threads(space).named(thread):
+            with space.storage.locks.hold(turn_lock(found.thread_id)):
+                erasure.delete_thread(space, found)
 
     def reindex(self) -> ReindexReport:
         """Rebuild the search index from checkpoints and Chroma, and embed everything anew."""

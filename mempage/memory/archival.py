@@ -1,11 +1,12 @@
 """`memory.archival`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 from mempage.context.entries import checked_name, checked_text
+from mempage.errors import InputError
 from mempage.flow import in_thread
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, IngestReport, Passage
@@ -34,17 +35,14 @@ class ArchivalMemory(Tier):
     ) -> str | list[str]:
         """Returns an id for a text, or ids for several. A text that is there already keeps its id."""
         space, labels = self._space, checked_tags(tags)
+        if not isinstance(texts, Iterable) or isinstance(texts, Mapping | bytes):
+            raise InputError(
+                f"archival.add takes text or a list of texts, not {type(texts).__name__}. ingest reads files."
+            )
         now = space.now().timestamp()
-        drafts = [
-            Filed(checked_passage(text), now, labels)
-            for text in ([texts] if isinstance(texts, str) else texts)
-        ]
+        drafts = [Filed(checked_passage(text), now, labels) for text in ([texts] if isinstance(texts, str) else texts)]
         archive = Archives(space).writable(shared)
-        ids = [
-            f.uid
-            for start in range(0, len(drafts), _BATCH)
-            for f in archive.add(drafts[start : start + _BATCH])
-        ]
+        ids = [f.uid for start in range(0, len(drafts), _BATCH) for f in archive.add(drafts[start : start + _BATCH])]
         return ids[0] if isinstance(texts, str) else ids
 
     def ingest(
@@ -78,14 +76,10 @@ class ArchivalMemory(Tier):
     def search(self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None) -> Hits[Passage]:
         """Best first, over the agent's own and attached archives. A hit has all of `tags`."""
         space = self._space
-        found = find_passages(
-            space, checked_text(query, "The query"), checked_tags(tags), checked_limit(limit)
-        )
+        found = find_passages(space, checked_text(query, "The query"), checked_tags(tags), checked_limit(limit))
         return Hits(Archives(space).public(hit.scope, hit.filed, hit.score) for hit in found)
 
-    async def asearch(
-        self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None
-    ) -> Hits[Passage]:
+    async def asearch(self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None) -> Hits[Passage]:
         return await in_thread(partial(self.search, query, limit, tags))
 
     def count(self) -> int:

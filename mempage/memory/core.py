@@ -23,9 +23,7 @@ def _revised(block: Block, **changes: Any) -> Block:
 def _first(label: str, **given: Any) -> Block:
     block = _revised(Block(label=checked_label(label)), **given)
     if len(block.value) > block.limit:
-        raise InputError(
-            f"Block {label!r} would have {len(block.value)} characters and its limit is {block.limit}."
-        )
+        raise InputError(f"Block {label!r} would have {len(block.value)} characters and its limit is {block.limit}.")
     return block
 
 
@@ -73,6 +71,14 @@ class CoreMemory(Tier, Mapping[str, Block]):
             .edit(label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app")
             .after
         )
+
+    def delete(self, label: str) -> None:
+        """Remove one of the agent's own blocks with its history. `human` and `agent` come back empty."""
+        blocks = Blocks(self._space)
+        if blocks.get(label).shared:
+            raise InputError(f"Block {label!r} is shared. Detach it instead.")
+        with self._space.db.transaction():
+            blocks.delete([row for row, block in blocks.stored().values() if block.label == label])
 
     def history(self, label: str) -> list[BlockVersion]:
         """Oldest first."""

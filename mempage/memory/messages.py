@@ -10,6 +10,7 @@ from mempage.context.convert import entry_of, link_results
 from mempage.context.entries import Entry, to_json
 from mempage.context.times import timestamp
 from mempage.errors import InputError
+from mempage.records import Message
 from mempage.stores.space import Space
 
 OPENING_MESSAGES = 20
@@ -80,6 +81,9 @@ def arguments_of(arguments: Any) -> dict[str, Any]:
 
 
 def _message(given: Any) -> BaseMessage:
+    if isinstance(given, Message):
+        said_by = "system" if given.role in ("event", "summary") else given.role
+        given = {"role": said_by, "content": given.text, "name": given.name, "time": given.time, "id": given.id or None}
     if not isinstance(given, Mapping):
         if isinstance(given, list | tuple) and len(given) == 2:
             return _message({"role": given[0], "content": given[1]})

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import BaseMessage
+from pydantic import BaseModel
 
 from mempage.context.entries import (
     Entry,
@@ -23,6 +23,7 @@ from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
 from mempage.stores.finding import find_messages
 from mempage.stores.history import add_history
+from mempage.stores.keywords import Where
 from mempage.stores.log import Log
 from mempage.stores.recall import embed_batch, message_filter
 from mempage.stores.scope_vectors import check_embedder
@@ -43,11 +44,16 @@ class RecallMemory(Tier):
         start: When | None = None,
         end: When | None = None,
         roles: Sequence[str] | None = None,
+        *,
+        thread: str | None = None,
     ) -> Hits[Message]:
         """Best first or, with no query, oldest first. `start` and `end` are both included."""
         space = self._space
         query = None if query is None else checked_text(query, "The query")
         where = message_filter(space, start, end, roles)
+        if thread is not None:
+            rows = [found.id for found in Threads(space).named(thread)]
+            where = Where(f"{where.sql} AND d.thread + 0 IN (*)", (*where.params, rows))
         found = find_messages(space, query, where, checked_limit(limit))
         names = Threads(space).names([hit.thread for hit in found])
         return Hits(_public(space, hit.row.entry, names[hit.thread], hit.score) for hit in found)
@@ -59,8 +65,10 @@ class RecallMemory(Tier):
         start: When | None = None,
         end: When | None = None,
         roles: Sequence[str] | None = None,
+        *,
+        thread: str | None = None,
     ) -> Hits[Message]:
-        return await in_thread(partial(self.search, query, limit, start, end, roles))
+        return await in_thread(partial(self.search, query, limit, start, end, roles, thread=thread))
 
     def messages(self, thread: str = "main", *, internal: bool = False, last: int | None = None) -> Hits[Message]:
         """What was said on a thread and what tools returned, oldest first.
@@ -69,15 +77,16 @@ class RecallMemory(Tier):
         at that many of the user's and the agent's messages from the end.
         """
         space = self._space
-        if not (found := Threads(space).lookup(thread)) or last == 0:
-            return Hits()
-        log = Log(space, found)
-        recent = log.last_spoken(checked_limit(last)) if last else []
-        return Hits(
-            _public(space, entry, thread)
-            for entry in (row.entry for row in log.entries(recent[0].position - 1 if recent else 0))
-            if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
-        )
+        messages: Hits[Message] = Hits()
+        for found in Threads(space).matching(thread) if last != 0 else ():
+            log = Log(space, found)
+            recent = log.last_spoken(checked_limit(last)) if last else []
+            messages += (
+                _public(space, entry, thread)
+                for entry in (row.entry for row in log.entries(recent[0].position - 1 if recent else 0))
+                if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
+            )
+        return messages
 
     def add(self, messages: Iterable[Any], thread: str = "import") -> int:
         """Add existing history, with no model call, and return how many messages were new.
@@ -87,7 +96,8 @@ class RecallMemory(Tier):
         """
         space = self._space
         checked_name(thread, "A thread's name")
-        if isinstance(messages, str | bytes | Mapping | BaseMessage):
+        is_pair = isinstance(messages, tuple) and len(messages) == 2 and messages[0] in ("user", "assistant", "system")
+        if is_pair or not isinstance(messages, Iterable) or isinstance(messages, str | bytes | Mapping | BaseModel):
             raise InputError("recall.add takes a list of messages.")
         entries = entries_of(space, messages)
         check_embedder(space, space.scope())

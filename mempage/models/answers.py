@@ -18,7 +18,6 @@ CUT_OFF = "Not run: your answer hit the length limit in the middle of this call.
 _THINKING = re.compile(r"<(think|thinking|thought)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
-_VALID_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 
 
@@ -66,8 +65,7 @@ def _call(raw: RawCall, cut_off: bool, taken: Container[str], used: set[str]) ->
         # Nine letters and digits, which even the strictest provider takes.
         call_id = secrets.token_hex(5)[:9]
     used.add(call_id)
-    name = raw.name if _VALID_NAME.fullmatch(raw.name) else re.sub(r"[^\w-]", "_", raw.name, flags=re.ASCII)[:64]
-    call = Call(id=call_id, name=name or "unnamed", args={})
+    call = Call(id=call_id, name=well_formed(raw.name[:100]), args={})
     if cut_off:
         call["error"] = CUT_OFF
         return call

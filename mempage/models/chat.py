@@ -28,10 +28,6 @@ from mempage.settings import AgentSettings
 log = logging.getLogger("mempage")
 
 DEFAULT_WINDOW = 32_000
-NO_MODEL = (
-    "No model is set. Either name one with --model, model= or MEMPAGE_MODEL, and set OPENAI_API_KEY "
-    "(or OPENAI_BASE_URL for a local server); or try the rule-based stand-in: --model offline."
-)
 _MAX_WAIT_SECONDS = 60
 
 Schema = dict[str, Any]

@@ -15,6 +15,9 @@ _OVERFLOW = re.compile(
     r"|range of input length|maximum model length",
     re.IGNORECASE,
 )
+_FILTER = re.compile(
+    r"content[ _](?:filter|policy|management|exists risk)|usage polic|inappropriate content", re.IGNORECASE
+)
 _LIMIT = re.compile(
     r"(?:maximum (?:context|model) length (?:is|of)|n_ctx\W+|tokens > |context size \(|\d > |tokens allowed \("
     r"|length should be \[1,)\s*(\d{3,})"
@@ -31,6 +34,14 @@ class Overflow(ContextWindowError):
         super().__init__(message)
         self.limit = limit
         self.used = used
+
+
+class Refused(ProviderError):
+    """The provider will not take this request, however often it is sent."""
+
+    @property
+    def by_filter(self) -> bool:
+        return bool(_FILTER.search(str(self)))
 
 
 class Fault(NamedTuple):
@@ -82,11 +93,16 @@ def classify(error: Exception, where: str, detail: str) -> Fault:
         limited = RateLimitError(f"Too many requests or no quota left for {where}: {detail}")
         return Fault(limited, 0 if "insufficient_quota" in raw else None, _retry_after(error))
     if "Timeout" in kinds:
-        return Fault(UnavailableError(f"No answer in time from {where}. If it is just slow, raise `timeout`."), 1)
+        return Fault(
+            UnavailableError(f"No answer in time from {where}. If it is just slow, allow a longer timeout."), 1
+        )
     if status is None and re.search("Connect|Transport|IncompleteStream", kinds):
-        return Fault(UnavailableError(f"Cannot reach {where}. Check that it runs, and OPENAI_BASE_URL."), None)
+        return Fault(UnavailableError(f"Cannot reach {where}. Check that it runs at that address."), None)
     if (status or 0) >= 500 or status == 408 or getattr(error, "is_retryable", False):
         return Fault(UnavailableError(f"Server error from {where}: {detail}"), None, _retry_after(error))
     if status == 404:
         return Fault(ProviderError(f"Not found: {where}. Check the model's name and the base URL. ({detail})"))
-    return Fault(ProviderError(f"The request to {where} failed: {detail}"))
+    if "Event loop is closed" in raw:
+        # A kept connection of an earlier `asyncio.run`.
+        return Fault(UnavailableError(f"The connection to {where} was closed."), None, 0)
+    return Fault((Refused if status else ProviderError)(f"The request to {where} failed: {detail}"))

@@ -1,5 +1,6 @@
 """Sits between `ChatOpenAI` and its HTTP client, to carry the fields that it drops both ways."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
@@ -38,6 +39,7 @@ class Exchange:
             payload.pop("stream_options", None)
         if not (self.replay or self.quirks):
             return payload
+        signs = "needs_signature" in self.quirks or any(kept.get("signatures") for kept in self.replay.values())
         messages: list[dict[str, Any]] = []
         for message in payload["messages"]:
             if "bridge" in self.quirks and message["role"] == "user" and messages[-1]["role"] == "tool":
@@ -51,7 +53,7 @@ class Exchange:
                 for call in calls:
                     if signature := kept.get("signatures", {}).get(call["id"]):
                         call["extra_content"] = signature
-                if "needs_signature" in self.quirks:
+                if signs:
                     calls[0].setdefault("extra_content", _NO_SIGNATURE)
         return payload | {"messages": messages}
 
@@ -91,6 +93,7 @@ class Exchange:
         return len(self._numbered) - 1
 
 
+_http_clients: dict[asyncio.AbstractEventLoop, Any] = {}
 current: ContextVar[Exchange] = ContextVar("mempage_exchange")
 
 
@@ -157,6 +160,28 @@ class _AsyncTap(_Tap):
         return _Answer(await self._completions.create(**current.get().outgoing(payload)))
 
 
+class _PerLoopTap:
+    """langchain-openai shares one HTTP client between event loops, whose connections die with the first."""
+
+    def __init__(self, root: Any, raw: bool = False) -> None:
+        self._root = root
+        self._raw = raw
+
+    @property
+    def with_raw_response(self) -> Self:
+        return type(self)(self._root, raw=True)
+
+    async def create(self, **payload: Any) -> Any:
+        from openai import DefaultAsyncHttpxClient
+
+        if (loop := asyncio.get_running_loop()) not in _http_clients:
+            for closed in [known for known in list(_http_clients) if known.is_closed()]:
+                _http_clients.pop(closed, None)
+            _http_clients.setdefault(loop, await asyncio.to_thread(DefaultAsyncHttpxClient))
+        tap = _AsyncTap(self._root.with_options(http_client=_http_clients[loop]).chat.completions)
+        return await (tap.with_raw_response if self._raw else tap).create(**payload)
+
+
 def tapped(model: BaseChatModel, timeout: float) -> BaseChatModel:
     """A copy of an OpenAI-style model with the tap, a timeout, and retries left to us."""
     update: dict[str, Any] = {}
@@ -168,6 +193,8 @@ def tapped(model: BaseChatModel, timeout: float) -> BaseChatModel:
         if root is not None and getattr(model, client_field, None) is root.chat.completions:
             root = root.with_options(max_retries=0, timeout=getattr(model, "request_timeout", None) or timeout)
             update |= {root_field: root, client_field: tap(root.chat.completions)}
+    if "async_client" in update and not any(getattr(model, own, None) for own in ("http_async_client", "openai_proxy")):
+        update["async_client"] = _PerLoopTap(update["root_async_client"])
     if update and "stream_usage" not in model.model_fields_set:
         update["stream_usage"] = True
     return model.model_copy(update=update) if update else model

@@ -1,19 +1,25 @@
 """Makes one model call."""
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+import logging
+
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langgraph.graph.message import push_message
 
 from mempage.context.entries import Entry, new_id, thoughts_of
+from mempage.context.prompt import FILTERED, NO_ATTACHMENTS
 from mempage.events import Retract, Text, Thought
 from mempage.flow import Flow
 from mempage.models.answers import step_of
 from mempage.models.chat import prefix_digest
-from mempage.models.faults import Overflow
+from mempage.models.faults import Overflow, Refused
 from mempage.models.listener import SEPARATOR, Listener
 from mempage.nodes import learning
 from mempage.nodes.approve import awaiting_approval
+from mempage.nodes.paging import notice
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update, heard
+
+log = logging.getLogger("mempage")
 
 
 class _Voice:
@@ -38,6 +44,18 @@ class _Voice:
         self._run.emit(event)
 
 
+def _without_the_refused(run: Run, error: Refused, messages: list[BaseMessage]) -> Update:
+    """What a provider refuses would stay in the window, and fail every later turn too."""
+    if error.by_filter:
+        run.record([notice("filtered", FILTERED, run.now())])
+        return run.then("compile_context", refusal=str(error), filtered=True)
+    if all(isinstance(message.content, str) for message in messages):
+        raise error
+    log.warning("Going on without the attachments so far. %s", error)
+    run.record([notice("attachments", NO_ATTACHMENTS, run.now())])
+    return run.then("compile_context")
+
+
 def call_model(run: Run) -> Flow[Update]:
     if not run.is_up_to_date:
         return run.then("compile_context")
@@ -52,6 +70,8 @@ def call_model(run: Run) -> Flow[Update]:
         attempt = run.turn.get("overflows", 0) + 1
         run.scale = learning.after_overflow(error, attempt, model, view, run.scale, setup.budget)
         return run.then("compile_context", overflows=attempt)
+    except Refused as error:
+        return _without_the_refused(run, error, messages)
 
     taken = {call["id"] for row in view.window.rows for call in row.entry.get("calls", ())}
     blank = Entry(id="", role="assistant", text="", time=run.now())

@@ -1,7 +1,7 @@
 """Builds the prompt, and decides whether the window has to be compacted first."""
 
 from mempage.context.prompt import PRESSURE_WARNING
-from mempage.errors import InputError
+from mempage.errors import InputError, ProviderError
 from mempage.nodes.paging import notice
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
@@ -9,7 +9,7 @@ from mempage.nodes.state import Update
 
 def compile_context(run: Run) -> Update:
     if refusal := run.turn.get("refusal"):
-        raise InputError(refusal)
+        raise (ProviderError if run.turn.get("filtered") else InputError)(refusal)
     if not run.is_up_to_date:
         return run.then("receive")
     view = run.view()

@@ -2,15 +2,13 @@
 
 from typing import Any
 
-from langchain_core.runnables.config import merge_configs
-from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph import END
 
-from mempage.context.entries import HEARTBEAT, Call, Entry, own_args, to_json
+from mempage.context.entries import HEARTBEAT, Call, Entry, opening_of, own_args, to_json
 from mempage.context.prompt import NO_ANSWER
 from mempage.events import ToolCall, ToolResult
 from mempage.flow import Flow
-from mempage.nodes.paging import notice, opening_of
+from mempage.nodes.paging import notice
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.stores.recall import embed_later
@@ -60,10 +58,8 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
             names = ", ".join(schema["function"]["name"] for schema in setup.schemas)
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
     if own := [at for at in calls if at not in outcomes]:
-        # A tool may call models of its own, whose words are not the agent's.
-        config = merge_configs(run.config, {"tags": [TAG_NOSTREAM]})
         pairs = [(setup.user_tools[calls[at]["name"]], calls[at]) for at in own]
-        outcomes |= zip(own, (yield side_by_side(pairs, dict(run.state), config)), strict=True)
+        outcomes |= zip(own, (yield side_by_side(pairs, dict(run.state))), strict=True)
     return outcomes
 
 

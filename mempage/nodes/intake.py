@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from langchain_core.messages import BaseMessage
 
 from mempage.context.convert import entry_of
 from mempage.context.entries import Entry, Stored, is_spoken, key_of
+from mempage.models.listener import SEPARATOR
 from mempage.stores.log import Log, Window
 
 _LOOK_BACK = 100
@@ -23,22 +25,31 @@ class Intake:
     known: dict[str, Stored] = field(default_factory=dict)
 
 
-def take_in(log: Log, window: Window, messages: Sequence[BaseMessage], now: float, *, whole: bool) -> Intake:
-    """`whole` says that `messages` is the conversation's whole tail, not only an addition to it."""
+def take_in(
+    log: Log, window: Window, messages: Sequence[BaseMessage], now: float, *, whole: bool, ask_again: bool = False
+) -> Intake:
+    """`whole` says that `messages` is the conversation's whole tail, not only an addition to it.
+
+    With `ask_again`, a user's edited message that comes with nothing new is to be answered anew.
+    """
     entries = [entry_of(message, now) for message in messages]
-    intake = Intake(window.head, known=log.by_id([entry["id"] for entry in entries]))
-    edits = {e["id"]: e for e in entries if e["id"] in intake.known and _is_edit(e, intake.known[e["id"]].entry)}
+    known = log.by_id([entry["id"] for entry in entries])
+    intake = Intake(window.head, new=_not_resent(log, window, entries, known), known=known)
+    edits = {e["id"]: e for e in entries if e["id"] in known and _is_edit(e, known[e["id"]].entry)}
     if edits:
-        first = min((intake.known[edited] for edited in edits), key=lambda row: row.position)
+        edited = sorted((known[name] for name in edits), key=lambda row: row.position)
+        first, newest = edited[0], edited[-1]
         intake.head = first.entry["parent"] or None
         # Whatever followed and is no longer in the conversation was an answer to the old text.
-        last = max(row.position for row in intake.known.values()) if whole else None
+        last = max(row.position for row in known.values()) if whole else None
+        if ask_again and not intake.new and newest.entry["role"] == "user":
+            last = newest.position
+            intake.known = {name: row for name, row in known.items() if row.position <= last}
         intake.rewritten = [
             {**row.entry, "text": edits[row.entry["id"]]["text"]} if row.entry["id"] in edits else row.entry
             for row in log.entries(first.position - 1)
             if last is None or row.position <= last
         ]
-    intake.new = _not_resent(log, window, entries, intake.known)
     return intake
 
 
@@ -57,6 +68,10 @@ def _not_resent(log: Log, window: Window, entries: list[Entry], known: dict[str,
         return unknown
     history = [row.entry for row in log.last_spoken(len(entries) * 2 + _LOOK_BACK)]
     said = Counter((entry["role"], entry["text"]) for entry in history if entry["id"] not in known)
+    # A turn's replies reach the caller joined into one.
+    for role, run in groupby(history, key=lambda entry: entry["role"]):
+        if role == "assistant" and len(replies := [entry["text"] for entry in run]) > 1:
+            said["assistant", SEPARATOR.join(replies)] += 1
     events = {row.entry["text"] for row in window.rows if row.entry["role"] == "event"}
     unanswered: Counter[str] = Counter()
     while history and history[-1]["role"] == "user":

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 
 from mempage.context.budget import Budget
 from mempage.errors import ContextWindowError
@@ -15,6 +16,7 @@ log = logging.getLogger("mempage")
 MAX_OVERFLOWS = 5
 # Fewer reported tokens than this say more about the server's bookkeeping than about its window.
 _SMALLEST_WINDOW = 1000
+_AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z0-9]+|[^\W_]{2,4}")
 
 BudgetFor = Callable[[ChatModel, float], Budget]
 
@@ -63,17 +65,29 @@ def after_overflow(
     return after.scale
 
 
+def _fewest_tokens(texts: Iterable[str]) -> int:
+    """No tokenizer needs fewer. The estimate may be far too high, as for a small image or a row of dashes."""
+    return sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in texts)
+
+
+def _has_stalled(view: View, reported: int) -> bool:
+    """The prompt has grown by a good deal since an earlier step, and the reported count has not."""
+    growth = max(400, view.prompt_tokens // 6)
+    since = view.window.summary.position if view.window.summary else 0
+    for at, group in enumerate(view.groups):
+        estimated, then, _ = group.first.entry.get("tokens", (0, 0, 0))
+        if reported <= then * 1.02 and view.prompt_tokens - estimated > growth and group.first.position > since:
+            return _fewest_tokens(m.text for later in view.groups[at:] for m in later.messages) > growth // 2
+    return False
+
+
 def was_truncated(model: ChatModel, view: View, reported: int, budget_for: BudgetFor) -> bool:
     """Some servers drop the start of a long prompt and say nothing, but report what they read."""
     if reported < _SMALLEST_WINDOW:
         return False
     estimated = view.prompt_tokens
-    counts = (row.entry["tokens"] for row in view.window.rows if "tokens" in row.entry)
-    # The prompt has grown by a good deal since an earlier step, and the count has not.
-    stalled = any(
-        reported <= then * 1.02 and estimated - smaller > max(400, estimated // 6) for smaller, then, _ in counts
-    )
-    if not (stalled or reported < estimated * 0.3):
+    too_few = reported < estimated * 0.6 and reported < _fewest_tokens(m.text for m in view.messages()) * 0.9
+    if not (too_few or _has_stalled(view, reported)):
         return False
     before = model.window
     _shrink(model, 2 ** math.ceil(math.log2(reported)), budget_for)

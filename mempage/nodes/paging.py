@@ -1,14 +1,14 @@
 """Builds the prompt from stored state. The graph and the middleware both page through this."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
 from mempage.context import eviction, prompt, tokens
 from mempage.context.budget import COMPACT_AT, COMPACT_TO, WARN_AT, Budget
-from mempage.context.entries import Entry, Stored, opens_turn
+from mempage.context.entries import Entry, opening_of
 from mempage.context.markup import section
 from mempage.context.render import Group, Style, conversation, groups_of
 from mempage.errors import NotFoundError
@@ -79,11 +79,6 @@ class View:
         return {"prompt": {"system": self.system, "summary": self.summary}, "blocks": blocks, "tokens": self.tokens}
 
 
-def opening_of(rows: Sequence[Stored]) -> int:
-    """Where the newest turn begins."""
-    return next((at for at in range(len(rows) - 1, -1, -1) if opens_turn(rows[at].entry)), 0)
-
-
 def notice(kind: str, text: str, time: float) -> Entry:
     return Entry(id="", role="event", text=text, time=time, notice=kind)
 
@@ -108,7 +103,8 @@ class Pager:
             return []
         return prefetch(self.space, rows[opening_of(rows)].entry["text"], {row.row for row in rows})
 
-    def view(self, head: str | None, recalled: Sequence[str] = ()) -> View:
+    def view(self, head: str | None, recalled: Sequence[str] = (), began: float | None = None) -> View:
+        """The clock stands still at `began`, so that each step of a turn extends the one before."""
         budget, agent = self.budget, self.space.scope()
         window = self.log.window(head, agent.epoch)
         blocks = Blocks(self.space).all(agent.id)
@@ -119,11 +115,12 @@ class Pager:
             else ("", 0)
         )
         style, earlier = window.rendered.get("groups", (None, ()))
-        groups = groups_of(window.rows, self._style, earlier if style == self._style else ())
-        window.rendered["groups"] = (self._style, groups)
+        wanted = replace(self._style, blind_until=window.blind_until) if window.blind_until else self._style
+        groups = groups_of(window.rows, wanted, earlier if style == wanted else ())
+        window.rendered["groups"] = (wanted, groups)
         used, space = eviction.cost(groups), budget.messages(core.tokens)
         memories = self._recalled(recalled, window) if recalled else ""
-        status = self._status(agent.id, agent.size - window.searchable)
+        status = self._status(agent.id, agent.size - window.searchable, began)
         return View(
             window,
             blocks,
@@ -145,12 +142,12 @@ class Pager:
             },
         )
 
-    def _status(self, agent: int, out_of_view: int) -> str:
+    def _status(self, agent: int, out_of_view: int, began: float | None) -> str:
         archives = Archives(self.space)
         attached = archives.attached(agent)
         scopes = [self.space.scope("archive"), *(scope for scope, _ in attached)]
         return prompt.status_text(
-            self.space.now(),
+            self.space.now() if began is None else self.space.local(began),
             max(out_of_view, 0),
             sum(scope.size for scope in scopes),
             archives.top_tags(scopes),

@@ -49,7 +49,11 @@ def _receive(run: Run) -> Update:
     run.log.checkout(run.head)
     _prepare_blocks(run)
     window = run.pager.window(run.head)
-    intake = take_in(run.log, window, messages[settled:], run.now(), whole=not settled)
+    mid_turn = run.turn.get("next") == "receive"
+    intake = take_in(run.log, window, messages[settled:], run.now(), whole=not settled, ask_again=not mid_turn)
+    if mid_turn and run.head and not (intake.new or intake.rewritten):
+        # As after a redaction during a pause: the turn itself goes on.
+        return run.then("compile_context", heard=heard(messages))
     link_results(intake.new)
     if run.setup.consolidating:
         for entry in intake.new:

@@ -11,16 +11,17 @@ from langgraph.runtime import get_runtime
 
 from mempage import flow
 from mempage.context.budget import Budget
-from mempage.context.entries import Entry, chain
+from mempage.context.entries import Entry, chain, opens_turn
 from mempage.errors import InputError
 from mempage.models.chat import ChatModel
 from mempage.nodes.paging import Pager, View
 from mempage.nodes.setup import Setup
 from mempage.nodes.state import RunContext, State, Turn, Update, heard
+from mempage.nodes.threadless import thread_of
 from mempage.records import Record
 from mempage.stores.log import Log
 from mempage.stores.space import Space
-from mempage.stores.threads import Threads, thread_id_for
+from mempage.stores.threads import Threads
 
 # Set by `Agent`. Keys that start with two underscores stay out of checkpoint metadata.
 THREAD_NAME = "__mempage_thread"
@@ -35,16 +36,14 @@ def run_context(given: Any, config: RunnableConfig) -> RunContext:
         return given
     agent_id = given.get("agent_id") if isinstance(given, Mapping) else getattr(given, "agent_id", None)
     agent_id = agent_id or config.get("configurable", {}).get("agent_id")
-    return (given if isinstance(given, RunContext) else RunContext()).model_copy(update={"agent_id": agent_id})
+    return (given if isinstance(given, RunContext) else RunContext()).model_copy(
+        update={"agent_id": agent_id and str(agent_id)}
+    )
 
 
 def open_log(space: Space, config: RunnableConfig, pinned: str | None, messages: Sequence[BaseMessage]) -> Log:
     thread_id = config.get("configurable", {}).get("thread_id", pinned)
-    if thread_id is None:
-        # A caller without threads resends its history, whose first message tells conversations apart.
-        first = next((message.text[:1000] for message in messages if message.type == "human"), "")
-        thread_id = thread_id_for(space.agent_id, f"\0{first}")
-    return Log(space, Threads(space).open(str(thread_id)))
+    return Log(space, thread_of(space, messages) if thread_id is None else Threads(space).open(str(thread_id)))
 
 
 class Run:
@@ -84,7 +83,9 @@ class Run:
         return Pager(self.log, self.budget, self.model.name, self.setup.instructions, self.setup.tool_tokens)
 
     def view(self) -> View:
-        return self.pager.view(self.head, self.turn.get("recalled", ()))
+        began = self.journal[-1]["time"] if self.journal else None
+        began = next((entry["time"] for entry in reversed(self.journal) if opens_turn(entry)), began)
+        return self.pager.view(self.head, self.turn.get("recalled", ()), began)
 
     @property
     def is_up_to_date(self) -> bool:

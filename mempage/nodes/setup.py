@@ -9,8 +9,8 @@ from langchain_core.language_models import BaseChatModel
 from mempage.context import prompt, tokens
 from mempage.context.budget import MIN_FREE_TOKENS, STATUS_TOKENS, Budget, default_reply_tokens
 from mempage.context.entries import SEND, well_formed
-from mempage.errors import ConfigError
-from mempage.models.chat import DEFAULT_WINDOW, NO_MODEL, ChatModel
+from mempage.errors import NO_MODEL, ConfigError
+from mempage.models.chat import DEFAULT_WINDOW, ChatModel
 from mempage.settings import AgentSettings
 from mempage.stores.core import first_values
 from mempage.stores.lease import Lease

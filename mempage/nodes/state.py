@@ -1,13 +1,16 @@
 """The graph's state and run context."""
 
+import logging
 import zlib
 from collections.abc import Iterable
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langgraph.graph import MessagesState
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 from typing_extensions import TypedDict
+
+log = logging.getLogger("mempage")
 
 Update = dict[str, Any]
 
@@ -32,6 +35,8 @@ class Turn(TypedDict, total=False):
     decisions: dict[str, Any]
     """Approvals for the step in hand, by call id."""
     refusal: str
+    """Why the run must fail. A node that has to clean up first leaves raising to the next."""
+    filtered: bool
     stop_reason: str
 
 
@@ -63,6 +68,17 @@ class RunContext(BaseModel):
     model: str | None = Field(default=None, description='A model on the configured endpoint, or "offline".')
     persona: str | None = Field(default=None, description='Sets the "agent" block whenever you change it.')
     context_window: int | None = Field(default=None, ge=0, description="Tokens for prompt and reply together.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lenient(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("agent_id") is not None:
+            return given | {"agent_id": str(given["agent_id"])}
+        if strange := given.keys() - cls.model_fields.keys():
+            log.warning("The run's context has %s but no agent_id, so a new thread is the default agent's.", strange)
+        return given
 
 
 def heard(messages: Iterable[BaseMessage], earlier: list[int] | None = None) -> list[int]:

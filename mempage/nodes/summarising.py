@@ -61,13 +61,21 @@ def summarise(pager: Pager, view: View, model: ChatModel, config: RunnableConfig
         return Summary(None, 0, False)
     # Even a wordy summariser must leave the prompt smaller than it was.
     freed = view.used - eviction.cost(done.visible) + view.tokens["summary"] - prompt.SUMMARY_FRAME_TOKENS - 2
-    text = tokens.head(defuse(text), min(cap, freed))
+    text = _within(text, min(cap, freed))
     entry = Entry(id="", role="summary", text=text, time=pager.space.now().timestamp())
     entry["start"] = done.kept[0].first.position
     if done.anchor:
         entry["anchor"] = done.anchor.first.position
     evicted = sum(group.size for group in done.evicted) - bool(done.anchor)
     return Summary(entry, evicted, read == len(split.evicted))
+
+
+def _within(summary: str, limit: int) -> str:
+    """An overlong summary keeps both ends, because the newest facts usually come last."""
+    if tokens.estimate(text := defuse(summary)) <= limit:
+        return text
+    half = limit // 2 - 3
+    return tokens.head(f"{tokens.head(text, half)} … {tokens.tail(text, half)}", limit)
 
 
 def _take(unread: deque[tuple[int, str]], limit: int) -> list[tuple[int, str]]:
@@ -88,7 +96,7 @@ def _take(unread: deque[tuple[int, str]], limit: int) -> list[tuple[int, str]]:
 
 
 def _merge(model: ChatModel, summary: str, lines: str, cap: int, config: RunnableConfig) -> Flow[str]:
-    request = f"{section('SUMMARY', tokens.head(defuse(summary), cap))}\n{section('TRANSCRIPT', lines)}"
+    request = f"{section('SUMMARY', _within(summary, cap))}\n{section('TRANSCRIPT', lines)}"
     messages = [SystemMessage(prompt.summary_instructions(cap // 2)), HumanMessage(request)]
     answer = yield from model.ask(messages, (), {**config, "run_name": "summarise"})
     text = split_thinking(well_formed(answer.message.text))[0].removeprefix("[SUMMARY]").removesuffix("[/SUMMARY]")

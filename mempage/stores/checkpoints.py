@@ -56,6 +56,15 @@ class CompactSaver(Saver):
     def _thread(self, key: tuple[str, str]) -> Row | None:
         return self._db.row("SELECT id, epoch FROM checkpoint_threads WHERE thread_id = ? AND namespace = ?", *key)
 
+    def _latest(self, thread: int) -> bytes | None:
+        """The greatest id, unless the clock was set back: ids follow the clock."""
+        latest: bytes | None = self._db.value(
+            f"SELECT coalesce(latest, (SELECT id {_SAVED} ORDER BY id DESC LIMIT 1)) "
+            "FROM checkpoint_threads WHERE id = ?",
+            *(thread, thread),
+        )
+        return latest
+
     @contextmanager
     def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
         with self._db.transaction():
@@ -80,11 +89,8 @@ class CompactSaver(Saver):
             if not (found := self._thread(key)):
                 return None
             thread, epoch = found
-            if wanted:
-                row = self._db.row(f"SELECT id, body, writes {_SAVED} AND id = ?", thread, pack_id(wanted))
-            else:
-                row = self._db.row(f"SELECT id, body, writes {_SAVED} ORDER BY id DESC LIMIT 1", thread)
-            if not row:
+            packed_id = pack_id(wanted) if wanted else self._latest(thread)
+            if not (row := self._db.row(f"SELECT id, body, writes {_SAVED} AND id = ?", thread, packed_id)):
                 return None
             record, values = Record.read(row[0], row[1]), Values(self._db, self.serde, thread)
             loaded = _tuple(key, record, row[2], values)
@@ -157,13 +163,19 @@ class CompactSaver(Saver):
                 pack_id(checkpoint["id"]),
                 Record.of(checkpoint, parent, channels, packed, run.values).write(),
             )
+            if "journal" in channels:
+                self._db.run(
+                    "UPDATE checkpoint_threads SET latest = ? WHERE id = ? AND (latest IS NOT NULL "
+                    f"OR EXISTS (SELECT 1 {_SAVED} AND id > ?))",
+                    *(pack_id(checkpoint["id"]), run.thread, run.thread, pack_id(checkpoint["id"])),
+                )
             run.checkpoint_id, run.channels = checkpoint["id"], channels
             self._read_as_latest.put((run.thread, checkpoint["id"]), True)
         return _config(key, checkpoint["id"])
 
     def _refuse_race(self, thread: int, parent: str | None, checkpoint_id: str) -> None:
         if parent and self._read_as_latest.get((thread, parent)):
-            latest = self._db.value(f"SELECT id {_SAVED} ORDER BY id DESC LIMIT 1", thread)
+            latest = self._latest(thread)
             if latest and unpack_id(latest) not in (parent, checkpoint_id):
                 raise ThreadBusyError("Another run wrote to this thread meanwhile. Send the message again.")
 
@@ -206,8 +218,8 @@ class CompactSaver(Saver):
             after = rows[-1][0]
 
     def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
-        for thread in self._namespaces(thread_id):
-            previous = None
+        if found := self._thread((thread_id, "")):
+            thread, previous = found[0], None
             for rows in self._pages(thread):
                 for checkpoint_id, body, _ in rows:
                     packed = Record.read(checkpoint_id, body).channels.get("journal") if body else None

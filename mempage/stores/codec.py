@@ -45,7 +45,13 @@ _WORTH_PACKING = 48
 class _Coders(threading.local):
     def __init__(self) -> None:
         params = zstandard.ZstdCompressionParameters.from_level(
-            3, source_size=4096, format=_FORMAT, write_dict_id=False, write_content_size=True, min_match=4
+            3,
+            source_size=4096,
+            format=_FORMAT,
+            write_dict_id=False,
+            write_content_size=True,
+            write_checksum=True,
+            min_match=4,
         )
         self.small = zstandard.ZstdCompressor(dict_data=_DICTIONARY, compression_params=params)
         self.reader = zstandard.ZstdDecompressor(dict_data=_DICTIONARY, format=_FORMAT)

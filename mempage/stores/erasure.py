@@ -51,9 +51,7 @@ def _split_shared(space: Space) -> tuple[list[int], list[Scope], list[str]]:
     kept: list[str] = []
     for row, block in Blocks(space).stored(agent).values():
         if block.shared:
-            if block.read_only or db.row(
-                "SELECT 1 FROM block_links WHERE block = ? AND agent <> ?", row, agent
-            ):
+            if block.read_only or db.row("SELECT 1 FROM block_links WHERE block = ? AND agent <> ?", row, agent):
                 kept.append(f"block {block.label} of {block.shared}")
             else:
                 blocks.append(row)

@@ -12,14 +12,14 @@ from mempage.errors import ConflictError
 from mempage.stores.locks import turn_lock
 from mempage.stores.log import Log
 from mempage.stores.space import Space
-from mempage.stores.threads import Threads, thread_id_for
+from mempage.stores.threads import Threads
 
 _BATCH = 500
 
 
 def add_history(space: Space, name: str, entries: Iterable[Entry], *, skip_known: bool = True) -> int:
     """Returns how many were added. Each batch becomes the journal of one new checkpoint."""
-    thread_id = thread_id_for(space.agent_id, name)
+    thread_id = Threads(space).id_for(name)
     remaining, added = iter(entries), 0
     with space.storage.locks.hold(turn_lock(thread_id)):
         while batch := list(islice(remaining, _BATCH)):
@@ -33,9 +33,7 @@ def _add_batch(log: Log, batch: list[Entry], skip_known: bool) -> int:
     config: RunnableConfig = {"configurable": {"thread_id": thread.thread_id, "checkpoint_ns": ""}}
     latest = saver.get_tuple(config)
     if latest and any(channel == "__interrupt__" for _, channel, _ in latest.pending_writes or ()):
-        raise ConflictError(
-            f"Thread {thread.name!r} waits for an approval. Resume it, or add to another thread."
-        )
+        raise ConflictError(f"Thread {thread.name!r} waits for an approval. Resume it, or add to another thread.")
     before = latest.checkpoint if latest else empty_checkpoint()
     # A turn that failed is over: its pending step must not run behind the added history.
     values = {k: v for k, v in before["channel_values"].items() if not k.startswith(("branch:", "__"))}

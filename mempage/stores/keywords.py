@@ -59,9 +59,7 @@ class SqliteKeywords(Keywords):
         self._delete(table, self._rows(scope, docs))
 
     def _delete(self, table: Table, rows: list[tuple[int, str]]) -> None:
-        self._db.run_many(
-            f"INSERT INTO {table}_words ({table}_words, rowid, words) VALUES ('delete', ?, ?)", rows
-        )
+        self._db.run_many(f"INSERT INTO {table}_words ({table}_words, rowid, words) VALUES ('delete', ?, ?)", rows)
 
     def find(self, table: Table, scope: int, words: Sequence[str], where: Where, limit: int) -> list[int]:
         join = f"CROSS JOIN {table} d ON d.id = w.rowid" if where.sql else ""

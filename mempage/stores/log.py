@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mempage.context.entries import Entry, Stored, full_text, is_searchable, is_spoken, position
+from mempage.context.entries import Entry, Stored, full_text, is_searchable, is_spoken, opening_of, position
 from mempage.stores import codec
 from mempage.stores.database import Row
 from mempage.stores.locks import turn_lock
@@ -27,23 +27,31 @@ class Window:
     """How many of `rows` are newer than the summary."""
     searchable: int = 0
     epoch: int = 0
+    blind_until: int = 0
+    """Attachments before this position are left out, because the provider refused one."""
     rendered: dict[Any, Any] = field(default_factory=dict)
     """For the prompt's cache of these rows, or of their start."""
 
     def then(self, new: Sequence[Stored]) -> "Window":
         summary, rows, since, searchable = self.summary, list(self.rows), self.since_summary, self.searchable
+        blind_until, rendered = self.blind_until, dict(self.rendered)
         for row in new:
+            if row.entry.get("notice") == "attachments":
+                blind_until = row.position
+            elif row.entry.get("notice") == "filtered":
+                # The provider would refuse every request that showed this turn, the summariser's too.
+                rows, rendered = rows[: opening_of(rows)], {}
+                since, searchable = min(since, len(rows)), sum(is_searchable(kept.entry) for kept in rows)
             if row.entry["role"] == "summary":
                 start, anchor = row.entry["start"], row.entry.get("anchor")
                 summary, rows, since = row, [r for r in rows if r.position >= start or r.position == anchor], 0
-                searchable = sum(is_searchable(kept.entry) for kept in rows)
+                searchable, rendered = sum(is_searchable(kept.entry) for kept in rows), {}
             elif not row.entry.get("imported"):
                 rows.append(row)
                 since += 1
                 searchable += is_searchable(row.entry)
         head = new[-1].entry["key"] if new else self.head
-        rendered = dict(self.rendered) if summary is self.summary else {}
-        return Window(head, summary, tuple(rows), since, searchable, self.epoch, rendered)
+        return Window(head, summary, tuple(rows), since, searchable, self.epoch, blind_until, rendered)
 
 
 def stored(rows: Sequence[Row]) -> list[Stored]:
@@ -199,8 +207,9 @@ class Log:
 
     def by_id(self, ids: list[str]) -> dict[str, Stored]:
         rows = self._db.rows(
-            "SELECT id, body FROM messages WHERE thread = ? AND uid IN (*) AND uid IS NOT NULL AND live = 1",
-            *(self.thread.id, ids),
+            "SELECT id, body FROM messages WHERE scope = ? AND uid IN (*) AND uid IS NOT NULL AND thread = ? "
+            "AND live = 1",
+            *(self.thread.agent, ids, self.thread.id),
         )
         return {row.entry["id"]: row for row in stored(rows)}
 

@@ -24,7 +24,7 @@ CREATE TABLE messages (
     live SMALLINT NOT NULL, imported SMALLINT NOT NULL, searchable SMALLINT NOT NULL,
     spoken SMALLINT NOT NULL, ordinal BIGINT NOT NULL, unembedded SMALLINT NOT NULL, body {bytes} NOT NULL);
 CREATE INDEX messages_by_position ON messages (thread, imported, position);
-CREATE INDEX messages_by_uid ON messages (thread, uid) WHERE uid IS NOT NULL;
+CREATE INDEX messages_by_uid ON messages (scope, uid, thread) WHERE uid IS NOT NULL;
 CREATE INDEX messages_by_time ON messages (scope, time) WHERE searchable = 1;
 CREATE INDEX messages_spoken ON messages (thread, ordinal) WHERE spoken = 1;
 CREATE INDEX messages_summaries ON messages (thread, position) WHERE role = 'summary';
@@ -67,7 +67,7 @@ _SQLITE_1 = """
 CREATE VIRTUAL TABLE messages_words USING fts5 (words, content='', detail=none, columnsize=0, tokenize=ascii);
 CREATE VIRTUAL TABLE passages_words USING fts5 (words, content='', detail=none, columnsize=0, tokenize=ascii);
 CREATE TABLE checkpoint_threads (
-    id {id}, thread_id TEXT NOT NULL, namespace TEXT NOT NULL, epoch BIGINT NOT NULL DEFAULT 0,
+    id {id}, thread_id TEXT NOT NULL, namespace TEXT NOT NULL, epoch BIGINT NOT NULL DEFAULT 0, latest BLOB,
     UNIQUE (thread_id, namespace));
 CREATE TABLE checkpoints (
     thread BIGINT NOT NULL, id BLOB NOT NULL, body BLOB NOT NULL, writes BLOB,

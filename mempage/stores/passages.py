@@ -139,6 +139,7 @@ class Archives:
         raise NotFoundError(f"No shared archive {shared!r} is attached.")
 
     def find(self, uid: str) -> tuple[Scope, Filed]:
+        checked_name(uid, "A passage's id")
         for scope in self.visible():
             if found := Archive(self.space, scope).by_uid([uid]):
                 return scope, found[0]

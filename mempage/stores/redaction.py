@@ -18,7 +18,7 @@ from mempage.stores.locks import turn_lock
 from mempage.stores.log import Log, search_text
 from mempage.stores.passages import Archive, Archives, Filed, batch_of
 from mempage.stores.space import Scope, Space
-from mempage.stores.threads import Threads
+from mempage.stores.threads import Thread, Threads
 
 MARK = "[redacted]"
 # Fields that hold the structure together. Nobody's words are in them, unless they are a tool's arguments.
@@ -141,28 +141,38 @@ def redact(space: Space, text: str) -> None:
     """Each part can be repeated, and none depends on what an earlier run knew."""
     redactor, db, agent, threads = Redactor(text), space.db, space.scope(), Threads(space)
     _redact_blocks(space, redactor)
+    cleaned = {_redact_thread(space, thread, redactor) for thread in threads.all(hidden=True)}
     for scope in _archives(space):
         with space.holding(scope):
             _redact_archive(Archive(space, space.fresh(scope)), redactor)
+    # A turn that was running may have saved the text, and a later one may have found it.
     for thread in threads.all(hidden=True):
-        with space.storage.locks.hold(turn_lock(thread.thread_id)):
-            if threads.is_reachable(thread):
-                space.storage.saver.rewrite(thread.thread_id, redactor)
-            log = Log(space, thread)
-            with space.holding(agent):
-                for old, new, searchable in _changed_rows(log, redactor):
-                    with db.transaction():
-                        log.overwrite(new)
-                        db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", agent.id)
-                        if searchable:
-                            space.storage.keywords.remove("messages", agent.id, [(old.row, search_text(old.entry))])
-                            space.storage.keywords.add("messages", agent.id, [(new.row, search_text(new.entry))])
-                            db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
+        if thread not in cleaned:
+            _redact_thread(space, thread, redactor)
+    _redact_blocks(space, redactor)
     for key, result in db.rows("SELECT key, result FROM receipts WHERE agent = ?", agent.id):
         if (changed := redactor.text(result)) != result:
             db.run("UPDATE receipts SET result = ? WHERE agent = ? AND key = ?", changed, agent.id, key)
     with space.holding(agent):
         _drop_stale_vectors(space, space.fresh(agent))
+
+
+def _redact_thread(space: Space, thread: Thread, redactor: Redactor) -> Thread | None:
+    """Returns the thread as it was when it was clean."""
+    db, keywords, log = space.db, space.storage.keywords, Log(space, thread)
+    with space.storage.locks.hold(turn_lock(thread.thread_id)):
+        if Threads(space).is_reachable(thread):
+            space.storage.saver.rewrite(thread.thread_id, redactor)
+        with space.holding(space.scope()):
+            for old, new, searchable in _changed_rows(log, redactor):
+                with db.transaction():
+                    log.overwrite(new)
+                    db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", thread.agent)
+                    if searchable:
+                        keywords.remove("messages", thread.agent, [(old.row, search_text(old.entry))])
+                        keywords.add("messages", thread.agent, [(new.row, search_text(new.entry))])
+                        db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
+        return Threads(space).find(thread.thread_id)
 
 
 def _redact_blocks(space: Space, redactor: Redactor) -> None:

@@ -21,9 +21,15 @@ from mempage.flow import in_thread
 class Saver(BaseCheckpointSaver[Any], ABC):
     """Serves async callers from a thread, so one saver does for `invoke` and `ainvoke`."""
 
+    place: dict[str, Any]
+    """The options that lead to its storage."""
+
     @abstractmethod
     def journals(self, thread_id: str) -> Iterator[list[Entry]]:
-        """Every journal that the thread's checkpoints hold, oldest first, on all branches."""
+        """Every journal that the thread's checkpoints hold, oldest first, on all branches.
+
+        Not those of graphs that ran inside it, which may be other agents'.
+        """
 
     @abstractmethod
     def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:

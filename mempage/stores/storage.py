@@ -51,6 +51,12 @@ class Storage:
                 from mempage.stores.chroma_server import ServerVectors
 
                 self.vectors = ServerVectors(settings.chroma_url, settings.chroma_headers)
+            self.saver.place = {
+                "data_dir": settings.data_dir.resolve(),
+                "database_url": settings.database_url or "",
+                "chroma_url": settings.chroma_url or "",
+                "chroma_headers": settings.chroma_headers,
+            }
             closing.callback(self.vectors.close)
             closing.callback(self.background.close)
             self._closing = closing.pop_all()
@@ -106,7 +112,7 @@ class Storage:
     def open(cls, settings: MemorySettings) -> "Storage":
         """Pair each call with `release`."""
         place = settings.database_url or settings.data_dir.resolve()
-        key = (os.getpid(), place, settings.chroma_url, tuple(settings.chroma_headers.items()))
+        key = (os.getpid(), place, settings.chroma_url or None, tuple(settings.chroma_headers.items()))
         with _opening:
             while _abandoned:
                 _abandoned.pop().release()

@@ -58,13 +58,22 @@ class Threads:
             thread = Thread(*row)
         return thread
 
-    def lookup(self, name: str) -> Thread | None:
-        """By the name given to `Agent`, or by the thread id given to the graph."""
-        return self.find(thread_id_for(self._space.agent_id, name)) or self.find(name)
+    def matching(self, name: str) -> list[Thread]:
+        """The thread that `Agent` calls so, and the one that the bare graph was given as this thread id."""
+        found = (self.find(thread_id_for(self._space.agent_id, name)), self.find(name))
+        return [thread for thread in found if thread and not thread.hidden]
 
-    def named(self, name: str) -> Thread:
-        if thread := self.lookup(name):
-            return thread
+    def lookup(self, name: str) -> Thread | None:
+        return next(iter(self.matching(name)), None)
+
+    def id_for(self, name: str) -> str:
+        """Where a turn under this name goes. It can join a bare graph's thread if our saver has that."""
+        thread = self.lookup(name)
+        return thread.thread_id if thread and thread.ours else thread_id_for(self._space.agent_id, name)
+
+    def named(self, name: str) -> list[Thread]:
+        if threads := self.matching(name):
+            return threads
         known = ", ".join(thread.name for thread in self.all()[:10]) or "none yet"
         raise NotFoundError(f"Agent {self._space.agent_id!r} has no thread {name!r}. Its threads: {known}.")
 
@@ -78,20 +87,37 @@ class Threads:
     def names(self, rows: list[int]) -> dict[int, str]:
         return dict(self._db.rows("SELECT id, name FROM threads WHERE id IN (*)", rows))
 
-    def owner_of(self, thread_id: str) -> str | None:
-        """The agent whose checkpoints our saver holds under this id."""
-        owner: str | None = self._db.value(
-            "SELECT s.name FROM threads t JOIN scopes s ON s.id = t.agent WHERE thread_id = ? AND ours = 1",
-            thread_id,
+    def owners(self, thread_id: str, *, ours: bool = False) -> list[str]:
+        """The agents that use this id. With `ours`, the one whose checkpoints our saver holds under it."""
+        return self._db.column(
+            "SELECT s.name FROM threads t JOIN scopes s ON s.id = t.agent WHERE thread_id = ? AND ours >= ? "
+            "ORDER BY t.id",
+            *(thread_id, int(ours)),
         )
-        return owner
 
     def is_reachable(self, thread: Thread) -> bool:
-        """Whether our saver holds its checkpoints, as it also does when it serves a parent graph."""
+        """Whether our saver holds its checkpoints and no other agent's with them, as under a parent graph."""
         return bool(thread.ours) or (
-            self.owner_of(thread.thread_id) is None
+            len(self.owners(thread.thread_id)) == 1
             and self._space.storage.saver.get_tuple({"configurable": {"thread_id": thread.thread_id}}) is not None
         )
+
+    def holding(self, message_ids: list[str], prefix: str) -> Thread | None:
+        """The newest thread that has one of these messages and a name that starts so."""
+        row = self._db.row(
+            f"SELECT {_COLUMNS} FROM threads WHERE id IN (SELECT thread FROM messages WHERE scope = ? AND uid IN (*) "
+            "AND uid IS NOT NULL) AND name LIKE ? ORDER BY id DESC LIMIT 1",
+            *(self._space.scope().id, message_ids, f"{prefix}%"),
+        )
+        return Thread(*row) if row else None
+
+    def starting_with(self, prefix: str, limit: int) -> list[Thread]:
+        """Newest first. The names go on in hexadecimal digits."""
+        rows = self._db.rows(
+            f"SELECT {_COLUMNS} FROM threads WHERE agent = ? AND name BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
+            *(self._space.scope().id, f"{prefix}0", f"{prefix}g", limit),
+        )
+        return [Thread(*row) for row in rows]
 
     def set_origin(self, thread: Thread) -> None:
         if thread.origin != thread.head:

@@ -1,15 +1,16 @@
 """Runs the user's own LangChain tools."""
 
-import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import get_executor_for_config
+from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tools import BaseTool, tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
+from langgraph.func import task
 from pydantic import ValidationError
 
 from mempage.context.convert import split_content
@@ -24,6 +25,8 @@ State = dict[str, Any]
 
 class UserTool:
     def __init__(self, given: BaseTool | Callable[..., Any]) -> None:
+        if not (isinstance(given, BaseTool) or callable(given)):
+            raise ConfigError(f"{given!r} cannot be used as a tool: pass a LangChain tool or a function.")
         try:
             self._tool = given if isinstance(given, BaseTool) else tool(given)
             self.schema = convert_to_openai_tool(self._tool)
@@ -86,14 +89,30 @@ def _outcome(result: Any) -> Outcome:
     return Outcome(text=checked_text(text, "The result"), failed=result.status == "error", media=media)
 
 
-def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State, config: RunnableConfig) -> Wait:
+def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Wait:
+    """Several calls run as LangGraph tasks, so that an `interrupt` in one gets its own answer."""
+
+    def config() -> RunnableConfig:
+        # A tool may call models of its own, whose words are not the agent's.
+        return merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM]})
+
+    def as_task(user_tool: UserTool, call: Call, *, awaited: bool) -> Any:
+        def run() -> dict[str, Any]:
+            return user_tool.run(call, state, config()).model_dump()
+
+        async def arun() -> dict[str, Any]:
+            return (await user_tool.arun(call, state, config())).model_dump()
+
+        return task(name="call_tool")(cast(Any, arun if awaited else run))()
+
     def blocking() -> list[Outcome]:
         if len(calls) == 1:
-            return [calls[0][0].run(calls[0][1], state, config)]
-        with get_executor_for_config(config) as pool:
-            return list(pool.map(lambda pair: pair[0].run(pair[1], state, config), calls))
+            return [calls[0][0].run(calls[0][1], state, config())]
+        return [Outcome(**future.result()) for future in [as_task(*pair, awaited=False) for pair in calls]]
 
     async def awaitable() -> list[Outcome]:
-        return await asyncio.gather(*(user_tool.arun(call, state, config) for user_tool, call in calls))
+        if len(calls) == 1:
+            return [await calls[0][0].arun(calls[0][1], state, config())]
+        return [Outcome(**await future) for future in [as_task(*pair, awaited=True) for pair in calls]]
 
     return Wait(blocking, awaitable)

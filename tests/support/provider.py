@@ -60,7 +60,7 @@ def order_problem(messages):
         for tool_call in calls_of(message):
             if not tool_call["id"] or tool_call["id"] in seen:
                 return "tool call ids must be present and unique"
-            if not re.fullmatch(r"[\w.-]{1,64}", tool_call["function"]["name"], re.ASCII):
+            if not re.fullmatch(r"[\w-]{1,64}", tool_call["function"]["name"], re.ASCII):
                 return "a function name is invalid"
             try:
                 assert isinstance(json.loads(tool_call["function"]["arguments"]), dict)
