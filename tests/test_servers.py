@@ -19,6 +19,7 @@ import mempage
 from benchmarks import workers
 from mempage.errors import ConfigError, StorageError
 from mempage.testing import FakeModel, call, say
+from tests.support.clocks import clock_ahead
 from tests.support.servers import PASSWORD, free_port, query
 
 SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
@@ -200,6 +201,18 @@ def test_a_forked_worker_gets_connections_of_its_own(make_agent, storage):
     assert os.waitpid(child, 0)[1] == 0
     agent.send("After.")
     assert spoken(agent)[::2] == ["Before.", "Child.", "After."]
+
+
+def test_workers_whose_clocks_differ_lose_no_turn(make_agent):
+    agent = make_agent(model=FakeModel(default=say("OK")))
+    with clock_ahead(2):
+        agent.send("One")
+    agent.send("Two")
+    with clock_ahead(600):
+        agent.send("Three")
+    with pytest.raises(StorageError, match="clock"):
+        agent.send("Four")
+    assert [message.text for message in agent.memory.recall.messages()[::2]] == ["One", "Two", "Three"]
 
 
 def test_postgres_going_down_and_coming_back(make_agent, servers, storage, caplog):

@@ -4,7 +4,6 @@ import os
 import shutil
 import sqlite3
 import stat
-import time
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime
@@ -19,6 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from mempage import Memory, build_graph, errors
 from mempage.stores import migrations
 from mempage.testing import FakeModel, call, say
+from tests.support.clocks import clock_ahead
 from tests.support.embeddings import WordEmbeddings
 from tests.support.stored import files_of, stored_bytes
 
@@ -211,15 +211,9 @@ def test_damaged_vectors_harm_one_archive_and_reindex_mends_them(make_agent, mak
     assert agent.memory.archival.count() == 2
 
 
-def test_a_clock_that_is_set_back_loses_no_turn(make_agent, monkeypatch):
-    from langgraph.checkpoint.base import id as ids
-
+def test_a_clock_that_is_set_back_loses_no_turn(make_agent):
     agent = make_agent(model=FakeModel(default=say("OK")))
-    ahead, now = time.time_ns() + 600 * 10**9, time.time_ns
-    with monkeypatch.context() as patch:
-        # As a process whose clock ran ahead, and which has ended since.
-        patch.setattr(time, "time_ns", lambda: max(ahead, now()))
-        patch.setattr(ids, "_last_v6_timestamp", None)
+    with clock_ahead(600):
         agent.send("One")
     agent.send("Two")
     agent.send("Three")

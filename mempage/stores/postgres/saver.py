@@ -2,17 +2,26 @@
 
 import builtins
 import secrets
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from datetime import datetime
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import ChannelVersions, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.base import (
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+)
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from psycopg.types.json import Jsonb
 
 from mempage.context.entries import Entry
+from mempage.errors import StorageError
 from mempage.stores import codec
 from mempage.stores.database import Row
 from mempage.stores.locks import Locks, turn_lock
@@ -21,6 +30,7 @@ from mempage.stores.postgres.server import Connection
 from mempage.stores.saver import Saver
 
 _PAGE = 100
+_MAX_SKEW_SECONDS = 5
 _COMPRESSED = "+z"
 _BLOB_KEY = ("checkpoint_ns", "channel", "version")
 _CHECKPOINT_KEY = ("checkpoint_ns", "checkpoint_id")
@@ -90,7 +100,12 @@ class PooledSaver(PostgresSaver, Saver):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         with self._db.connection():
-            return super().get_tuple(_normal(config))
+            found = super().get_tuple(_normal(config))
+        # The base class takes the greatest id for the newest, and ids follow each worker's own clock.
+        ahead = datetime.fromisoformat(found.checkpoint["ts"]).timestamp() - time.time() if found else 0
+        if 0 < ahead <= _MAX_SKEW_SECONDS:
+            time.sleep(ahead)
+        return found
 
     def list(
         self,
@@ -126,6 +141,11 @@ class PooledSaver(PostgresSaver, Saver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        if "journal" in checkpoint["channel_values"] and checkpoint["id"] < (get_checkpoint_id(config) or ""):
+            raise StorageError(
+                f"This machine's clock is over {_MAX_SKEW_SECONDS} s behind that of the thread's last writer, "
+                "which would lose the turn. Synchronise the workers' clocks."
+            )
         with self._writing(config["configurable"]["thread_id"]):
             return super().put(_normal(config), checkpoint, metadata, new_versions)
 
