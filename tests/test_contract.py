@@ -14,7 +14,7 @@ import pytest
 from langchain_core.messages import HumanMessage
 
 import mempage
-from mempage.errors import ConflictError, EmbedderMismatchError, InputError, NotFoundError, ProviderError
+from mempage.errors import ConflictError, EmbedderMismatchError, InputError, ProviderError
 from mempage.stores import codec
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
@@ -145,7 +145,7 @@ def test_odd_text_and_names_are_kept(make_agent):
     assert agent.memory.threads() == [name]
     passage = agent.memory.archival.add(text, tags=[name])
     assert ids(agent.memory.archival.search(text, tags=[name])) == [passage]
-    with pytest.raises(NotFoundError):
+    with pytest.raises(InputError):
         agent.memory.archival.get("\0")
 
 
