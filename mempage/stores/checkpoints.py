@@ -67,21 +67,22 @@ class CompactSaver(Saver):
 
     @contextmanager
     def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
-        with self._db.transaction():
-            thread, epoch = (
-                self._thread(key)
-                or self._db.rows(
-                    "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch",
-                    *key,
-                )[0]
-            )
-            run = self._runs.get(key)
-            if not run or (run.thread, run.epoch) != (thread, epoch) or len(run.values) > _MAX_KNOWN_VALUES:
-                run = _Run(thread, epoch, Values(self._db, self.serde, thread))
-            # Until the commit succeeds, the run may know of rows that will never exist.
-            self._runs.pop(key)
-            yield run
-        self._runs.put(key, run)
+        # LangGraph writes from several threads, and none may find the run missing.
+        with self._db.lock:
+            with self._db.transaction():
+                run = self._run_for(key)
+                # Until the commit succeeds, the run may know of rows that will never exist.
+                self._runs.pop(key)
+                yield run
+            self._runs.put(key, run)
+
+    def _run_for(self, key: tuple[str, str]) -> _Run:
+        insert = "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch"
+        thread, epoch = self._thread(key) or self._db.rows(insert, *key)[0]
+        run = self._runs.get(key)
+        if run and (run.thread, run.epoch) == (thread, epoch) and len(run.values) <= _MAX_KNOWN_VALUES:
+            return run
+        return _Run(thread, epoch, Values(self._db, self.serde, thread))
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, wanted = _key(config), get_checkpoint_id(config)

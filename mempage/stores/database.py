@@ -59,7 +59,7 @@ class Sqlite(Database):
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         try:
             self._connection = sqlite3.connect(
                 path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
@@ -79,7 +79,7 @@ class Sqlite(Database):
         if "IN (*)" in sql:
             sql = sql.replace("IN (*)", "IN (SELECT value FROM json_each(?))")
             params = tuple(json.dumps(param) if isinstance(param, list) else param for param in params)
-        with self._lock:
+        with self.lock:
             try:
                 return self._connection.execute(sql, params).fetchall()
             except sqlite3.Error as error:
@@ -101,7 +101,7 @@ class Sqlite(Database):
 
     @contextmanager
     def _within(self, begin: str) -> Iterator[None]:
-        with self._lock:
+        with self.lock:
             try:
                 nested = self._connection.in_transaction
             except sqlite3.Error as error:
@@ -126,7 +126,7 @@ class Sqlite(Database):
             time.sleep(0.05)
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._connection.close()
 
     def _explained(self, error: sqlite3.Error) -> StorageError:
