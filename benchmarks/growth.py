@@ -12,7 +12,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.workload import MESSAGES_PER_TURN, open_agent, text
+from benchmarks.workload import MESSAGES_PER_TURN, SummedEmbeddings, open_agent, text
+from mempage import Memory
 
 ROUNDS = 3
 # More than one cycle of filling and compacting the window.
@@ -27,8 +28,9 @@ def fill(folder, messages, search):
                 agent.send(text())
         (folder / "filled").touch()
     if search and not (folder / "embedded").exists():
-        with open_agent(folder, search=True) as agent:
-            agent.memory.recall.add([])
+        with Memory("bench", data_dir=folder, embeddings=SummedEmbeddings()) as memory:
+            # Adding embeds whatever is waiting.
+            memory.recall.add([])
         (folder / "embedded").touch()
 
 

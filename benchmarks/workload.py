@@ -8,8 +8,9 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 
-from benchmarks.sentences import sentences
+from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Agent
+from mempage.models.embeddings import DEFAULT_MODEL, LocalEmbeddings
 
 MESSAGES_PER_TURN = 4
 _SENTENCES = sentences(20_000)
@@ -17,6 +18,19 @@ _SENTENCES = sentences(20_000)
 
 def text():
     return " ".join(random.choices(_SENTENCES, k=12))[:200]
+
+
+class SummedEmbeddings(LocalEmbeddings):
+    """Fills a large store in a tenth of the time: a text's vector is the sum of its sentences' real ones."""
+
+    def __init__(self):
+        super().__init__(DEFAULT_MODEL)
+        vectors = CachedEmbeddings(_SENTENCES).embed_documents(_SENTENCES)
+        self._known = {sentence.rstrip("."): vector for sentence, vector in zip(_SENTENCES, vectors, strict=True)}
+
+    def embed_documents(self, texts):
+        parts = [[self._known[part] for part in text.split(". ") if part in self._known] for text in texts]
+        return [sum(found) if found else self.embed_query(text) for text, found in zip(texts, parts, strict=True)]
 
 
 @tool
