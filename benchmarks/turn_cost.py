@@ -59,17 +59,16 @@ def disk_per_message(subject, turns):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=400)
-    turns = parser.parse_args().turns // ROUND * ROUND
+    parser.add_argument("--search", action="store_true", help="with prefetch and embedding on")
+    parser.add_argument("--windows", type=int, nargs="*", default=[], help="more window sizes to measure disk at")
+    args = parser.parse_args()
+    turns = args.turns // ROUND * ROUND
     with tempfile.TemporaryDirectory() as root:
 
         def folder():
             return Path(tempfile.mkdtemp(dir=root))
 
-        subjects = {
-            "peer": Peer(folder()),
-            "mempage": Ours(folder(), False),
-            "mempage, search on": Ours(folder(), True),
-        }
+        subjects = {"peer": Peer(folder()), "mempage": Ours(folder(), args.search)}
         spent = dict.fromkeys(subjects, 0.0)
         for subject in subjects.values():
             subject.turns(WARM_UP)
@@ -88,7 +87,7 @@ def main():
                 f"{disk_per_message(subject, WARM_UP + turns):12.2f}"
                 f"{subject.model.messages_seen / subject.model.calls:18.0f}"
             )
-        for window in (4096, 128_000):
+        for window in args.windows:
             subject = Ours(folder(), False, window)
             subject.turns(WARM_UP + turns)
             print(f"{f'window of {window}':43}{disk_per_message(subject, WARM_UP + turns):12.2f}")

@@ -1,11 +1,12 @@
 """The default checkpointer: SQLite, with each message, summary and prompt stored once."""
 
 import builtins
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import ormsgpack
 from langchain_core.runnables import RunnableConfig
@@ -34,6 +35,13 @@ _MAX_KNOWN_VALUES = 5000
 _SAVED = "FROM checkpoints WHERE thread = ? AND length(body) > 0"
 
 
+class _Task(NamedTuple):
+    checkpoint_id: str
+    id: str
+    path: str
+    writes: Sequence[tuple[str, Any]]
+
+
 @dataclass
 class _Run:
     """What this process last read or wrote of a thread, which the next checkpoint mostly repeats."""
@@ -43,12 +51,21 @@ class _Run:
     values: Values
     checkpoint_id: str | None = None
     channels: dict[str, Any] = field(default_factory=dict)
+    deferred: _Task | None = None
+
+
+def _is_finished_node(run: _Run, task: _Task) -> bool:
+    """If its writes are lost with the process, the step is replayed, as after a kill a moment earlier."""
+    channels = {channel for channel, _ in task.writes}
+    is_ours = "journal" in run.channels and task.path.startswith("~__pregel_pull")
+    return is_ours and channels.isdisjoint(WRITES_IDX_MAP)
 
 
 class CompactSaver(Saver):
     def __init__(self, db: Sqlite) -> None:
         super().__init__()
         self._db = db
+        self._deferring = threading.Lock()
         self._runs: Lru[tuple[str, str], _Run] = Lru(128)
         # Building on an older checkpoint is a fork if the caller asked for it by id, and a race if not.
         self._read_as_latest: Lru[tuple[int, str], bool] = Lru(1024)
@@ -72,7 +89,11 @@ class CompactSaver(Saver):
             with self._db.transaction():
                 run = self._run_for(key)
                 # Until the commit succeeds, the run may know of rows that will never exist.
-                self._runs.pop(key)
+                with self._deferring:
+                    self._runs.pop(key)
+                    deferred, run.deferred = run.deferred, None
+                if deferred:
+                    self._store(run, deferred)
                 yield run
             self._runs.put(key, run)
 
@@ -95,7 +116,10 @@ class CompactSaver(Saver):
                 return None
             record, values = Record.read(row[0], row[1]), Values(self._db, self.serde, thread)
             loaded = _tuple(key, record, row[2], values)
-            self._runs.put(key, _Run(thread, epoch, values, record.id, record.channels))
+            with self._deferring:
+                # A reader beside a running turn leaves that turn's record alone.
+                if not ((run := self._runs.get(key)) and run.deferred and run.checkpoint_id == record.id):
+                    self._runs.put(key, _Run(thread, epoch, values, record.id, record.channels))
             self._read_as_latest.put((thread, record.id), not wanted)
             return loaded
 
@@ -183,21 +207,31 @@ class CompactSaver(Saver):
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        checkpoint_id = pack_id(config["configurable"]["checkpoint_id"])
-        with self._writing(_key(config)) as run:
-            stored = self._db.value(
-                "SELECT writes FROM checkpoints WHERE thread = ? AND id = ?", run.thread, checkpoint_id
-            )
-            merged = {(write.task, write.index_in_task): write for write in read_writes(stored)}
-            for index, (channel, value) in enumerate(writes):
-                slot = WRITES_IDX_MAP.get(channel, index)
-                # An error, interrupt or resume replaces the last; an ordinary write is made once.
-                if slot < 0 or (task_id, slot) not in merged:
-                    merged[task_id, slot] = Write(task_path, task_id, slot, channel, run.values.pack(value))
-            self._db.run(
-                "INSERT INTO checkpoints VALUES (?, ?, x'', ?) ON CONFLICT DO UPDATE SET writes = excluded.writes",
-                *(run.thread, checkpoint_id, write_writes(merged.values())),
-            )
+        key, checkpoint_id = _key(config), config["configurable"]["checkpoint_id"]
+        task = _Task(checkpoint_id, task_id, task_path, writes)
+        with self._deferring:
+            # Our nodes run alone, and their checkpoint follows at once. One commit for both halves the
+            # commits, and keeps LangGraph's threads from taking turns at each statement.
+            run = self._runs.get(key)
+            if run and run.checkpoint_id == checkpoint_id and not run.deferred and _is_finished_node(run, task):
+                run.deferred = task
+                return
+        with self._writing(key) as run:
+            self._store(run, task)
+
+    def _store(self, run: _Run, task: _Task) -> None:
+        checkpoint_id = pack_id(task.checkpoint_id)
+        stored = self._db.value("SELECT writes FROM checkpoints WHERE thread = ? AND id = ?", run.thread, checkpoint_id)
+        merged = {(write.task, write.index_in_task): write for write in read_writes(stored)}
+        for index, (channel, value) in enumerate(task.writes):
+            slot = WRITES_IDX_MAP.get(channel, index)
+            # An error, interrupt or resume replaces the last; an ordinary write is made once.
+            if slot < 0 or (task.id, slot) not in merged:
+                merged[task.id, slot] = Write(task.path, task.id, slot, channel, run.values.pack(value))
+        self._db.run(
+            "INSERT INTO checkpoints VALUES (?, ?, x'', ?) ON CONFLICT DO UPDATE SET writes = excluded.writes",
+            *(run.thread, checkpoint_id, write_writes(merged.values())),
+        )
 
     def _namespaces(self, thread_id: str) -> builtins.list[int]:
         return self._db.column("SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id))

@@ -1,6 +1,5 @@
 """Compression for small records."""
 
-import threading
 from typing import Any
 
 import ormsgpack
@@ -40,39 +39,42 @@ _DICTIONARY = zstandard.ZstdCompressionDict(ormsgpack.packb(_COMMON), dict_type=
 _FORMAT = zstandard.FORMAT_ZSTD1_MAGICLESS
 _RAW, _PACKED = b"\0", b"\1"
 _WORTH_PACKING = 48
+_READ_BYTES = 4096
 
 
-class _Coders(threading.local):
-    def __init__(self) -> None:
-        params = zstandard.ZstdCompressionParameters.from_level(
-            3,
-            source_size=4096,
-            format=_FORMAT,
-            write_dict_id=False,
-            write_content_size=True,
-            write_checksum=True,
-            min_match=4,
-        )
-        self.small = zstandard.ZstdCompressor(dict_data=_DICTIONARY, compression_params=params)
-        self.reader = zstandard.ZstdDecompressor(dict_data=_DICTIONARY, format=_FORMAT)
-
-
-_coders = _Coders()
+_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(
+    3, source_size=4096, format=_FORMAT, write_dict_id=False, write_content_size=True, write_checksum=True, min_match=4
+)
+# Pools, since a coder is costly to make, serves one thread at a time, and LangGraph's threads last one turn.
+_writers: list[zstandard.ZstdCompressor] = []
+_readers: list[zstandard.ZstdDecompressor] = []
 
 
 def compress(data: bytes) -> bytes:
-    if len(data) >= _WORTH_PACKING and len(packed := _coders.small.compress(data)) < len(data):
-        return _PACKED + packed
-    return _RAW + data
+    if len(data) < _WORTH_PACKING:
+        return _RAW + data
+    try:
+        writer = _writers.pop()
+    except IndexError:
+        writer = zstandard.ZstdCompressor(dict_data=_DICTIONARY, compression_params=_PARAMETERS)
+    packed = writer.compress(data)
+    _writers.append(writer)
+    return _PACKED + packed if len(packed) < len(data) else _RAW + data
 
 
 def decompress(data: bytes) -> bytes:
     if data[:1] == _RAW:
         return data[1:]
     try:
-        return _coders.reader.decompressobj().decompress(data[1:])
+        reader = _readers.pop()
+    except IndexError:
+        reader = zstandard.ZstdDecompressor(dict_data=_DICTIONARY, format=_FORMAT)
+    try:
+        unpacked = reader.decompressobj(write_size=_READ_BYTES).decompress(data[1:])
     except zstandard.ZstdError as error:
         raise damaged() from error
+    _readers.append(reader)
+    return unpacked
 
 
 def damaged() -> StorageError:
