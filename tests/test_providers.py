@@ -128,6 +128,17 @@ def test_a_cut_off_reply_is_taken_back(send, provider):
     assert send().text == "The dose is 15 mg."
 
 
+def test_an_answer_that_llama_cpp_cannot_stream_is_asked_for_whole(make_agent, provider):
+    broken = Raw({"tool_calls": [say("Hello")]}, stream_error="Invalid diff: now finding less tool calls!")
+    provider.policy = lambda request: broken
+    agent = make_agent(**provider.options, max_retries=0)
+    for _ in range(2):
+        *events, reply = agent.stream("Hi")
+        assert reply.text == "Hello"
+        assert [(event.type, event.text) for event in events[-2:]] == [("retract", "Hello"), ("text", "Hello")]
+    assert [request.body["stream"] for request in provider.requests] == [True, False, True, False]
+
+
 def test_a_cut_off_call_that_arrives_as_text_is_not_the_reply(send, provider):
     provider.script = [Raw({"content": '<tool_call>\n{"name": "core_memory_save", "argu'}, "length"), say("Hi")]
     assert send().text == "Hi"

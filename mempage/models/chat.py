@@ -7,6 +7,8 @@ import random
 import time
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -107,7 +109,7 @@ class ChatModel:
         model = self._with_tools(tools)
         config = merge_configs(config, {"tags": [TAG_NOSTREAM], "callbacks": [listener] if listener else None})
         messages, replay = _with_reasoning(messages, tools)
-        failures = 0
+        failures, may_stream = 0, True
         while True:
             exchange = openai_tap.Exchange(self._quirks, replay)
             if listener:
@@ -123,6 +125,9 @@ class ChatModel:
                     listener.retract()
                 if fault.retries == 0 and (quirk := openai_tap.quirk_in(str(error), self._quirks)):
                     self._quirks.add(quirk)
+                    continue
+                if may_stream and faults.needs_whole_answer(error):
+                    model, may_stream = model.bind(stream=False), False
                     continue
                 allowed = min(self._settings.max_retries, 10**9 if fault.retries is None else fault.retries)
                 wait = fault.wait if fault.wait is not None else min(0.4 * 2**failures, 8) * random.uniform(1, 1.25)
@@ -160,7 +165,7 @@ def _with_reasoning(
 ) -> tuple[list[BaseMessage], dict[str, dict[str, Any]]]:
     """Claude takes a thinking block back only behind the very prefix that it was written for."""
     sent, replay = list(messages), {}
-    for at, message in enumerate(messages):
+    for at, message in compress(enumerate(messages), map(attrgetter("response_metadata"), messages)):
         if (kept := message.response_metadata.get(REASONING)) and isinstance(message, AIMessage):
             if message.tool_calls:
                 replay[str(message.tool_calls[0]["id"])] = kept

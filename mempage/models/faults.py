@@ -18,6 +18,8 @@ _OVERFLOW = re.compile(
 _FILTER = re.compile(
     r"content[ _](?:filter|policy|management|exists risk)|usage polic|inappropriate content", re.IGNORECASE
 )
+# llama.cpp, when a call that it began to stream is cut off or turns out malformed, and in builds that stream no calls.
+_STREAM_ONLY = re.compile(r"Invalid diff|Cannot use tools with stream")
 _LIMIT = re.compile(
     r"(?:maximum (?:context|model) length (?:is|of)|n_ctx\W+|tokens > |context size \(|\d > |tokens allowed \("
     r"|length should be \[1,)\s*(\d{3,})"
@@ -66,6 +68,11 @@ def _retry_after(error: Exception) -> float | None:
         return max(0, parsedate_to_datetime(after).timestamp() - time.time())
     except ValueError:
         return None
+
+
+def needs_whole_answer(error: Exception) -> bool:
+    """Whether the same request can work if it is not streamed."""
+    return bool(_STREAM_ONLY.search(str(error)))
 
 
 def detail_of(error: Exception) -> str:

@@ -86,6 +86,8 @@ class Raw:
     drop_after: int | None = None
     """Close the connection after this many chunks."""
     between_chunks: object = None
+    stream_error: str | None = None
+    """Ends a stream in place of its last chunk."""
 
 
 @dataclass
@@ -281,6 +283,8 @@ class _Handler(BaseHTTPRequestHandler):
         choices = [{"delta": delta} for delta in self._deltas(message)]
         choices.append({"delta": {}, "finish_reason": answer.finish_reason})
         chunks = [{"choices": [{"index": 0, **choice}]} for choice in choices]
+        if answer.stream_error:
+            chunks[-1] = {"error": {"code": 500, "message": answer.stream_error, "type": "server_error"}}
         for number, chunk in enumerate(chunks + [{"choices": [], "usage": usage}] * bool(usage)):
             if number == answer.drop_after:
                 self.close_connection = True
