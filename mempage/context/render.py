@@ -1,10 +1,12 @@
 """The one place where stored entries become messages that any provider accepts."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from typing import Any
+from itertools import chain, compress, count
+from operator import attrgetter, eq
+from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
@@ -29,8 +31,7 @@ class Style:
     blind_until: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Group:
+class Group(NamedTuple):
     """What enters and leaves the window as one: a message, or a step with its results."""
 
     first: Stored
@@ -43,16 +44,18 @@ class Group:
 
 
 def groups_of(rows: Sequence[Stored], style: Style, earlier: Sequence[Group] = ()) -> list[Group]:
-    """`earlier` are groups of the same style, made when the rows were fewer. Their last may have grown."""
-    groups = list(earlier[:-1])
-    index = earlier[-1].start if earlier else 0
+    """`earlier` are groups of the same style. Since they were made, their last may have grown, or some have gone."""
+    last = earlier[-1] if earlier else None
+    in_place = last and last.start < len(rows) and rows[last.start] is last.first
+    groups, index = (list(earlier[:-1]), last.start) if last and in_place else ([], 0)
+    reusable = {(group.first.row, group.size): group for group in earlier[len(groups) :]}
     while index < len(rows):
         first, end = rows[index], index + 1
         if "calls" in first.entry:
             while end < len(rows) and "call_id" in rows[end].entry:
                 end += 1
-        if earlier and (index, end) == (earlier[-1].start, earlier[-1].start + earlier[-1].size):
-            groups.append(earlier[-1])
+        if known := reusable.get((first.row, end - index)):
+            groups.append(known._replace(start=index))
         else:
             messages, cost = _render(first, rows[index + 1 : end], style)
             groups.append(Group(first, index, end - index, tuple(messages), cost, opens_turn(first.entry)))
@@ -187,26 +190,27 @@ def _arg(value: Any, share: int, ref: str) -> Any:
     return value if visible == text else visible
 
 
-def conversation(groups: Iterable[Group], notes: str) -> list[BaseMessage]:
+def conversation(groups: Sequence[Group], notes: str) -> list[BaseMessage]:
     """Messages that start with the user, never have two of a kind in a row and carry `notes` once.
 
     The notes follow the message that opened the turn, so each step of the turn extends the one before.
     """
-    messages: list[BaseMessage] = []
-    opening = 0
-    for group in groups:
-        if not group.messages:
-            continue
-        first = group.messages[0]
-        if not messages and first.type != "human":
-            messages.append(_continuation())
-        if messages and messages[-1].type == first.type:
-            messages[-1] = _joined(messages[-1], first)
-            messages += group.messages[1:]
-        else:
-            messages += group.messages
+    # This runs over the whole window at each step, so its loops are left to itertools.
+    messages: list[BaseMessage] = list(chain.from_iterable(map(attrgetter("messages"), groups)))
+    opening = len(messages) - 1
+    for group in reversed(groups):
         if group.opens_turn:
-            opening = len(messages) - 1
+            break
+        opening -= len(group.messages)
+    if messages and messages[0].type != "human":
+        messages.insert(0, _continuation())
+        opening += opening >= 0
+    opening = max(opening, 0)
+    kinds = list(map(type, messages))
+    for at in reversed(list(compress(count(), map(eq, kinds, kinds[1:])))):
+        if kinds[at] is not ToolMessage:
+            messages[at : at + 2] = [_joined(*messages[at : at + 2])]
+            opening -= at < opening
     if not messages:
         messages.append(HumanMessage(notes))
     elif notes:

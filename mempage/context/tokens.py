@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 MESSAGE_OVERHEAD = 6
@@ -11,6 +12,7 @@ IMAGE_TOKENS = 1600
 
 # No token covers more than this on average, so longer text can be cut without being read.
 _MAX_CHARS_PER_TOKEN = 5
+_MAX_CACHED_CHARS = 20_000
 
 # Hashes, UUIDs and base64 split into pieces of one or two characters.
 _DENSE = re.compile(r"\b(?=[A-Za-z]{0,64}(?:\d|[a-z][A-Z]{2}))[A-Za-z\d]+", re.ASCII)
@@ -28,6 +30,10 @@ _WIDE = (
 
 
 def estimate(text: str) -> int:
+    return _recent_estimate(text) if len(text) < _MAX_CACHED_CHARS else _estimate(text)
+
+
+def _estimate(text: str) -> int:
     data = text.encode(errors="replace")
     cost = 0.0
     if not text.isascii():
@@ -43,6 +49,10 @@ def estimate(text: str) -> int:
     cost += 0.6 * sum(map(str.isalpha, dense)) + 0.1 * len(dense)
     cost += 0.35 * sum(map(len, _LONG_WORD.findall(text)))
     return math.ceil(cost)
+
+
+# Fitting a message into its share measures the same text several times.
+_recent_estimate = lru_cache(64)(_estimate)
 
 
 def estimate_up_to(text: str, limit: int) -> int:

@@ -5,6 +5,9 @@ START → receive → compile_context → call_model → (approve) → dispatch_
                     compact   └──────────── heartbeat ─────────────┘
 """
 
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.graph import END, START, MessagesState
 from langgraph.types import Checkpointer
 
@@ -20,8 +23,21 @@ from mempage.nodes.setup import Setup
 from mempage.nodes.state import Route, RunContext, State
 
 
-def _next(state: Route) -> str:
+def _next_node(state: Route) -> str:
     return state["turn"]["next"]
+
+
+class _Edge(RunnableLambda[Route, str]):
+    """Untraced: a run of its own would cost more than the lookup, and tell nothing."""
+
+    def invoke(self, input: Route, config: RunnableConfig | None = None, **_: Any) -> str:
+        return _next_node(input)
+
+    async def ainvoke(self, input: Route, config: RunnableConfig | None = None, **_: Any) -> str:
+        return _next_node(input)
+
+
+_next = _Edge(_next_node)
 
 
 def wire(setup: Setup, checkpointer: Checkpointer) -> AgentGraph:

@@ -59,7 +59,7 @@ def _without_the_refused(run: Run, error: Refused, messages: list[BaseMessage]) 
 def call_model(run: Run) -> Flow[Update]:
     if not run.is_up_to_date:
         return run.then("compile_context")
-    setup, model, view, steps = run.setup, run.model, run.view(), run.turn["steps"] + 1
+    setup, model, view, steps = run.setup, run.model, run.compiled_view(), run.turn["steps"] + 1
     speaks = not setup.consolidating
     tools = setup.schemas[:1] if speaks and steps >= setup.settings.max_steps else setup.schemas
     messages, voice = view.messages(), _Voice(run)
@@ -73,9 +73,8 @@ def call_model(run: Run) -> Flow[Update]:
     except Refused as error:
         return _without_the_refused(run, error, messages)
 
-    taken = {call["id"] for row in view.window.rows for call in row.entry.get("calls", ())}
     blank = Entry(id="", role="assistant", text="", time=run.now())
-    step = step_of(answer, blank, taken, speaks=speaks)
+    step = step_of(answer, blank, view.window.call_ids, speaks=speaks)
     listener.think(thoughts_of(step))
     listener.say(step["text"])
     step["id"] = voice.message_id

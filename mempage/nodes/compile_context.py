@@ -18,4 +18,4 @@ def compile_context(run: Run) -> Update:
     if view.must_warn:
         run.record([notice("pressure", PRESSURE_WARNING, run.now())])
         view = run.view()
-    return run.then("call_model", view)
+    return run.hand_on(view, run.then("call_model", view))

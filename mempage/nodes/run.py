@@ -87,6 +87,15 @@ class Run:
         began = next((entry["time"] for entry in reversed(self.journal) if opens_turn(entry)), began)
         return self.pager.view(self.head, self.turn.get("recalled", ()), began)
 
+    def hand_on(self, view: View, update: Update) -> Update:
+        """Keep the view for the node that gets this very update. One that starts from a checkpoint builds its own."""
+        self.setup.handed_on.put(id(update["turn"]), (update["turn"], view))
+        return update
+
+    def compiled_view(self) -> View:
+        handed = self.setup.handed_on.pop(id(self.turn))
+        return handed[1] if handed else self.view()
+
     @property
     def is_up_to_date(self) -> bool:
         """False after `update_state` has changed the conversation in the middle of a turn."""

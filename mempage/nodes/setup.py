@@ -11,6 +11,8 @@ from mempage.context.budget import MIN_FREE_TOKENS, STATUS_TOKENS, Budget, defau
 from mempage.context.entries import SEND, well_formed
 from mempage.errors import NO_MODEL, ConfigError
 from mempage.models.chat import DEFAULT_WINDOW, ChatModel
+from mempage.nodes.paging import View
+from mempage.nodes.state import Turn
 from mempage.settings import AgentSettings
 from mempage.stores.core import first_values
 from mempage.stores.lease import Lease
@@ -60,6 +62,8 @@ class Setup:
         self._choice = (consolidating and settings.consolidation_model) or settings.model
         self.default_model = ChatModel(self._choice, settings) if self._choice else None
         self._chosen: Lru[tuple[str | None, int | None], ChatModel] = Lru(16)
+        # By the id of a turn's record, which is held too, so that the id cannot be reused.
+        self.handed_on: Lru[int, tuple[Turn, View]] = Lru(32)
         check_fit(self.budget(self.default_model))
 
     def _checked_approvals(self) -> frozenset[str]:

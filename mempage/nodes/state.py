@@ -2,7 +2,8 @@
 
 import logging
 import zlib
-from collections.abc import Iterable
+from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -81,9 +82,7 @@ class RunContext(BaseModel):
         return given
 
 
-def heard(messages: Iterable[BaseMessage], earlier: list[int] | None = None) -> list[int]:
+def heard(messages: Sequence[BaseMessage], earlier: list[int] | None = None) -> list[int]:
     count, checksum = earlier or (0, 0)
-    for message in messages:
-        count += 1
-        checksum = zlib.crc32(f"{message.id}\0{message.content}".encode(errors="replace"), checksum)
-    return [count, checksum]
+    text = "".join(map("%s\0%s".__mod__, map(attrgetter("id", "content"), messages)))
+    return [count + len(messages), zlib.crc32(text.encode(errors="replace"), checksum)]

@@ -4,9 +4,12 @@ A turn makes about nine checkpoints, so their bookkeeping would outweigh the mes
 become small numbers, ids become 16 bytes and versions are counted back from the newest.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from itertools import chain, islice, repeat
+from operator import itemgetter, sub
 from typing import Any, NamedTuple, Self, cast
 
 import ormsgpack
@@ -30,6 +33,7 @@ _STANDARD = {"v", "id", "ts", "channel_values", "channel_versions", "versions_se
 _OPTIONS = ormsgpack.OPT_REPLACE_SURROGATES
 
 
+@lru_cache(256)
 def pack_id(text: str) -> bytes:
     """Keeps the order of ids. One that is no UUID is kept as text, behind a byte that no UUID6 has."""
     if len(text) == 36:
@@ -53,17 +57,43 @@ def _name(number: int | str) -> str:
     return number if isinstance(number, str) else _NAMES[number]
 
 
+def _numbered(names: Collection[str]) -> list[int | str]:
+    return list(map(_NUMBERS.get, names, names))
+
+
 def _flat(mapping: dict[str, Any]) -> list[Any]:
-    return [part for name, value in mapping.items() for part in (_NUMBERS.get(name, name), value)]
+    return _numbered(mapping) + list(mapping.values())
 
 
 def _mapping(flat: list[Any]) -> dict[str, Any]:
-    return dict(zip(map(_name, flat[::2]), flat[1::2], strict=True))
+    half = len(flat) // 2
+    return dict(zip(map(_name, flat[:half]), flat[half:], strict=True))
 
 
-def _from(newest: int, versions: dict[str, Any]) -> dict[str, Any]:
+def _pack_versions(checkpoint: Checkpoint) -> list[Any]:
+    """The channels' versions and those that each node has seen, joined end to end."""
+    tables = [checkpoint["channel_versions"], *checkpoint["versions_seen"].values()]
+    versions: list[Any] = list(chain.from_iterable(map(dict.values, tables)))
+    newest = max(versions) if set(map(type, versions)) == {int} else None
+    return [
+        _numbered(checkpoint["versions_seen"]),
+        list(map(len, tables)),
+        _numbered(list(chain.from_iterable(tables))),
+        newest,
+        _counted_back(newest, versions),
+    ]
+
+
+def _unpack_versions(packed: list[Any]) -> dict[str, Any]:
+    nodes, sizes, channels, newest, versions = packed
+    pairs = zip(map(_name, channels), _counted_back(newest, versions), strict=True)
+    current, *seen = (dict(islice(pairs, size)) for size in sizes)
+    return {"channel_versions": current, "versions_seen": dict(zip(map(_name, nodes), seen, strict=True))}
+
+
+def _counted_back(newest: int | None, versions: list[Any]) -> list[Any]:
     """Its own inverse."""
-    return {name: newest - v if type(v) is int else v for name, v in versions.items()}
+    return versions if newest is None else list(map(sub, repeat(newest), versions))
 
 
 def _pack_time(text: str) -> int | str:
@@ -104,28 +134,24 @@ class Record:
         metadata: dict[str, Any],
         values: Values,
     ) -> Self:
-        versions, updated = checkpoint["channel_versions"], checkpoint.get("updated_channels")
-        newest = max((v for v in versions.values() if type(v) is int), default=0)
+        updated = checkpoint.get("updated_channels")
         bookkeeping = [
             checkpoint["v"],
             _pack_time(checkpoint["ts"]),
-            newest,
-            _flat(_from(newest, versions)),
-            _flat({node: _flat(_from(newest, seen)) for node, seen in checkpoint["versions_seen"].items()}),
-            None if updated is None else [_NUMBERS.get(name, name) for name in updated],
+            _pack_versions(checkpoint),
+            updated and _numbered(updated),
             {name: values.pack(value) for name, value in checkpoint.items() if name not in _STANDARD},
         ]
         return cls(checkpoint["id"], parent, channels, metadata, bookkeeping)
 
     def checkpoint(self, values: Values) -> Checkpoint:
-        version, time, newest, versions, seen, updated, extra = self.bookkeeping
+        version, time, versions, updated, extra = self.bookkeeping
         checkpoint = {
             "v": version,
             "id": self.id,
             "ts": _unpack_time(time),
             "channel_values": values.unpack(self.channels),
-            "channel_versions": _from(newest, _mapping(versions)),
-            "versions_seen": {node: _from(newest, _mapping(flat)) for node, flat in _mapping(seen).items()},
+            **_unpack_versions(versions),
             "updated_channels": updated and [_name(number) for number in updated],
             **values.unpack(extra),
         }
@@ -163,7 +189,7 @@ class Write(NamedTuple):
 
 def write_writes(writes: Iterable[Write]) -> bytes:
     tasks: dict[tuple[str, str], list[Any]] = {}
-    for path, task, index, channel, value in sorted(writes, key=lambda write: write[:3]):
+    for path, task, index, channel, value in sorted(writes, key=itemgetter(0, 1, 2)):
         row = tasks.setdefault((path, task), [_NUMBERS.get(path, path), pack_id(task)])
         row += (index, _NUMBERS.get(channel, channel), value)
     return codec.compress(ormsgpack.packb(list(tasks.values()), option=_OPTIONS))

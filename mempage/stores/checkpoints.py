@@ -23,16 +23,31 @@ from langgraph.checkpoint.base import (
 from mempage.context.entries import Entry
 from mempage.errors import ThreadBusyError
 from mempage.stores import codec
-from mempage.stores.checkpoint_format import Record, Write, pack_id, read_writes, unpack_id, write_writes
+from mempage.stores.checkpoint_format import Record, Write, pack_id, read_writes, write_writes
 from mempage.stores.database import Row, Sqlite
 from mempage.stores.lru import Lru
 from mempage.stores.saver import Saver
 from mempage.stores.values import Values, row_range
 
 _AFTER_ALL_IDS = b"\xff"
-_MAX_KNOWN_VALUES = 5000
+# Of a thread's cached values: what may be taken into its next run, and what one run may gather.
+_KEPT_BYTES, _MAX_BYTES = 300_000, 4_000_000
 # A row with an empty body only holds writes that arrived before their checkpoint.
 _SAVED = "FROM checkpoints WHERE thread = ? AND length(body) > 0"
+_NEW_EPOCH = "UPDATE checkpoint_threads SET epoch = epoch + 1 WHERE id = ?"
+
+
+class _Thread(NamedTuple):
+    id: int
+    epoch: int
+    """Moves when stored values are rewritten."""
+    pinned: bytes | None
+    """The latest checkpoint, once the clock has been set back: ids follow the clock."""
+    greatest: bytes | None
+
+    @property
+    def latest(self) -> bytes | None:
+        return self.pinned or self.greatest
 
 
 class _Task(NamedTuple):
@@ -46,8 +61,7 @@ class _Task(NamedTuple):
 class _Run:
     """What this process last read or wrote of a thread, which the next checkpoint mostly repeats."""
 
-    thread: int
-    epoch: int
+    thread: _Thread
     values: Values
     checkpoint_id: str | None = None
     channels: dict[str, Any] = field(default_factory=dict)
@@ -70,17 +84,13 @@ class CompactSaver(Saver):
         # Building on an older checkpoint is a fork if the caller asked for it by id, and a race if not.
         self._read_as_latest: Lru[tuple[int, str], bool] = Lru(1024)
 
-    def _thread(self, key: tuple[str, str]) -> Row | None:
-        return self._db.row("SELECT id, epoch FROM checkpoint_threads WHERE thread_id = ? AND namespace = ?", *key)
-
-    def _latest(self, thread: int) -> bytes | None:
-        """The greatest id, unless the clock was set back: ids follow the clock."""
-        latest: bytes | None = self._db.value(
-            f"SELECT coalesce(latest, (SELECT id {_SAVED} ORDER BY id DESC LIMIT 1)) "
-            "FROM checkpoint_threads WHERE id = ?",
-            *(thread, thread),
+    def _thread(self, key: tuple[str, str]) -> _Thread | None:
+        row = self._db.row(
+            "SELECT id, epoch, latest, (SELECT id FROM checkpoints WHERE thread = t.id AND length(body) > 0 "
+            "ORDER BY id DESC LIMIT 1) FROM checkpoint_threads t WHERE thread_id = ? AND namespace = ?",
+            *key,
         )
-        return latest
+        return _Thread(*row) if row else None
 
     @contextmanager
     def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
@@ -98,29 +108,34 @@ class CompactSaver(Saver):
             self._runs.put(key, run)
 
     def _run_for(self, key: tuple[str, str]) -> _Run:
-        insert = "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch"
-        thread, epoch = self._thread(key) or self._db.rows(insert, *key)[0]
+        insert = "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch, NULL, NULL"
+        thread = self._thread(key) or _Thread(*self._db.rows(insert, *key)[0])
+        if run := self._cached_run(key, thread, _MAX_BYTES):
+            run.thread = thread
+        return run or _Run(thread, Values(self._db, self.serde, thread.id))
+
+    def _cached_run(self, key: tuple[str, str], thread: _Thread, limit: int) -> _Run | None:
         run = self._runs.get(key)
-        if run and (run.thread, run.epoch) == (thread, epoch) and len(run.values) <= _MAX_KNOWN_VALUES:
-            return run
-        return _Run(thread, epoch, Values(self._db, self.serde, thread))
+        is_valid = run and (run.thread.id, run.thread.epoch) == (thread.id, thread.epoch)
+        return run if run and is_valid and run.values.cached_bytes <= limit else None
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, wanted = _key(config), get_checkpoint_id(config)
         with self._db.snapshot():
-            if not (found := self._thread(key)):
+            if not (thread := self._thread(key)):
                 return None
-            thread, epoch = found
-            packed_id = pack_id(wanted) if wanted else self._latest(thread)
-            if not (row := self._db.row(f"SELECT id, body, writes {_SAVED} AND id = ?", thread, packed_id)):
+            packed_id = pack_id(wanted) if wanted else thread.latest
+            if not (row := self._db.row(f"SELECT id, body, writes {_SAVED} AND id = ?", thread.id, packed_id)):
                 return None
-            record, values = Record.read(row[0], row[1]), Values(self._db, self.serde, thread)
+            earlier = self._cached_run(key, thread, _KEPT_BYTES)
+            values = earlier.values if earlier else Values(self._db, self.serde, thread.id)
+            record = Record.read(row[0], row[1])
             loaded = _tuple(key, record, row[2], values)
             with self._deferring:
                 # A reader beside a running turn leaves that turn's record alone.
                 if not ((run := self._runs.get(key)) and run.deferred and run.checkpoint_id == record.id):
-                    self._runs.put(key, _Run(thread, epoch, values, record.id, record.channels))
-            self._read_as_latest.put((thread, record.id), not wanted)
+                    self._runs.put(key, _Run(thread, values, record.id, record.channels))
+            self._read_as_latest.put((thread.id, record.id), not wanted)
             return loaded
 
     def list(
@@ -171,10 +186,11 @@ class CompactSaver(Saver):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        key, parent = _key(config), get_checkpoint_id(config)
+        key, parent, packed_id = _key(config), get_checkpoint_id(config), pack_id(checkpoint["id"])
         with self._writing(key) as run:
+            thread = run.thread
             if not key[1] and "journal" in checkpoint["channel_values"]:
-                self._refuse_race(run.thread, parent, checkpoint["id"])
+                self._refuse_race(thread, parent, checkpoint["id"])
             unchanged = run.channels if parent and run.checkpoint_id == parent else {}
             channels = {
                 name: unchanged[name] if name in unchanged and name not in new_versions else run.values.pack(v)
@@ -184,25 +200,20 @@ class CompactSaver(Saver):
             self._db.run(
                 "INSERT INTO checkpoints (thread, id, body) VALUES (?, ?, ?) "
                 "ON CONFLICT DO UPDATE SET body = excluded.body",
-                run.thread,
-                pack_id(checkpoint["id"]),
+                thread.id,
+                packed_id,
                 Record.of(checkpoint, parent, channels, packed, run.values).write(),
             )
-            if "journal" in channels:
-                self._db.run(
-                    "UPDATE checkpoint_threads SET latest = ? WHERE id = ? AND (latest IS NOT NULL "
-                    f"OR EXISTS (SELECT 1 {_SAVED} AND id > ?))",
-                    *(pack_id(checkpoint["id"]), run.thread, run.thread, pack_id(checkpoint["id"])),
-                )
+            if "journal" in channels and (thread.pinned or (thread.greatest or b"") > packed_id):
+                self._db.run("UPDATE checkpoint_threads SET latest = ? WHERE id = ?", packed_id, thread.id)
             run.checkpoint_id, run.channels = checkpoint["id"], channels
-            self._read_as_latest.put((run.thread, checkpoint["id"]), True)
+            self._read_as_latest.put((thread.id, checkpoint["id"]), True)
         return _config(key, checkpoint["id"])
 
-    def _refuse_race(self, thread: int, parent: str | None, checkpoint_id: str) -> None:
-        if parent and self._read_as_latest.get((thread, parent)):
-            latest = self._latest(thread)
-            if latest and unpack_id(latest) not in (parent, checkpoint_id):
-                raise ThreadBusyError("Another run wrote to this thread meanwhile. Send the message again.")
+    def _refuse_race(self, thread: _Thread, parent: str | None, checkpoint_id: str) -> None:
+        overtaken = parent and thread.latest not in (None, pack_id(parent), pack_id(checkpoint_id))
+        if parent and overtaken and self._read_as_latest.get((thread.id, parent)):
+            raise ThreadBusyError("Another run wrote to this thread meanwhile. Send the message again.")
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -220,8 +231,8 @@ class CompactSaver(Saver):
             self._store(run, task)
 
     def _store(self, run: _Run, task: _Task) -> None:
-        checkpoint_id = pack_id(task.checkpoint_id)
-        stored = self._db.value("SELECT writes FROM checkpoints WHERE thread = ? AND id = ?", run.thread, checkpoint_id)
+        row = (run.thread.id, pack_id(task.checkpoint_id))
+        stored = self._db.value("SELECT writes FROM checkpoints WHERE thread = ? AND id = ?", *row)
         merged = {(write.task, write.index_in_task): write for write in read_writes(stored)}
         for index, (channel, value) in enumerate(task.writes):
             slot = WRITES_IDX_MAP.get(channel, index)
@@ -230,7 +241,7 @@ class CompactSaver(Saver):
                 merged[task.id, slot] = Write(task.path, task.id, slot, channel, run.values.pack(value))
         self._db.run(
             "INSERT INTO checkpoints VALUES (?, ?, x'', ?) ON CONFLICT DO UPDATE SET writes = excluded.writes",
-            *(run.thread, checkpoint_id, write_writes(merged.values())),
+            *(*row, write_writes(merged.values())),
         )
 
     def _namespaces(self, thread_id: str) -> builtins.list[int]:
@@ -254,7 +265,7 @@ class CompactSaver(Saver):
 
     def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
         if found := self._thread((thread_id, "")):
-            thread, previous = found[0], None
+            thread, previous = found.id, None
             for rows in self._pages(thread):
                 for checkpoint_id, body, _ in rows:
                     packed = Record.read(checkpoint_id, body).channels.get("journal") if body else None
@@ -264,7 +275,7 @@ class CompactSaver(Saver):
 
     def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
         for thread in self._namespaces(thread_id):
-            self._db.run("UPDATE checkpoint_threads SET epoch = epoch + 1 WHERE id = ?", thread)
+            self._db.run(_NEW_EPOCH, thread)
             values = Values(self._db, self.serde, thread)
             after, last = row_range(thread)
             while rows := self._db.rows(
@@ -285,6 +296,8 @@ class CompactSaver(Saver):
                                 "UPDATE checkpoints SET body = ?, writes = ? WHERE thread = ? AND id = ?",
                                 *(new_body, new_writes, thread, row_id),
                             )
+            # Again, for a reader that cached old values meanwhile.
+            self._db.run(_NEW_EPOCH, thread)
 
 
 def _key(config: RunnableConfig) -> tuple[str, str]:

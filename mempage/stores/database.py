@@ -42,11 +42,12 @@ class Database(ABC):
         self.rows(sql, *params)
 
     def row(self, sql: str, *params: Any) -> Row | None:
-        return next(iter(self.rows(sql, *params)), None)
+        rows = self.rows(sql, *params)
+        return rows[0] if rows else None
 
     def value(self, sql: str, *params: Any) -> Any:
-        row = self.row(sql, *params)
-        return row[0] if row else None
+        rows = self.rows(sql, *params)
+        return rows[0][0] if rows else None
 
     def column(self, sql: str, *params: Any) -> list[Any]:
         return [row[0] for row in self.rows(sql, *params)]

@@ -29,29 +29,37 @@ class Window:
     epoch: int = 0
     blind_until: int = 0
     """Attachments before this position are left out, because the provider refused one."""
+    call_ids: frozenset[str] = frozenset()
     rendered: dict[Any, Any] = field(default_factory=dict)
-    """For the prompt's cache of these rows, or of their start."""
+    """For the prompt's cache of these rows, or of those at an earlier head."""
 
     def then(self, new: Sequence[Stored]) -> "Window":
         summary, rows, since, searchable = self.summary, list(self.rows), self.since_summary, self.searchable
-        blind_until, rendered = self.blind_until, dict(self.rendered)
+        blind_until = self.blind_until
         for row in new:
             if row.entry.get("notice") == "attachments":
                 blind_until = row.position
             elif row.entry.get("notice") == "filtered":
                 # The provider would refuse every request that showed this turn, the summariser's too.
-                rows, rendered = rows[: opening_of(rows)], {}
+                rows = rows[: opening_of(rows)]
                 since, searchable = min(since, len(rows)), sum(is_searchable(kept.entry) for kept in rows)
             if row.entry["role"] == "summary":
                 start, anchor = row.entry["start"], row.entry.get("anchor")
                 summary, rows, since = row, [r for r in rows if r.position >= start or r.position == anchor], 0
-                searchable, rendered = sum(is_searchable(kept.entry) for kept in rows), {}
+                searchable = sum(is_searchable(kept.entry) for kept in rows)
             elif not row.entry.get("imported"):
                 rows.append(row)
                 since += 1
                 searchable += is_searchable(row.entry)
         head = new[-1].entry["key"] if new else self.head
-        return Window(head, summary, tuple(rows), since, searchable, self.epoch, blind_until, rendered)
+        only_grew = len(rows) == len(self.rows) + len(new)
+        call_ids = self.call_ids | _call_ids(new) if only_grew else _call_ids(rows)
+        rendered = dict(self.rendered)
+        return Window(head, summary, tuple(rows), since, searchable, self.epoch, blind_until, call_ids, rendered)
+
+
+def _call_ids(rows: Sequence[Stored]) -> frozenset[str]:
+    return frozenset(call["id"] for row in rows for call in row.entry.get("calls", ()))
 
 
 def stored(rows: Sequence[Row]) -> list[Stored]:

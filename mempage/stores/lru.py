@@ -28,9 +28,9 @@ class Lru(Generic[K, V]):
                 self._items.popitem(last=False)
         return value
 
-    def pop(self, key: K) -> None:
+    def pop(self, key: K) -> V | None:
         with self._lock:
-            self._items.pop(key, None)
+            return self._items.pop(key, None)
 
     def clear(self) -> None:
         with self._lock:

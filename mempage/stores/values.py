@@ -21,7 +21,23 @@ _ROW_BYTES = 64
 _MAX_DEPTH = 40
 _UNSET: tuple[Any, ...] = (None, [], {})
 _OPTIONS = ormsgpack.OPT_REPLACE_SURROGATES
+# With these, msgpack refuses whatever would not come back as it went in.
+_EXACT = (
+    _OPTIONS
+    | ormsgpack.OPT_PASSTHROUGH_BIG_INT
+    | ormsgpack.OPT_PASSTHROUGH_DATACLASS
+    | ormsgpack.OPT_PASSTHROUGH_DATETIME
+    | ormsgpack.OPT_PASSTHROUGH_ENUM
+    | ormsgpack.OPT_PASSTHROUGH_SUBCLASS
+    | ormsgpack.OPT_PASSTHROUGH_TUPLE
+    | ormsgpack.OPT_PASSTHROUGH_UUID
+)
+_MAX_SNAPSHOT_BYTES = 20_000
+_BYTES_PER_KEY = 150
 _THREAD_SHIFT = 32
+
+Snapshot = tuple[type, bytes]
+"""A container or message, whole. Taking one is far quicker than splitting the value."""
 
 
 def row_range(thread: int) -> tuple[int, int]:
@@ -36,11 +52,10 @@ class Values:
         self._db = db
         self._serde = serde
         self._first, self._last = row_range(thread)
-        self._known: dict[bytes, ormsgpack.Ext] = {}
-        self._plain_messages: dict[tuple[Any, ...], ormsgpack.Ext] = {}
-
-    def __len__(self) -> int:
-        return len(self._known)
+        self._by_digest: dict[bytes, ormsgpack.Ext] = {}
+        self._by_snapshot: dict[Snapshot, ormsgpack.Ext] = {}
+        self._snapshots: dict[bytes, Snapshot] = {}
+        self.cached_bytes = 0
 
     def pack(self, value: Any, depth: int = 0, in_args: bool = False) -> Any:
         """Something small that msgpack can write and `unpack` turns back into `value`.
@@ -49,53 +64,60 @@ class Values:
         """
         kind = type(value)
         if kind is str:
-            return value if len(value) < _ROW_BYTES else self._shared(value)
+            return value if len(value) < _ROW_BYTES else self._row(value, ormsgpack.packb(value, option=_OPTIONS))
         if value is None or kind is bool or kind is float or (kind is int and abs(value) < 2**63):
             return value
+        if snapshot := _snapshot(value):
+            if len(snapshot[1]) < _ROW_BYTES and kind in (list, dict):
+                return value
+            if not in_args and (known := self._by_snapshot.get(snapshot)):
+                return known
+        packed = self._split(value, depth, in_args)
+        if in_args and type(packed) is not ormsgpack.Ext:
+            return packed
+        return self._row(packed, ormsgpack.packb(packed, option=_OPTIONS), snapshot)
+
+    def _split(self, value: Any, depth: int, in_args: bool) -> Any:
+        kind = type(value)
         if depth < _MAX_DEPTH or (in_args and depth < _MAX_DEPTH + MAX_NESTING):
             if kind is list:
-                items = [self.pack(item, depth + 1, in_args) for item in value]
-                return items if in_args else self._shared(items)
-            if kind is dict and all(type(key) is str for key in value):
-                fields = {key: self.pack(item, depth + 1, in_args or key == "args") for key, item in value.items()}
-                return fields if in_args else self._shared(fields)
+                return [self.pack(item, depth + 1, in_args) for item in value]
+            if kind is dict and set(map(type, value)) <= {str}:
+                return {key: self.pack(item, depth + 1, in_args or key == "args") for key, item in value.items()}
             if kind in _MESSAGE_TYPES:
-                return self._pack_message(value, depth)
-        return self._shared(self._tagged(_OPAQUE, self._serde.dumps_typed(value)))
-
-    def _pack_message(self, message: BaseMessage, depth: int) -> Any:
-        plain = _plain_key(message)
-        if plain and (known := self._plain_messages.get(plain)):
-            return known
-        fields = {
-            name: self.pack(item, depth + 1)
-            for name, item in (vars(message) | (message.model_extra or {})).items()
-            if name != "type" and (name == "content" or item not in _UNSET)
-        }
-        packed = self._shared(self._tagged(_MESSAGE, [_MESSAGE_TYPES.index(type(message)), fields]))
-        if plain:
-            self._plain_messages[plain] = packed
-        return packed
+                fields = {
+                    name: self.pack(item, depth + 1)
+                    for name, item in (vars(value) | (value.model_extra or {})).items()
+                    if name != "type" and (name == "content" or item not in _UNSET)
+                }
+                return self._tagged(_MESSAGE, [_MESSAGE_TYPES.index(kind), fields])
+        return self._tagged(_OPAQUE, self._serde.dumps_typed(value))
 
     @staticmethod
     def _tagged(tag: int, value: Any) -> ormsgpack.Ext:
         return ormsgpack.Ext(tag, ormsgpack.packb(value, option=_OPTIONS))
 
-    def _shared(self, packed: Any) -> Any:
-        data = ormsgpack.packb(packed, option=_OPTIONS)
+    def _row(self, packed: Any, data: bytes, snapshot: Snapshot | None = None) -> Any:
         if len(data) < _ROW_BYTES and type(packed) is not ormsgpack.Ext:
             return packed
         digest = _digest(data)
-        if digest not in self._known:
-            row = self._db.value(
-                "INSERT INTO checkpoint_values VALUES "
-                "(1 + coalesce((SELECT max(id) FROM checkpoint_values WHERE id BETWEEN ? AND ?), ?), ?) "
-                "RETURNING id",
-                *(self._first, self._last, self._first, codec.compress(data)),
-            )
-            number = row - self._first
-            self._known[digest] = ormsgpack.Ext(_REFERENCE, number.to_bytes((number.bit_length() + 7) // 8))
-        return self._known[digest]
+        if known := self._by_digest.get(digest):
+            return known
+        row = self._db.value(
+            "INSERT INTO checkpoint_values VALUES "
+            "(1 + coalesce((SELECT max(id) FROM checkpoint_values WHERE id BETWEEN ? AND ?), ?), ?) RETURNING id",
+            *(self._first, self._last, self._first, codec.compress(data)),
+        )
+        number = row - self._first
+        return self._remember(number.to_bytes((number.bit_length() + 7) // 8), digest, snapshot)
+
+    def _remember(self, number: bytes, digest: bytes, snapshot: Snapshot | None) -> ormsgpack.Ext:
+        self._by_digest[digest] = reference = ormsgpack.Ext(_REFERENCE, number)
+        self.cached_bytes += _BYTES_PER_KEY
+        if snapshot:
+            self._by_snapshot[snapshot], self._snapshots[number] = reference, snapshot
+            self.cached_bytes += len(snapshot[1]) + _BYTES_PER_KEY
+        return reference
 
     def unpack(self, packed: Any) -> Any:
         """Always new objects, since callers may change what they get."""
@@ -110,14 +132,15 @@ class Values:
             return _MESSAGE_TYPES[kind](**fields)
         if tag == _OPAQUE:
             return self._serde.loads_typed(tuple(ormsgpack.unpackb(data)))
+        if snapshot := self._snapshots.get(data):
+            kind, value = snapshot[0], ormsgpack.unpackb(snapshot[1])
+            return value if kind in (list, dict) else kind(**value)
         body = self._db.value("SELECT body FROM checkpoint_values WHERE id = ?", self._first + int.from_bytes(data))
         if body is None:
             raise codec.damaged()
         stored = codec.decompress(body)
-        self._known[_digest(stored)] = reference = ormsgpack.Ext(_REFERENCE, data)
         value = self._loads(stored)
-        if type(value) in _MESSAGE_TYPES and (plain := _plain_key(value)):
-            self._plain_messages[plain] = reference
+        self._remember(data, _digest(stored), _snapshot(value))
         return value
 
     def rewrite(self, row: int, body: bytes, change: Any) -> None:
@@ -140,13 +163,17 @@ class Values:
         return change(ormsgpack.unpackb(data, ext_hook=within))
 
 
-def _plain_key(message: BaseMessage) -> tuple[Any, ...] | None:
-    """All there is to a short message that has just a type, an id and text, as most have."""
-    filled = sum(map(bool, vars(message).values()))
-    if filled == 3 and message.id and type(message) in (HumanMessage, AIMessage) and not message.model_extra:
-        content = message.content
-        return (message.type, message.id, content) if type(content) is str and 0 < len(content) < 10_000 else None
-    return None
+def _snapshot(value: Any) -> Snapshot | None:
+    kind = type(value)
+    if kind in _MESSAGE_TYPES and not value.model_extra:
+        value = vars(value)
+    elif kind is not dict and kind is not list:
+        return None
+    try:
+        data = ormsgpack.packb(value, option=_EXACT)
+    except ormsgpack.MsgpackEncodeError:
+        return None
+    return (kind, data) if len(data) <= _MAX_SNAPSHOT_BYTES else None
 
 
 def _digest(data: bytes) -> bytes:
