@@ -5,6 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from mempage.errors import EmbedderMismatchError, EmbeddingError
+from mempage.models.embeddings import DEFAULT_MODEL, LocalEmbeddings
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
 
 DOG, FLAT = "My dog is called Biscuit.", "We bought a flat in Lisbon."
@@ -38,6 +39,21 @@ def test_meaning_counts_alike_on_any_scale_of_cosines(make_memory, shared):
     fill(memory := make_memory(embeddings=Synonyms(shared)))
     assert found(memory, "puppy") == [[DOG], [DOG]]
     assert found(memory, "volcano") == [[], []]
+
+
+def test_the_default_model_scores_alike_under_another_name(make_memory):
+    class Renamed(LocalEmbeddings):
+        def __init__(self):
+            super().__init__(DEFAULT_MODEL)
+            self._engine()
+            self.model = "renamed"
+
+    scores = []
+    for name, embeddings in (("ada", "local"), ("bob", Renamed())):
+        fill(memory := make_memory(name, embeddings=embeddings))
+        scores.append([hit.score for hit in memory.archival.search("puppy")])
+    assert scores[0]
+    assert scores[1] == pytest.approx(scores[0], rel=0.05)
 
 
 @pytest.mark.parametrize("other", [WordEmbeddings("other"), WordEmbeddings(size=32)], ids=["name", "size"])

@@ -39,8 +39,12 @@ def shown(make_agent):
     return start
 
 
+# Wide enough that no two of these words share a hash.
+WORDS = WordEmbeddings(size=1021)
+
+
 @pytest.mark.parametrize(
-    "embeddings", [WordEmbeddings(), False, DeterministicFakeEmbedding(size=64)], ids=["words", "off", "meaningless"]
+    "embeddings", [WORDS, False, DeterministicFakeEmbedding(size=64)], ids=["words", "off", "meaningless"]
 )
 def test_it_shows_what_is_relevant_and_nothing_else(shown, embeddings):
     ask = shown(embeddings=embeddings)
@@ -64,6 +68,24 @@ def test_it_shows_what_is_relevant_and_nothing_else(shown, embeddings):
         "안녕하세요": [],
     }
     assert {text: ask(text) for text in wanted} == wanted
+
+
+@pytest.mark.parametrize(
+    ("question", "expected"),
+    [
+        ("Where was I hurt?", True),
+        ("我哪里受伤了？", True),
+        ("Tell me who hurt Achilles", False),
+        ("告诉我谁受伤了", False),
+    ],
+)
+def test_a_faint_likeness_is_shown_only_for_a_question_about_the_user(shown, question, expected):
+    class Faint(WordEmbeddings):
+        def embed_query(self, text):
+            return {"Broken ankle": [1, 0], question: [0.42, 0.9075]}.get(text, [0, 1])
+
+    ask = shown([("user", "Broken ankle")], ["ankle"], embeddings=Faint("faint"))
+    assert bool(ask(question)) == expected
 
 
 def test_it_looks_in_archival_memory_too(shown):

@@ -26,9 +26,9 @@ _UNRELATED = (
     "Tenants must sign both copies.",
     "I woke up with a sore throat.",
 )
-# How widely the default model's cosines of those spread. Its scale is the common one.
-_SPREAD = 0.06
-_MAX_STRETCH = 2.5
+# The default model's cosines of those. Its scale is the common one.
+_MEAN, _SPREAD = 0.04, 0.08
+_MAX_STRETCH = 3.5
 _scales: dict[tuple[str, int], tuple[float, float]] = {}
 
 
@@ -74,4 +74,5 @@ def _scale(embedder: Embedder) -> tuple[float, float]:
     mean, spread = float(cosines.mean()), float(cosines.std())
     if spread < 1e-3:
         return 0.0, 1.0  # It knows none of these subjects, so they say nothing about it.
-    return mean, min(_SPREAD / spread, _MAX_STRETCH)
+    stretch = min(_SPREAD / spread, _MAX_STRETCH)
+    return max(mean - _MEAN / stretch, 0.0), stretch

@@ -16,6 +16,7 @@ _MAX_EXACT = 4
 _ABOUT_SELF = re.compile(
     r"\b(?:what|who|where|which|when|how(?! (?:do|can|should)))\b.*\b(?:my|our|(?:do|did|am|was|have|should) i)\b"
     r"|^(?:do|did|am|was|have) i\b"
+    r"|(?<![帮给诉教])我[^。！，]{0,30}(?:(?<!为)什么|哪|谁|多少|啥)"
 )
 _ABOUT_THE_PAST = re.compile(r"\b(?:what|remind|recap|summari[sz]e)\b|什么|啥|哪些|何|뭐|무슨|무엇")
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
