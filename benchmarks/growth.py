@@ -1,13 +1,14 @@
 """Does a turn cost the same at 100,000 messages as at 1,000? And with 2,000 agents in one process?"""
 
 import argparse
-import json
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
@@ -15,9 +16,9 @@ import psutil
 from benchmarks.workload import MESSAGES_PER_TURN, SummedEmbeddings, open_agent, text
 from mempage import Memory
 
-ROUNDS = 3
-# More than one cycle of filling and compacting the window.
-TURNS = 120
+ROUNDS = 5
+# Together, more than one cycle of filling and compacting the window.
+SLICES, TURNS = 24, 5
 
 
 def fill(folder, messages, search):
@@ -35,36 +36,55 @@ def fill(folder, messages, search):
 
 
 def probe(folder, search):
-    """Runs in a process of its own."""
+    """Runs in a process of its own. Each line of input asks for one figure: first the opening, then slices."""
+    print(flush=True)
+    input()
     start = time.perf_counter()
     with open_agent(folder, search=search) as agent:
         agent.send(text())
-        opened = time.perf_counter()
-        for _ in range(TURNS):
-            agent.send(text())
-        turn = (time.perf_counter() - opened) / TURNS
-        memory = psutil.Process().memory_info().rss
-    print(
-        json.dumps(
-            {"turn, ms": turn * 1000, "open and first turn, ms": (opened - start) * 1000, "RSS, MB": memory / 1e6}
-        )
-    )
+        print(time.perf_counter() - start, flush=True)
+        for _ in sys.stdin:
+            start = time.perf_counter()
+            for _ in range(TURNS):
+                agent.send(text())
+            print((time.perf_counter() - start) / TURNS, flush=True)
+
+
+def ask(process):
+    print(file=process.stdin, flush=True)
+    return float(process.stdout.readline()) * 1000
+
+
+def one_round(folders, search):
+    """The processes take turns in short slices, so that a change in the machine's speed meets both."""
+    with ExitStack() as stack:
+        command = [sys.executable, "-m", "benchmarks.growth", *["--search"] * search, "--probe"]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        probes = [stack.enter_context(subprocess.Popen([*command, folder], **pipes)) for folder in folders]
+        for process in probes:
+            process.stdout.readline()
+        opening = [ask(process) for process in probes]
+        slices = [[ask(process) for process in probes] for _ in range(SLICES)]
+        return {
+            "turn, ms": [statistics.mean(times) for times in zip(*slices, strict=True)],
+            "open and first turn, ms": opening,
+            "RSS, MB": [psutil.Process(process.pid).memory_info().rss / 1e6 for process in probes],
+        }
 
 
 def compare(root, large, search):
-    samples = {1000: [], large: []}
-    for size in samples:
+    sizes, samples = (1000, large), defaultdict(list)
+    for size in sizes:
         fill(root / str(size), size, search)
     for _ in range(ROUNDS):
-        for size, found in samples.items():
-            copy = shutil.copytree(root / str(size), root / "copy")
+        with tempfile.TemporaryDirectory(dir=root) as scratch:
+            copies = [shutil.copytree(root / str(size), Path(scratch, str(size))) for size in sizes]
             subprocess.run(["sync"], check=False)
-            command = [sys.executable, "-m", "benchmarks.growth", "--probe", copy, *["--search"] * search]
-            found.append(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
-            shutil.rmtree(copy)
+            for name, pair in one_round(copies, search).items():
+                samples[name].append(pair)
     print(f"{'prefetch and embedding ' + ('on' if search else 'off'):30}{1000:>10,}{large:>10,}{'ratio':>8}")
-    for name in samples[1000][0]:
-        few, many = (statistics.median(sample[name] for sample in found) for found in samples.values())
+    for name, pairs in samples.items():
+        few, many = map(statistics.median, zip(*pairs, strict=True))
         print(f"{name:30}{few:10.1f}{many:10.1f}{many / few:8.2f}")
 
 
