@@ -14,6 +14,8 @@ CHUNK_TOKENS = 200
 # A tokenizer counts a long word that it does not know as one token, so length has a price too.
 _BYTES_PER_TOKEN = 8
 _MAX_CHARS = CHUNK_TOKENS * _BYTES_PER_TOKEN
+# Fits without being counted, even at a token a byte.
+_SHORT_BYTES = CHUNK_TOKENS - 20
 _RUN_PIECES = 256
 
 # Where text may be cut, best first: paragraphs, list items, sentences, lines, clauses, words, anywhere.
@@ -45,6 +47,10 @@ class _Piece(NamedTuple):
 
 
 def chunks(text: str, count_tokens: Callable[[str], int]) -> Iterator[str]:
+    text = _TRAILING_SPACE.sub("", text).strip()
+    if len(text) < _SHORT_BYTES and len(text.encode()) < _SHORT_BYTES:
+        yield from filter(None, [text])
+        return
     frame = count_tokens("")
     room = CHUNK_TOKENS - frame
 
@@ -60,7 +66,7 @@ def chunks(text: str, count_tokens: Callable[[str], int]) -> Iterator[str]:
             yield from pieces(smaller, level + 1, inner if index else strength)
 
     run: list[_Piece] = []
-    for piece in pieces(_TRAILING_SPACE.sub("", text).strip(), 0, 0):
+    for piece in pieces(text, 0, 0):
         # Now and then a break is final, again by hash, so that a long file is not held as pieces all at once.
         if len(run) > _RUN_PIECES and piece.order[1] % _RUN_PIECES == 0 and piece.strength >= run[-1].strength:
             yield from _joined(run, room)
