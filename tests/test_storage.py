@@ -4,9 +4,11 @@ import os
 import shutil
 import sqlite3
 import stat
+import uuid
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime
+from decimal import Decimal
 from pathlib import Path
 
 import pytest
@@ -51,11 +53,38 @@ def test_any_value_comes_back_from_a_checkpoint_as_a_fresh_equal_object(memory):
             ToolMessage("", tool_call_id="1", artifact=0),
         ],
         "others": [ChatMessage("hi", role="critic"), {1: b"x"}, {"a"}, datetime.now(UTC), "x" * 500, -(2**62), deep],
+        "small": [{"at": datetime.now(UTC)}, [uuid.uuid4()], [{1: 2}], [Decimal(1)]],
     }
     checkpoint = empty_checkpoint() | {"channel_values": values}
     config = memory.checkpointer.put({"configurable": {"thread_id": "t"}}, checkpoint, {}, {})
     memory.checkpointer.get(config)["channel_values"]["messages"][0].content = "changed in place"
     assert memory.checkpointer.get(config) == checkpoint
+
+
+def test_a_value_changed_in_place_is_stored_anew_and_the_old_one_stays(memory):
+    saver, message, note = memory.checkpointer, AIMessage(FILLER, id="1"), {"text": FILLER, "seen": []}
+    config, stored = {"configurable": {"thread_id": "t"}}, []
+    for number in range(3):
+        message.response_metadata["round"] = number
+        note["seen"].append(number)
+        checkpoint = empty_checkpoint() | {"channel_values": {"all": [message, note]}}
+        stored.append(config := saver.put(config, checkpoint, {}, {"all": number}))
+    loaded = [saver.get(config)["channel_values"]["all"] for config in stored]
+    assert [(m.response_metadata["round"], n["seen"]) for m, n in loaded] == [(0, [0]), (1, [0, 1]), (2, [0, 1, 2])]
+
+
+def test_a_reader_in_the_middle_of_a_rewrite_keeps_no_old_value(memory):
+    saver, config = memory.checkpointer, {"configurable": {"thread_id": "t"}}
+    saver.put(config, empty_checkpoint() | {"channel_values": {"note": AIMessage(FILLER)}}, {}, {})
+    reads = []
+
+    def change(value):
+        reads.append(reads or saver.get(config))
+        return value.replace("river", "road") if isinstance(value, str) else value
+
+    saver.rewrite("t", change)
+    assert "river" in str(reads[0])
+    assert "river" not in str(saver.get(config))
 
 
 def test_checkpoints_store_each_message_summary_and_prompt_once(make_agent, data_dir):
