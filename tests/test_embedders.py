@@ -1,6 +1,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import pytest
 
@@ -54,6 +55,12 @@ def test_the_default_model_scores_alike_under_another_name(make_memory):
         scores.append([hit.score for hit in memory.archival.search("puppy")])
     assert scores[0]
     assert scores[1] == pytest.approx(scores[0], rel=0.05)
+
+
+def test_loading_the_model_outlasts_the_interpreters_race_in_parsing():
+    engine = mock.Mock(token_count=len)
+    with mock.patch("mempage.models.embeddings._load", side_effect=[SystemError("recursion depth mismatch"), engine]):
+        assert LocalEmbeddings("any").count_tokens("four") == 4
 
 
 @pytest.mark.parametrize("other", [WordEmbeddings("other"), WordEmbeddings(size=32)], ids=["name", "size"])

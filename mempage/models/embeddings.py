@@ -6,6 +6,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -46,7 +47,7 @@ class LocalEmbeddings(Embeddings):
                 if self._failure and time.monotonic() - self._failure[0] < _RETRY_SECONDS:
                     raise self._failure[1]
                 try:
-                    self._loaded = _load(self.model)
+                    self._loaded = _load_patiently(self.model)
                 except Exception as error:
                     self._failure = (time.monotonic(), error)
                     raise
@@ -64,6 +65,14 @@ class LocalEmbeddings(Embeddings):
 
     def count_tokens(self, text: str) -> int:
         return int(self._engine().token_count(text))
+
+
+def _load_patiently(name: str) -> Any:
+    # Under pytest an import parses source, which Python 3.11.7 can fail at if another thread parses too.
+    for _ in range(3):
+        with suppress(SystemError):
+            return _load(name)
+    return _load(name)
 
 
 def _load(name: str) -> Any:
