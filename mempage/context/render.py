@@ -1,11 +1,9 @@
 """The one place where stored entries become messages that any provider accepts."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from itertools import chain, compress, count
-from operator import attrgetter, eq
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -190,27 +188,26 @@ def _arg(value: Any, share: int, ref: str) -> Any:
     return value if visible == text else visible
 
 
-def conversation(groups: Sequence[Group], notes: str) -> list[BaseMessage]:
+def conversation(groups: Iterable[Group], notes: str) -> list[BaseMessage]:
     """Messages that start with the user, never have two of a kind in a row and carry `notes` once.
 
     The notes follow the message that opened the turn, so each step of the turn extends the one before.
     """
-    # This runs over the whole window at each step, so its loops are left to itertools.
-    messages: list[BaseMessage] = list(chain.from_iterable(map(attrgetter("messages"), groups)))
-    opening = len(messages) - 1
-    for group in reversed(groups):
+    messages: list[BaseMessage] = []
+    opening = 0
+    for group in groups:
+        if not group.messages:
+            continue
+        first = group.messages[0]
+        if not messages and first.type != "human":
+            messages.append(_continuation())
+        if messages and messages[-1].type == first.type:
+            messages[-1] = _joined(messages[-1], first)
+            messages += group.messages[1:]
+        else:
+            messages += group.messages
         if group.opens_turn:
-            break
-        opening -= len(group.messages)
-    if messages and messages[0].type != "human":
-        messages.insert(0, _continuation())
-        opening += opening >= 0
-    opening = max(opening, 0)
-    kinds = list(map(type, messages))
-    for at in reversed(list(compress(count(), map(eq, kinds, kinds[1:])))):
-        if kinds[at] is not ToolMessage:
-            messages[at : at + 2] = [_joined(*messages[at : at + 2])]
-            opening -= at < opening
+            opening = len(messages) - 1
     if not messages:
         messages.append(HumanMessage(notes))
     elif notes:

@@ -7,8 +7,6 @@ import random
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import compress
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
@@ -165,7 +163,7 @@ def _with_reasoning(
 ) -> tuple[list[BaseMessage], dict[str, dict[str, Any]]]:
     """Claude takes a thinking block back only behind the very prefix that it was written for."""
     sent, replay = list(messages), {}
-    for at, message in compress(enumerate(messages), map(attrgetter("response_metadata"), messages)):
+    for at, message in enumerate(messages):
         if (kept := message.response_metadata.get(REASONING)) and isinstance(message, AIMessage):
             if message.tool_calls:
                 replay[str(message.tool_calls[0]["id"])] = kept

@@ -64,7 +64,7 @@ class Values:
         """
         kind = type(value)
         if kind is str:
-            return value if len(value) < _ROW_BYTES else self._row(value, ormsgpack.packb(value, option=_OPTIONS))
+            return value if len(value) < _ROW_BYTES else self._row(value)
         if value is None or kind is bool or kind is float or (kind is int and abs(value) < 2**63):
             return value
         if snapshot := _snapshot(value):
@@ -75,7 +75,7 @@ class Values:
         packed = self._split(value, depth, in_args)
         if in_args and type(packed) is not ormsgpack.Ext:
             return packed
-        return self._row(packed, ormsgpack.packb(packed, option=_OPTIONS), snapshot)
+        return self._row(packed, snapshot)
 
     def _split(self, value: Any, depth: int, in_args: bool) -> Any:
         kind = type(value)
@@ -97,7 +97,8 @@ class Values:
     def _tagged(tag: int, value: Any) -> ormsgpack.Ext:
         return ormsgpack.Ext(tag, ormsgpack.packb(value, option=_OPTIONS))
 
-    def _row(self, packed: Any, data: bytes, snapshot: Snapshot | None = None) -> Any:
+    def _row(self, packed: Any, snapshot: Snapshot | None = None) -> Any:
+        data = ormsgpack.packb(packed, option=_OPTIONS)
         if len(data) < _ROW_BYTES and type(packed) is not ormsgpack.Ext:
             return packed
         digest = _digest(data)
