@@ -9,8 +9,8 @@ from itertools import count
 from pathlib import Path
 
 from mempage import Agent, Memory
-from mempage.context.entries import Entry
-from mempage.stores.history import add_history
+from mempage.entries import Entry
+from mempage.stores.recall.history import add_history
 from tests.support.browser import chromium
 from tests.support.embeddings import WordEmbeddings
 
@@ -35,7 +35,7 @@ def history(size: int) -> list[Entry]:
 
 def measure(folder: Path, size: int) -> None:
     with Memory(data_dir=folder, embeddings=False) as memory:
-        add_history(memory._space, "main", history(size))
+        add_history(memory._store, "main", history(size))
         start = time.perf_counter()
         path = memory.inspect(folder / "page.html")
         print(f"{size:,} messages: {path.stat().st_size / 1e6:.0f} MB, written in {time.perf_counter() - start:.1f} s")

@@ -24,9 +24,9 @@ from benchmarks.messages import SMALL_TALK, UNRELATED
 from mempage import Memory
 from mempage.models.embeddings import Embedder
 from mempage.stores.finding import prefetch
-from mempage.stores.log import read_ref
-from mempage.stores.search.terms import terms
+from mempage.stores.recall.log import read_ref
 from mempage.stores.search.vocabulary import STOP_WORDS
+from mempage.stores.sql.terms import terms
 
 CATEGORIES = {1: "multi-hop", 2: "temporal", 3: "open", 4: "single-hop"}
 LAYOUTS = {
@@ -102,8 +102,8 @@ def by_bm25(turns, questions):
 
 
 def prefetched(memory, text):
-    space = memory._space
-    return [read_ref(space, ref).entry["id"] for ref in prefetch(space, text, ())]
+    store = memory._store
+    return [read_ref(store, ref).entry["id"] for ref in prefetch(store, text, ())]
 
 
 @contextmanager

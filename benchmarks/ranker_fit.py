@@ -4,24 +4,24 @@ from functools import partial
 
 import numpy as np
 
-from mempage.stores.keywords import Where
-from mempage.stores.recall import MessageCorpus
+from mempage.stores.recall.corpus import MessageCorpus
 from mempage.stores.search.meaning import meaning_of
 from mempage.stores.search.query import parse
 from mempage.stores.search.ranker import gather
 from mempage.stores.search.signals import WEIGHTS
+from mempage.stores.sql.keywords import Where
 
 _RIDGE = 0.1
 
 
 def examples(memory, questions):
     """For each question, its candidates' signals and each one's share of the evidence."""
-    space = memory._space
-    corpus = MessageCorpus(space, space.scope(), Where())
-    embed = partial(meaning_of, space, corpus.scopes, None)
+    store = memory._store
+    corpus = MessageCorpus(store, store.scope(), Where())
+    embed = partial(meaning_of, store, corpus.scopes, None)
     found = []
     for question in questions:
-        if signals := gather(corpus, parse(question.text, space.now()), embed, 10, ()):
+        if signals := gather(corpus, parse(question.text, store.now()), embed, 10, ()):
             columns = signals.columns()
             labels = np.array([doc.item.entry["id"] in question.evidence for doc in signals.docs])
             found.append((np.array([columns[name] for name in WEIGHTS]).T, labels / len(question.evidence)))

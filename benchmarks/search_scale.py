@@ -19,13 +19,13 @@ import numpy as np
 
 from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Memory
+from mempage.stores.archival.corpus import PassageCorpus
 from mempage.stores.finding import prefetch
-from mempage.stores.keywords import Where
-from mempage.stores.log import read_ref
-from mempage.stores.passage_corpus import PassageCorpus
-from mempage.stores.recall import MessageCorpus
-from mempage.stores.search.terms import terms
+from mempage.stores.recall.corpus import MessageCorpus
+from mempage.stores.recall.log import read_ref
 from mempage.stores.search.vocabulary import STOP_WORDS
+from mempage.stores.sql.keywords import Where
+from mempage.stores.sql.terms import terms
 
 SMALL = 1000
 QUERIES = 200
@@ -111,15 +111,15 @@ def main():
         for memory in (small, beside):
             fill(memory, messages[:SMALL], passages[:SMALL])
         report_times(small, large, beside, queries)
-        space = large._space
+        store = large._store
         for kind, corpus, held in [
-            ("messages", MessageCorpus(space, space.scope(), Where()), messages),
-            ("passages", PassageCorpus(space, [space.scope("archive")], None), passages),
+            ("messages", MessageCorpus(store, store.scope(), Where()), messages),
+            ("passages", PassageCorpus(store, [store.scope("archive")], None), passages),
         ]:
             print(f"Vector recall@10, {len(held):,} {kind}: {vector_recall(corpus, embeddings, held, queries):.3f}")
         found = sum(text in [hit.text for hit in large.recall.search(query)] for query, text in plain.items())
         print(f"Old messages found by three of the 40 commonest words: {found} of {len(plain)}")
-        shown = [read_ref(space, ref).entry["text"] for ref in prefetch(space, QUESTION, ()) if ref[0] == "m"]
+        shown = [read_ref(store, ref).entry["text"] for ref in prefetch(store, QUESTION, ()) if ref[0] == "m"]
         print(f"Prefetch for {QUESTION!r} shows message 11 of {len(messages):,}: {FACT in shown}")
 
 
@@ -130,7 +130,7 @@ def report_times(small, large, beside, queries):
         "recall, by role": lambda memory, query: memory.recall.search(query, roles=["user"]),
         "recall, with a date": lambda memory, query: memory.recall.search(f"{query} in January 2022"),
         "archival": lambda memory, query: memory.archival.search(query),
-        "prefetch": lambda memory, query: prefetch(memory._space, query, ()),
+        "prefetch": lambda memory, query: prefetch(memory._store, query, ()),
     }.items():
         actions = {memory: lambda query, m=memory, act=action: act(m, query) for memory in (small, large, beside)}
         alone, big, shared = medians(actions, queries).values()

@@ -26,8 +26,8 @@ import psutil
 from mempage import Agent, Block, Memory
 from mempage.context.render import NO_RESULT
 from mempage.errors import StorageError
-from mempage.stores.recall import embed_batch
-from mempage.stores.threads import thread_id_for
+from mempage.stores.recall.corpus import embed_batch
+from mempage.stores.recall.threads import thread_id_for
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 from tests.support.servers import missing, query, running
@@ -253,7 +253,7 @@ def _audit_agent(memory, agent, acknowledged, in_chroma):
 def report_disk(servers, options, agents, turns):
     for agent in range(agents):
         with Memory(f"user{agent}", **options) as memory:
-            while embed_batch(memory._space):
+            while embed_batch(memory._store):
                 pass
     sizes = query(
         options["database_url"],

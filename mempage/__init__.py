@@ -8,8 +8,8 @@ from mempage.errors import MempageError
 if TYPE_CHECKING:
     from mempage.agent import Agent
     from mempage.graph.build import build_graph
-    from mempage.interop.middleware import MemoryMiddleware
     from mempage.memory import Memory
+    from mempage.middleware import MemoryMiddleware
     from mempage.records import Block
 
 __all__ = ["Agent", "Block", "Memory", "MemoryMiddleware", "MempageError", "build_graph"]
@@ -19,7 +19,7 @@ _HOMES = {
     "Agent": "mempage.agent",
     "Block": "mempage.records",
     "Memory": "mempage.memory",
-    "MemoryMiddleware": "mempage.interop.middleware",
+    "MemoryMiddleware": "mempage.middleware",
     "build_graph": "mempage.graph.build",
 }
 

@@ -15,7 +15,7 @@ from langchain_core.messages import HumanMessage
 
 import mempage
 from mempage.errors import ConflictError, EmbedderMismatchError, InputError, ProviderError
-from mempage.stores import codec
+from mempage.stores.sql import codec
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 from tests.support.servers import query

@@ -7,8 +7,8 @@ import pytest
 
 from mempage import Block
 from mempage.errors import ConflictError, EmbeddingError, InputError, NotFoundError, StorageError
-from mempage.interop.importing import agent_name_in, import_file
-from mempage.stores.space import agent_ids
+from mempage.stores.agent_store import agent_ids
+from mempage.transfer.importing import agent_name_in, import_file
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
 
 
@@ -58,7 +58,7 @@ def everything(memory):
 
 
 def agents(memory):
-    return agent_ids(memory._space.db)
+    return agent_ids(memory._store.db)
 
 
 def test_an_agent_arrives_whole_under_another_id(ada, exported, make_memory):
@@ -101,9 +101,9 @@ def test_the_copy_has_the_same_summary_and_window_and_goes_on(make_agent, tmp_pa
     copy.memory.load(path)
 
     def state(agent):
-        return agent.memory._space.db.row(
+        return agent.memory._store.db.row(
             "SELECT head, consolidated FROM threads WHERE agent = ? AND name = 'main'",
-            agent.memory._space.scope().id,
+            agent.memory._store.scope().id,
         )
 
     assert state(copy) == state(ada)
@@ -265,7 +265,7 @@ def test_what_is_learned_during_an_import_is_not_overwritten(exported, make_memo
 KILLED = """
 import json, os, sys
 import mempage
-from mempage.stores.log import Log
+from mempage.stores.recall.log import Log
 from tests.support.embeddings import WordEmbeddings
 
 append, left = Log.append, int(sys.argv[3])

@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import build_graph, errors
-from mempage.stores import scope_vectors
+from mempage.stores import embedding
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 from tests.support.stored import every_byte
@@ -161,7 +161,7 @@ def test_an_interrupted_run_is_finished_by_whoever_opens_the_folder(filled, make
 
     agent = filled(SECRETS[0])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(scope_vectors, "drop_leftovers", interrupted)
+        patch.setattr(embedding, "drop_leftovers", interrupted)
         agent.memory.erase() if kind == "erase" else agent.memory.redact(SECRETS[0])
     agent.close()
     assert traces(data_dir, SECRETS[0])

@@ -6,7 +6,7 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messages_to_dict
 
 from mempage.errors import InputError
-from mempage.interop.importing import agent_name_in, import_file
+from mempage.transfer.importing import agent_name_in, import_file
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Málaga"}'}}
 OPENAI = [

@@ -19,7 +19,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from mempage import MemoryMiddleware, build_graph, errors
-from mempage.interop.retrievers import MemoryRetriever
+from mempage.memory.retrievers import MemoryRetriever
 from mempage.testing import FakeModel, call, say
 from tests.support import provider as http
 from tests.support.embeddings import WordEmbeddings

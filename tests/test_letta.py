@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from mempage.errors import ConflictError, InputError
-from mempage.interop.importing import agent_name_in, import_file
+from mempage.transfer.importing import agent_name_in, import_file
 
 
 def packed(**fields):

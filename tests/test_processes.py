@@ -22,7 +22,7 @@ def test_four_processes_on_one_thread_lose_no_turn_block_edit_or_passage(data_di
     workers.check_saved(memory, tokens)
     assert sorted(memory.core["agent"].value.split()) == tokens
     # With the keyword index out of the picture, only intact vectors can find these.
-    memory._space.storage.keywords.purge("passages", memory._space.scope("archive").id)
+    memory._store.storage.keywords.purge("passages", memory._store.scope("archive").id)
     for token in tokens:
         assert f"direct {token}" in [hit.text for hit in memory.archival.search(f"direct {token}", limit=4)]
 

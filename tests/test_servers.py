@@ -119,7 +119,7 @@ def test_loading_a_checkpoint_does_not_read_the_threads_history(make_agent):
     agent = make_agent(model=FakeModel(default="Hello."), embeddings=False)
     for _ in range(12):
         agent.send("Hi.")
-    db, saver = agent.memory._space.db, agent.memory.checkpointer
+    db, saver = agent.memory._store.db, agent.memory.checkpointer
     thread = {"configurable": {"thread_id": db.value("SELECT thread_id FROM threads")}}
     fetched = "SELECT sum(idx_tup_fetch + seq_tup_read) FROM pg_stat_xact_user_tables"
     with db.transaction():
@@ -233,7 +233,7 @@ def test_a_frozen_postgres_gives_an_error_and_a_slow_one_does_not(make_memory, s
     monkeypatch.setattr("mempage.stores.postgres.server.SUSPECT_SECONDS", 0.2)
     memory = make_memory(database_url=storage["database_url"] + "?connect_timeout=2")
     memory.core.set("human", "Ada")
-    memory._space.db.run("SELECT pg_sleep(0.7)")
+    memory._store.db.run("SELECT pg_sleep(0.7)")
     with servers.postgres.frozen(), raises_without(PASSWORD, caplog, match="Cannot reach Postgres"):
         memory.core.set("human", "Lost")
     time.sleep(1)
@@ -242,7 +242,7 @@ def test_a_frozen_postgres_gives_an_error_and_a_slow_one_does_not(make_memory, s
 
 @pytest.mark.parametrize("outage", ["down", "frozen"])
 def test_chat_and_keyword_search_go_on_without_chroma(make_agent, servers, storage, monkeypatch, outage):
-    monkeypatch.setattr("mempage.stores.chroma_server.SUSPECT_SECONDS", 1)
+    monkeypatch.setattr("mempage.stores.vectors.server.SUSPECT_SECONDS", 1)
     model = FakeModel(default="Hello.")
     agent = make_agent(model=model)
     agent.memory.archival.add("The ferry leaves at dawn.")
@@ -257,7 +257,7 @@ def test_chat_and_keyword_search_go_on_without_chroma(make_agent, servers, stora
             with pytest.raises(StorageError, match="Cannot use Chroma at http://127"):
                 each.memory.archival.add("Pack a hat.")
     for each in (agent, started_late):
-        eventually(lambda each=each: not each.memory._space.storage.vectors._is_stalled())
+        eventually(lambda each=each: not each.memory._store.storage.vectors._is_stalled())
         each.memory.archival.add("Pack a scarf.")
     agent.memory.recall.search("ferry")
     counts = {collection.name.partition("-")[0]: collection.count() for collection in servers.collections(storage)}

@@ -18,7 +18,7 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import Memory, build_graph, errors
-from mempage.stores import migrations
+from mempage.stores.sql import migrations
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
 from tests.support.embeddings import WordEmbeddings
@@ -199,7 +199,7 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 
 def test_a_full_disk_is_a_clear_error_and_harms_nothing(make_agent):
     agent = make_agent(model=FakeModel(default=say("OK")), embeddings=False)
-    db, acknowledged = agent.memory._space.db, []
+    db, acknowledged = agent.memory._store.db, []
     for spare in range(12):
         db.run(f"PRAGMA max_page_count = {db.value('PRAGMA page_count') + spare}")
         with pytest.raises(errors.StorageError, match="disk may be full"):

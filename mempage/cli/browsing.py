@@ -39,7 +39,7 @@ def _done(_: object) -> None:
 
 def agents(args: Namespace) -> None:
     with open_memory(args) as memory:
-        rows = memory._space.db.rows(
+        rows = memory._store.db.rows(
             "SELECT a.name, (SELECT count(*) FROM threads WHERE agent = a.id AND hidden = 0), a.size, "
             "coalesce((SELECT size FROM scopes WHERE kind = 'archive' AND name = a.name), 0) "
             "FROM scopes a WHERE a.kind = 'recall' ORDER BY a.name"

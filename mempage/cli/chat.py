@@ -15,8 +15,8 @@ from mempage.cli.turns import decision_of
 from mempage.errors import InputError, MempageError
 from mempage.events import Reply
 from mempage.records import ToolUse
-from mempage.stores.log import Log
-from mempage.stores.threads import Threads
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Threads
 from mempage.views import terminal
 
 HELP = """\
@@ -96,9 +96,9 @@ def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
     from prompt_toolkit.key_binding import KeyBindings
 
     # History comes from recall: a file of its own would outlive redact and erase.
-    space = agent.memory._space
-    found = Threads(space).lookup(thread)
-    said = [row.entry for row in Log(space, found).last_spoken(_HISTORY)] if found else []
+    store = agent.memory._store
+    found = Threads(store).lookup(thread)
+    said = [row.entry for row in Log(store, found).last_spoken(_HISTORY)] if found else []
     history = InMemoryHistory([entry["text"] for entry in said if entry["role"] == "user"])
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
@@ -113,14 +113,14 @@ def _duration(away: timedelta) -> str:
 
 
 def login_event(agent: Agent) -> str:
-    space = agent.memory._space
-    last = space.db.value(
+    store = agent.memory._store
+    last = store.db.value(
         "SELECT time FROM messages WHERE scope = ? AND searchable = 1 AND role = 'user' ORDER BY time DESC LIMIT 1",
-        space.scope().id,
+        store.scope().id,
     )
     if last is None:
         return "The user has logged in for the first time. Greet them."
-    return f"The user has logged in after {_duration(space.now() - space.local(last))} away. Greet them."
+    return f"The user has logged in after {_duration(store.now() - store.local(last))} away. Greet them."
 
 
 def chat(args: Namespace) -> int:

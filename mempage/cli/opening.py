@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 
 from mempage.errors import ConfigError, InputError, NotFoundError
 from mempage.memory import Memory
-from mempage.stores.space import agent_ids
+from mempage.stores.agent_store import agent_ids
 
 if TYPE_CHECKING:
     from mempage.agent import Agent
@@ -27,8 +27,8 @@ def _options(args: Namespace, names: tuple[str, ...]) -> Any:
 
 def open_memory(args: Namespace, *, existing: bool = False) -> Memory:
     memory = Memory(getattr(args, "agent", None) or "default", **_options(args, _MEMORY_OPTIONS))
-    if existing and not memory._space.scope().exists:
-        known = ", ".join(agent_ids(memory._space.db)[:10]) or "none yet"
+    if existing and not memory._store.scope().exists:
+        known = ", ".join(agent_ids(memory._store.db)[:10]) or "none yet"
         memory.close()
         raise NotFoundError(f"There is no agent {memory.agent_id!r}. The agents (--agent): {known}.")
     return memory

@@ -36,7 +36,7 @@ def export(args: Namespace) -> None:
 
 
 def import_(args: Namespace) -> None:
-    from mempage.interop.importing import agent_name_in, import_file
+    from mempage.transfer.importing import agent_name_in, import_file
 
     args.agent = args.agent or args.source_agent or agent_name_in(args.path)
     with open_memory(args) as memory:

@@ -50,9 +50,9 @@ def split(groups: Sequence[Group], target: int) -> Split:
     return split_at(groups, newest)
 
 
-def fit(groups: Sequence[Group], space: int) -> list[Group]:
+def fit(groups: Sequence[Group], room: int) -> list[Group]:
     """The groups that can be sent now. This alone guarantees that no request overflows."""
-    visible = split(groups, space).visible
-    while len(visible) > 1 and cost(visible) > space:
+    visible = split(groups, room).visible
+    while len(visible) > 1 and cost(visible) > room:
         visible.pop()
     return visible

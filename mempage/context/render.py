@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from mempage.context import tokens
-from mempage.context.entries import SEND, Call, Entry, Stored, opens_turn, to_json
 from mempage.context.markup import defuse, section, shown
+from mempage.entries import SEND, Call, Entry, StoredEntry, opens_turn, to_json
 
 NO_RESULT = "No result: this call was interrupted."
 REASONING = "mempage_reasoning"
@@ -32,7 +32,7 @@ class Style:
 class Group(NamedTuple):
     """What enters and leaves the window as one: a message, or a step with its results."""
 
-    first: Stored
+    first: StoredEntry
     start: int
     """The index of `first` among the window's rows."""
     size: int
@@ -41,7 +41,7 @@ class Group(NamedTuple):
     opens_turn: bool
 
 
-def groups_of(rows: Sequence[Stored], style: Style, earlier: Sequence[Group] = ()) -> list[Group]:
+def groups_of(rows: Sequence[StoredEntry], style: Style, earlier: Sequence[Group] = ()) -> list[Group]:
     """`earlier` are groups of the same style. Since they were made, their last may have grown, or some have gone."""
     last = earlier[-1] if earlier else None
     in_place = last and last.start < len(rows) and rows[last.start] is last.first
@@ -61,7 +61,7 @@ def groups_of(rows: Sequence[Stored], style: Style, earlier: Sequence[Group] = (
     return groups
 
 
-def _render(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[BaseMessage], int]:
+def _render(first: StoredEntry, results: Sequence[StoredEntry], style: Style) -> tuple[list[BaseMessage], int]:
     entry = first.entry
     if entry["role"] == "assistant":
         return _step(first, results, style)
@@ -78,7 +78,7 @@ def _marked(tag: str, text: str, cap: int, ref: str) -> tuple[list[BaseMessage],
     return [HumanMessage(content)], tokens.estimate(content) + tokens.MESSAGE_OVERHEAD
 
 
-def _user(row: Stored, cap: int, *, sees: bool) -> tuple[list[BaseMessage], int]:
+def _user(row: StoredEntry, cap: int, *, sees: bool) -> tuple[list[BaseMessage], int]:
     entry, cost = row.entry, tokens.MESSAGE_OVERHEAD
     media: list[dict[str, Any]] = []
     for block in entry.get("media", ()):
@@ -101,7 +101,7 @@ def _calls(entry: Entry, row: int, style: Style) -> list[Call]:
     return [{**c, "args": {**c["args"], "message": entry["text"]}} if "sent" in c else c for c in calls]
 
 
-def _step(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[BaseMessage], int]:
+def _step(first: StoredEntry, results: Sequence[StoredEntry], style: Style) -> tuple[list[BaseMessage], int]:
     entry, cap = first.entry, style.step_cap
     calls = _calls(entry, first.row, style)
     reasoning = entry.get("reasoning", {})
@@ -169,7 +169,7 @@ def _step(first: Stored, results: Sequence[Stored], style: Style) -> tuple[list[
 
 
 def _collapsed(
-    first: Stored, calls: list[Call], answers: list[Stored | None], cap: int
+    first: StoredEntry, calls: list[Call], answers: list[StoredEntry | None], cap: int
 ) -> tuple[list[BaseMessage], int]:
     """For a step with so many calls that even their names and ids would not fit."""
     lines = [f"Your last step ({first.ref}) is too large to show. Read its results with memory_read:"]

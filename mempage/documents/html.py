@@ -52,4 +52,4 @@ def html_text(data: bytes) -> str:
 
 
 def _wider(gap: str, other: str) -> str:
-    return max(gap, other, key=lambda space: (space.count("\n"), len(space)))
+    return max(gap, other, key=lambda store: (store.count("\n"), len(store)))

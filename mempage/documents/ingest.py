@@ -12,15 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mempage.context.entries import storable
 from mempage.documents.chunks import chunks
 from mempage.documents.files import checked_path, is_gone, read_bytes, walk
 from mempage.documents.progress import Show, progress_bar
 from mempage.documents.readers import MAX_FILE_BYTES, Page, pages_of, reader_for
+from mempage.entries import storable
 from mempage.errors import InputError
 from mempage.models.embeddings import Matrix
 from mempage.records import IngestReport
-from mempage.stores.passages import Archive, Filed, digest_of
+from mempage.stores.archival.passages import Archive, StoredPassage, digest_of
 
 # A batch ends at either limit, which the default embedder reaches in a few seconds.
 _BATCH = 1024
@@ -37,13 +37,13 @@ def ingest(
     named = not given.is_dir()
     # A link to a file is cited by its own name, as it is when its folder is ingested.
     root = given.parent.resolve() / given.name if named else given.resolve()
-    space, scope = archive.space, archive.scope
+    store, scope = archive.store, archive.scope
 
     def found() -> Iterable[tuple[Path, str | None]]:
-        return [(root, None)] if named else walk(root, skip=space.settings.data_dir.resolve())
+        return [(root, None)] if named else walk(root, skip=store.settings.data_dir.resolve())
 
     with (
-        space.storage.locks.hold(f"ingest:{scope.kind}:{scope.name}"),
+        store.storage.locks.hold(f"ingest:{scope.kind}:{scope.name}"),
         progress_bar(progress, lambda: sum(_size(file, named) for file, _ in found())) as show,
         ThreadPoolExecutor(1, "mempage-ingest") as writer,
     ):
@@ -84,8 +84,8 @@ class _Run:
     def __init__(self, archive: Archive, tags: tuple[str, ...], show: Show, writer: Executor) -> None:
         self._archive, self._tags, self._show, self._writer = archive, tags, show, writer
         self._writing: Future[None] | None = None
-        self._db, self._scope = archive.space.db, archive.scope.id
-        self._drafts: list[Filed] = []
+        self._db, self._scope = archive.store.db, archive.scope.id
+        self._drafts: list[StoredPassage] = []
         self._read: list[_Read] = []
         self._chars, self._bytes = 0, 0.0
         self.files = self.unchanged = self.added = self.removed = 0
@@ -120,15 +120,15 @@ class _Run:
         return digest, None if known == digest else pages_of(reader, data, file)
 
     def _queue(self, path: str, pages: list[Page], size: float) -> set[str]:
-        space = self._archive.space
+        store = self._archive.store
         says: set[str] = set()
-        now, length = space.now().timestamp(), sum(len(text) for _, text in pages)
+        now, length = store.now().timestamp(), sum(len(text) for _, text in pages)
         for number, text in pages:
-            for chunk in chunks(text, space.embedder.count_tokens):
+            for chunk in chunks(text, store.embedder.count_tokens):
                 self._bytes += size * len(chunk) / length
                 if (digest := digest_of(chunk)) not in says:
                     says.add(digest)
-                    self._drafts.append(Filed(chunk, now, self._tags, {path: number}, noted=False))
+                    self._drafts.append(StoredPassage(chunk, now, self._tags, {path: number}, noted=False))
                     self._chars += len(chunk)
                     if len(self._drafts) >= _BATCH or self._chars >= _BATCH_CHARS:
                         self.flush()
@@ -146,7 +146,7 @@ class _Run:
         if self._writing:
             self._writing.result()
 
-    def _write(self, drafts: list[Filed], vectors: dict[str, Matrix], read: list[_Read]) -> None:
+    def _write(self, drafts: list[StoredPassage], vectors: dict[str, Matrix], read: list[_Read]) -> None:
         if drafts:
             # Or a file that is put back as it was, after a run that stopped here, would pass for unchanged.
             self._archive.record_files((path, _UNFINISHED) for path in {path for d in drafts for path in d.sources})

@@ -4,10 +4,10 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from mempage.context.entries import storable
 from mempage.documents.encoding import decode
 from mempage.documents.files import MEGABYTE
 from mempage.documents.tables import csv_paragraphs, json_paragraphs
+from mempage.entries import storable
 from mempage.errors import InputError
 
 MAX_FILE_BYTES = 200 * MEGABYTE

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import Any
 
-from mempage.context.convert import plain_json
 from mempage.documents.json_text import json_values
+from mempage.entries.convert import plain_json
 from mempage.errors import InputError
 
 _DELIMITERS = "\t;,|"

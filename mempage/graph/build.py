@@ -7,10 +7,10 @@ from langgraph.types import Checkpointer
 
 from mempage.graph.consolidation import Consolidator
 from mempage.graph.wiring import wire
-from mempage.nodes.setup import Setup
+from mempage.paging.spec import Setup
 from mempage.settings import AgentOptions, AgentSettings
+from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.lease import Lease
-from mempage.stores.saver import Saver
 
 
 def build_graph(

@@ -11,21 +11,21 @@ from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from mempage.context import tokens
-from mempage.context.entries import EDIT_TOOLS, is_searchable
 from mempage.context.markup import shown
+from mempage.entries import EDIT_TOOLS, is_searchable
 from mempage.events import Consolidation, MemoryEdit
 from mempage.graph.guard import AgentGraph
 from mempage.graph.wiring import wire
 from mempage.nodes.run import THREAD_NAME
-from mempage.nodes.setup import Setup
+from mempage.paging.spec import Setup
 from mempage.settings import AgentSettings
-from mempage.stores import erasure
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.background import Background
 from mempage.stores.lease import Lease
 from mempage.stores.locks import consolidation_lock, turn_lock
-from mempage.stores.log import Log
-from mempage.stores.space import Space
-from mempage.stores.threads import Thread, Threads, thread_id_for
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Thread, Threads, thread_id_for
+from mempage.stores.upkeep import erasure
 from mempage.tools.hits import message_line
 
 _FRAME_TOKENS = 40
@@ -50,8 +50,8 @@ class Consolidator:
         every = self._settings.consolidate_every
 
         def job() -> bool:
-            space = self._lease.space(agent_id)
-            if every and Threads(space).unconsolidated_turns(every) >= every:
+            store = self._lease.store(agent_id)
+            if every and Threads(store).unconsolidated_turns(every) >= every:
                 self.run(agent_id)
             return False
 
@@ -60,33 +60,33 @@ class Consolidator:
             self._background.submit(agent_id, job, delay=0.05)
 
     def run(self, agent_id: str) -> Consolidation:
-        space = self._lease.space(agent_id)
-        threads, model = Threads(space), self._setup.model()
+        store = self._lease.store(agent_id)
+        threads, model = Threads(store), self._setup.model()
         edits: list[MemoryEdit] = []
         read = 0
-        with space.storage.locks.hold(consolidation_lock(agent_id)):
+        with store.storage.locks.hold(consolidation_lock(agent_id)):
             for scratch in threads.all(hidden=True):
                 if scratch.hidden:
-                    self._finish(space, scratch.name, None, edits)
+                    self._finish(store, scratch.name, None, edits)
             for thread in threads.all():
                 window = None
                 # A window that turns out smaller has cut the piece, which is then read again.
                 while window != model.window and (current := threads.find(thread.thread_id)):
                     window = model.window
-                    for end, lines in self._pieces(space, current):
-                        if not self._finish(space, f"consolidation:{thread.id}:{end}", lines, edits):
+                    for end, lines in self._pieces(store, current):
+                        if not self._finish(store, f"consolidation:{thread.id}:{end}", lines, edits):
                             break
                         read += len(lines)
         return Consolidation(messages=read, edits=edits)
 
-    def _pieces(self, space: Space, thread: Thread) -> Iterator[tuple[int, list[str]]]:
+    def _pieces(self, store: AgentStore, thread: Thread) -> Iterator[tuple[int, list[str]]]:
         # Room is left for a model that counts more tokens than we estimate.
         limit = self._setup.budget(self._setup.model(), 1.2).eased().input - _FRAME_TOKENS
         lines: list[str] = []
         used = end = 0
-        for row in Log(space, thread).entries(thread.consolidated):
+        for row in Log(store, thread).entries(thread.consolidated):
             if is_searchable(row.entry) and row.entry.get("name") not in EDIT_TOOLS:
-                heading, text = message_line(space, row)
+                heading, text = message_line(store, row)
                 line = heading + shown(text, limit - tokens.estimate(heading) - 2, row.ref)
                 if (used := used + tokens.estimate(line) + 1) > limit and lines:
                     yield end, lines
@@ -96,10 +96,10 @@ class Consolidator:
         if lines:
             yield end, lines
 
-    def _finish(self, space: Space, name: str, lines: list[str] | None, edits: list[MemoryEdit]) -> bool:
+    def _finish(self, store: AgentStore, name: str, lines: list[str] | None, edits: list[MemoryEdit]) -> bool:
         """Run a piece or, with no lines, resume it. Says whether it now counts as read."""
-        threads, window = Threads(space), self._setup.model().window
-        thread_id = thread_id_for(space.agent_id, f"\0{name}")
+        threads, window = Threads(store), self._setup.model().window
+        thread_id = thread_id_for(store.agent_id, f"\0{name}")
         config: RunnableConfig = {"configurable": {"thread_id": thread_id, THREAD_NAME: (name, thread_id)}}
         state = None if lines else self._graph.get_state(config)
         _, thread, end = name.split(":")
@@ -107,7 +107,7 @@ class Consolidator:
         started = bool(lines or (state and state.created_at and threads.names([int(thread)])))
         if started:
             source: Any = {"messages": [SystemMessage("\n".join(lines))]} if lines else None
-            context = {"agent_id": space.agent_id}
+            context = {"agent_id": store.agent_id}
             for mode, event in self._graph.stream(source, config, context=context, stream_mode=["custom", "updates"]):
                 if mode == "custom" and event["type"] == "memory_edit":
                     edits.append(MemoryEdit(**event))
@@ -115,9 +115,9 @@ class Consolidator:
                     return False
         if done := started and self._setup.model().window == window:
             threads.mark_consolidated(int(thread), int(end))
-        with space.storage.locks.hold(turn_lock(thread_id)):
+        with store.storage.locks.hold(turn_lock(thread_id)):
             if scratch := threads.find(thread_id):
-                erasure.delete_thread(space, scratch)
+                erasure.delete_thread(store, scratch)
         return done
 
     def close(self) -> None:

@@ -13,9 +13,9 @@ from langgraph.types import Checkpointer
 from mempage.errors import InputError
 from mempage.flow import in_thread
 from mempage.nodes.run import NOT_YOURS, RESUMED, THREAD_NAME, run_context
-from mempage.nodes.setup import Setup
+from mempage.paging.spec import Setup
 from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
-from mempage.stores.threads import Threads
+from mempage.stores.recall.threads import Threads
 
 # A step passes at most seven nodes, and overflows and edits add a few.
 _NODES_PER_STEP = 8
@@ -68,7 +68,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if plan.thread_id is None or (self.checkpointer and not ours):
             return
         asked = run_context(context, plan.config).agent_id or self._setup.agent_id
-        threads = Threads(lease.space(asked or "default"))
+        threads = Threads(lease.store(asked or "default"))
         owners = threads.owners(plan.thread_id, ours=ours)
         if owners and asked and asked not in owners:
             raise InputError(NOT_YOURS)

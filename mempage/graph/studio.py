@@ -2,6 +2,6 @@
 
 import os
 
-from mempage import build_graph
+from mempage.graph.build import build_graph
 
 graph = build_graph(model=os.environ.get("MEMPAGE_MODEL") or "offline")

@@ -19,8 +19,8 @@ from mempage.nodes.compile_context import compile_context
 from mempage.nodes.dispatch_tools import dispatch_tools
 from mempage.nodes.receive import receive
 from mempage.nodes.run import Node
-from mempage.nodes.setup import Setup
 from mempage.nodes.state import Route, RunContext, State
+from mempage.paging.spec import Setup
 
 
 def _next_node(state: Route) -> str:

@@ -6,21 +6,21 @@ from typing import Any, Self, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from mempage.context.entries import checked_text
+from mempage.entries import checked_text
 from mempage.errors import InputError
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
 from mempage.memory.recall import RecallMemory
 from mempage.records import ErasureReport, ImportReport, ReindexReport
 from mempage.settings import MemoryOptions, MemorySettings
-from mempage.stores import erasure, redaction
-from mempage.stores.forgetting import forget
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
 from mempage.stores.locks import turn_lock
-from mempage.stores.recall import embed_later
-from mempage.stores.reindex import reindex
-from mempage.stores.space import Space
-from mempage.stores.threads import Threads
+from mempage.stores.recall.corpus import embed_later
+from mempage.stores.recall.threads import Threads
+from mempage.stores.upkeep import erasure, redaction
+from mempage.stores.upkeep.jobs import run_job
+from mempage.stores.upkeep.reindex import reindex
 
 __all__ = ["Memory"]
 
@@ -41,50 +41,50 @@ class Memory:
         self.archival = ArchivalMemory(self._lease, agent_id)
 
     @property
-    def _space(self) -> Space:
-        return self._lease.space(self.agent_id)
+    def _store(self) -> AgentStore:
+        return self._lease.store(self.agent_id)
 
     @property
     def checkpointer(self) -> BaseCheckpointSaver[Any]:
         """mempage's own saver, for `build_graph`."""
-        return self._space.storage.saver
+        return self._store.storage.saver
 
     def threads(self) -> list[str]:
-        return list(dict.fromkeys(thread.name for thread in Threads(self._space).all()))
+        return list(dict.fromkeys(thread.name for thread in Threads(self._store).all()))
 
     def delete_thread(self, thread: str) -> None:
         """Remove a thread and its messages. What the agent saved from it stays."""
-        space = self._space
-        for found in Threads(space).named(thread):
-            with space.storage.locks.hold(turn_lock(found.thread_id)):
-                erasure.delete_thread(space, found)
+        store = self._store
+        for found in Threads(store).named(thread):
+            with store.storage.locks.hold(turn_lock(found.thread_id)):
+                erasure.delete_thread(store, found)
 
     def reindex(self) -> ReindexReport:
         """Rebuild the search index from checkpoints and Chroma, and embed everything anew."""
-        return reindex(self._space)
+        return reindex(self._store)
 
     def redact(self, text: str, *, dry_run: bool = False) -> ErasureReport:
         """Replace this exact text with "[redacted]" in everything that the agent has stored."""
         if not (text := checked_text(text, "The text to redact")).strip():
             raise InputError("The text to redact is empty.")
-        report = redaction.survey(self._space, text)
+        report = redaction.survey(self._store, text)
         if not dry_run:
-            forget(self._space, "redact", text)
-            embed_later(self._space)
+            run_job(self._store, "redact", text)
+            embed_later(self._store)
         return report
 
     def erase(self, *, dry_run: bool = False) -> ErasureReport:
         """Remove the agent for good. What it shares with others stays, and the report lists it."""
-        report = erasure.survey(self._space)
+        report = erasure.survey(self._store)
         if not dry_run:
-            forget(self._space, "erase")
+            run_job(self._store, "erase")
         return report
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write the whole agent to one file."""
-        from mempage.interop.exporting import export_agent
+        from mempage.transfer.exporting import export_agent
 
-        export_agent(self._space, path)
+        export_agent(self._store, path)
 
     def load(
         self, path: str | os.PathLike[str], *, overwrite: bool = False, source_agent: str | None = None
@@ -93,15 +93,15 @@ class Memory:
 
         `source_agent` picks one from a file that has several.
         """
-        from mempage.interop.importing import import_agent
+        from mempage.transfer.importing import import_agent
 
-        return import_agent(self._space, path, overwrite=overwrite, source_agent=source_agent)
+        return import_agent(self._store, path, overwrite=overwrite, source_agent=source_agent)
 
     def inspect(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page that shows all of this memory."""
         from mempage.views.inspector import write_page
 
-        return write_page(self, path)
+        return write_page(self._store, path)
 
     def close(self) -> None:
         self._lease.close()
@@ -118,4 +118,9 @@ class Memory:
     def _repr_html_(self) -> str:
         from mempage.views.notebook import memory_html
 
-        return memory_html(self)
+        sizes = {
+            "threads": len(self.threads()),
+            "messages": self._store.scope().size,
+            "passages": self.archival.count(),
+        }
+        return memory_html(self.agent_id, list(self.core.values()), **sizes)

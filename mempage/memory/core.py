@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from mempage.context.entries import checked_name, checked_text, storable
+from mempage.entries import checked_name, checked_text, storable
 from mempage.errors import InputError, NotFoundError
 from mempage.memory.tier import Tier
 from mempage.records import Block, BlockVersion
@@ -31,13 +31,13 @@ class CoreMemory(Tier, Mapping[str, Block]):
     """The blocks that are always in the prompt, by label. Each is a frozen snapshot."""
 
     def __getitem__(self, label: str) -> Block:
-        return Blocks(self._space).get(label)
+        return Blocks(self._store).get(label)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(Blocks(self._space).all())
+        return iter(Blocks(self._store).all())
 
     def __len__(self) -> int:
-        return len(Blocks(self._space).all())
+        return len(Blocks(self._store).all())
 
     def set(
         self,
@@ -53,11 +53,11 @@ class CoreMemory(Tier, Mapping[str, Block]):
 
         `read_only` binds the model, not your code.
         """
-        space, blocks = self._space, Blocks(self._space)
+        store, blocks = self._store, Blocks(self._store)
         value = storable(checked_text(text, "A block's value"))
         changes = {"value": value, "limit": limit, "description": description, "read_only": read_only}
         if label not in self and not expected_version:
-            blocks.create(own_owner(space.scope(create=True).id), label, _first(label, **changes))
+            blocks.create(own_owner(store.scope(create=True).id), label, _first(label, **changes))
             expected_version = None
         return blocks.edit(
             label, lambda block: _revised(block, **changes), author="app", expected_version=expected_version
@@ -67,22 +67,22 @@ class CoreMemory(Tier, Mapping[str, Block]):
         """Add a line. Appends from several writers at once all land."""
         line = storable(checked_text(text, "A block's value"))
         return (
-            Blocks(self._space)
+            Blocks(self._store)
             .edit(label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app")
             .after
         )
 
     def delete(self, label: str) -> None:
         """Remove one of the agent's own blocks with its history. `human` and `agent` come back empty."""
-        blocks = Blocks(self._space)
+        blocks = Blocks(self._store)
         if blocks.get(label).shared:
             raise InputError(f"Block {label!r} is shared. Detach it instead.")
-        with self._space.db.transaction():
+        with self._store.db.transaction():
             blocks.delete([row for row, block in blocks.stored().values() if block.label == label])
 
     def history(self, label: str) -> list[BlockVersion]:
         """Oldest first."""
-        return Blocks(self._space).history(label)
+        return Blocks(self._store).history(label)
 
     def revert(self, label: str, version: int) -> Block:
         """Bring back an earlier value, as a new version."""
@@ -103,11 +103,11 @@ class CoreMemory(Tier, Mapping[str, Block]):
     ) -> Block:
         """Use the block `label` of the group `shared`. The last three count only if it is new."""
         first = _first(label, value=value, limit=limit, description=description)
-        Blocks(self._space).attach(label, checked_name(shared, "A shared name"), read_only, first)
+        Blocks(self._store).attach(label, checked_name(shared, "A shared name"), read_only, first)
         return self[label]
 
     def detach(self, label: str) -> None:
-        Blocks(self._space).detach(label)
+        Blocks(self._store).detach(label)
 
     def __repr__(self) -> str:
         return repr({label: block.value for label, block in self.items()})

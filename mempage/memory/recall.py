@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from mempage.context.entries import (
+from mempage.entries import (
     Entry,
     checked_name,
     checked_text,
@@ -15,20 +15,20 @@ from mempage.context.entries import (
     own_args,
     thoughts_of,
 )
-from mempage.context.times import When
+from mempage.entries.times import When
 from mempage.errors import InputError
 from mempage.flow import in_thread
-from mempage.memory.messages import OPENING_MESSAGES, entries_of
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.embedding import check_embedder
 from mempage.stores.finding import find_messages
-from mempage.stores.history import add_history
-from mempage.stores.keywords import Where
-from mempage.stores.log import Log
-from mempage.stores.recall import embed_batch, message_filter
-from mempage.stores.scope_vectors import check_embedder
-from mempage.stores.space import Space
-from mempage.stores.threads import Threads
+from mempage.stores.recall.corpus import embed_batch, message_filter
+from mempage.stores.recall.history import add_history
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.messages import OPENING_MESSAGES, entries_of
+from mempage.stores.recall.threads import Threads
+from mempage.stores.sql.keywords import Where
 
 if TYPE_CHECKING:
     from langchain_core.retrievers import BaseRetriever
@@ -48,15 +48,15 @@ class RecallMemory(Tier):
         thread: str | None = None,
     ) -> Hits[Message]:
         """Best first or, with no query, oldest first. `start` and `end` are both included."""
-        space = self._space
+        store = self._store
         query = None if query is None else checked_text(query, "The query")
-        where = message_filter(space, start, end, roles)
+        where = message_filter(store, start, end, roles)
         if thread is not None:
-            rows = [found.id for found in Threads(space).named(thread)]
+            rows = [found.id for found in Threads(store).named(thread)]
             where = Where(f"{where.sql} AND d.thread + 0 IN (*)", (*where.params, rows))
-        found = find_messages(space, query, where, checked_limit(limit))
-        names = Threads(space).names([hit.thread for hit in found])
-        return Hits(_public(space, hit.row.entry, names[hit.thread], hit.score) for hit in found)
+        found = find_messages(store, query, where, checked_limit(limit))
+        names = Threads(store).names([hit.thread for hit in found])
+        return Hits(_public(store, hit.row.entry, names[hit.thread], hit.score) for hit in found)
 
     async def asearch(
         self,
@@ -76,13 +76,13 @@ class RecallMemory(Tier):
         `internal` adds the model's silent steps, summaries and mempage's own notices. `last` starts
         at that many of the user's and the agent's messages from the end.
         """
-        space = self._space
+        store = self._store
         messages: Hits[Message] = Hits()
-        for found in Threads(space).matching(thread) if last != 0 else ():
-            log = Log(space, found)
+        for found in Threads(store).matching(thread) if last != 0 else ():
+            log = Log(store, found)
             recent = log.last_spoken(checked_limit(last)) if last else []
             messages += (
-                _public(space, entry, thread)
+                _public(store, entry, thread)
                 for entry in (row.entry for row in log.entries(recent[0].position - 1 if recent else 0))
                 if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
             )
@@ -94,36 +94,36 @@ class RecallMemory(Tier):
         Takes LangChain messages, (role, text) pairs, or dicts with `role` and `content` and perhaps
         `name`, `time` and `id`. An id that the thread has already is skipped.
         """
-        space = self._space
+        store = self._store
         checked_name(thread, "A thread's name")
         is_pair = isinstance(messages, tuple) and len(messages) == 2 and messages[0] in ("user", "assistant", "system")
         if is_pair or not isinstance(messages, Iterable) or isinstance(messages, str | bytes | Mapping | BaseModel):
             raise InputError("recall.add takes a list of messages.")
-        entries = entries_of(space, messages)
-        check_embedder(space, space.scope())
-        existing = Threads(space).lookup(thread)
+        entries = entries_of(store, messages)
+        check_embedder(store, store.scope())
+        existing = Threads(store).lookup(thread)
         # A new thread goes on from its last few messages. The rest would only flood the summariser.
         for entry in entries if existing and existing.head else entries[:-OPENING_MESSAGES]:
             entry["imported"] = True
-        added = add_history(space, thread, entries)
-        while embed_batch(space, 512):
+        added = add_history(store, thread, entries)
+        while embed_batch(store, 512):
             pass
         return added
 
     def as_retriever(self, k: int = 4, **filters: Any) -> "BaseRetriever":
         """`filters` are those of `search`."""
-        from mempage.interop.retrievers import MemoryRetriever
+        from mempage.memory.retrievers import MemoryRetriever
 
         return MemoryRetriever(memory=self, k=k, filters=filters)
 
 
-def _public(space: Space, entry: Entry, thread: str, score: float = 0.0) -> Message:
+def _public(store: AgentStore, entry: Entry, thread: str, score: float = 0.0) -> Message:
     return Message(
         id=entry["id"],
         thread=thread,
         role=entry["role"],
         text=full_text(entry),
-        time=space.local(entry["time"]),
+        time=store.local(entry["time"]),
         name=entry.get("name"),
         thoughts=tuple(thoughts_of(entry)),
         calls=tuple(ToolUse(name=c["name"], args=own_args(c)) for c in entry.get("calls", ()) if "sent" not in c),

@@ -1,8 +1,8 @@
 """What the three tiers of `Memory` have in common."""
 
 from mempage.errors import InputError
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
-from mempage.stores.space import Space
 
 MAX_HITS = 10_000
 
@@ -13,8 +13,8 @@ class Tier:
         self._agent_id = agent_id
 
     @property
-    def _space(self) -> Space:
-        return self._lease.space(self._agent_id)
+    def _store(self) -> AgentStore:
+        return self._lease.store(self._agent_id)
 
 
 def checked_limit(limit: int) -> int:

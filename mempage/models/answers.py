@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from mempage.context.convert import plain_json
-from mempage.context.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
+from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
+from mempage.entries.convert import plain_json
 from mempage.models.chat import Answer
 from mempage.models.listener import SEPARATOR
 from mempage.models.openai_tap import RawCall

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from pydantic_core import from_json
 
-from mempage.context.entries import SEND, THOUGHTS
+from mempage.entries import SEND, THOUGHTS
 from mempage.events import Retract, Text, Thought
 from mempage.models.openai_tap import Exchange, RawCall
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from mempage.context.entries import SEND
+from mempage.entries import SEND
 from mempage.models.scripted import ScriptedModel, call, say
 
 LABEL = "(offline stand-in)"

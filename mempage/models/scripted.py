@@ -13,7 +13,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from mempage.context.entries import SEND, THOUGHTS
+from mempage.entries import SEND, THOUGHTS
 
 _CHUNK_CHARS = 12
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from langgraph.types import interrupt
 
-from mempage.context.convert import plain_json
-from mempage.context.entries import Call, Entry, own_args
+from mempage.entries import Call, Entry, own_args
+from mempage.entries.convert import plain_json
 from mempage.errors import InputError
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update

@@ -5,19 +5,19 @@ import logging
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langgraph.graph.message import push_message
 
-from mempage.context.entries import Entry, new_id, thoughts_of
 from mempage.context.prompt import FILTERED, NO_ATTACHMENTS
+from mempage.entries import Entry, new_id, thoughts_of
 from mempage.events import Retract, Text, Thought
 from mempage.flow import Flow
 from mempage.models.answers import step_of
 from mempage.models.chat import prefix_digest
 from mempage.models.faults import Overflow, Refused
 from mempage.models.listener import SEPARATOR, Listener
-from mempage.nodes import learning
 from mempage.nodes.approve import awaiting_approval
-from mempage.nodes.paging import notice
 from mempage.nodes.run import Run
-from mempage.nodes.state import Update, heard
+from mempage.nodes.state import Update, fingerprint
+from mempage.paging import calibration
+from mempage.paging.view import notice
 
 log = logging.getLogger("mempage")
 
@@ -68,7 +68,7 @@ def call_model(run: Run) -> Flow[Update]:
         answer = yield from model.ask(messages, tools, run.config, listener)
     except Overflow as error:
         attempt = run.turn.get("overflows", 0) + 1
-        run.scale = learning.after_overflow(error, attempt, model, view, run.scale, setup.budget)
+        run.scale = calibration.after_overflow(error, attempt, model, view, run.scale, setup.budget)
         return run.then("compile_context", overflows=attempt)
     except Refused as error:
         return _without_the_refused(run, error, messages)
@@ -85,8 +85,8 @@ def call_model(run: Run) -> Flow[Update]:
     usage = answer.message.usage_metadata
     reported = usage["input_tokens"] if usage else 0
     step["tokens"] = [view.prompt_tokens, reported, usage["output_tokens"] if usage else 0]
-    if tools is setup.schemas and not learning.was_truncated(model, view, reported, setup.budget):
-        run.scale = learning.calibrated(run.scale, view.prompt_tokens, reported)
+    if tools is setup.schemas and not calibration.was_truncated(model, view, reported, setup.budget):
+        run.scale = calibration.calibrated(run.scale, view.prompt_tokens, reported)
     run.record([step])
 
     reply = [AIMessage(step["text"], id=step["id"])] if step["text"] else []
@@ -97,6 +97,6 @@ def call_model(run: Run) -> Flow[Update]:
         view,
         steps=steps,
         waiting=run.turn["waiting"] and not reply,
-        heard=heard(reply, run.turn["heard"]),
+        heard=fingerprint(reply, run.turn["heard"]),
     )
     return update | {"messages": reply} if reply else update

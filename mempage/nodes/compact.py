@@ -4,7 +4,7 @@ from mempage.events import Compaction
 from mempage.flow import Flow
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
-from mempage.nodes.summarising import summarise
+from mempage.paging.summarising import summarise
 
 
 def compact(run: Run) -> Flow[Update]:

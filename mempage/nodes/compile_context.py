@@ -2,9 +2,9 @@
 
 from mempage.context.prompt import PRESSURE_WARNING
 from mempage.errors import InputError, ProviderError
-from mempage.nodes.paging import notice
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
+from mempage.paging.view import notice
 
 
 def compile_context(run: Run) -> Update:

@@ -4,16 +4,16 @@ from typing import Any
 
 from langgraph.graph import END
 
-from mempage.context.entries import HEARTBEAT, Call, Entry, opening_of, own_args, to_json
 from mempage.context.prompt import NO_ANSWER
+from mempage.entries import HEARTBEAT, Call, Entry, opening_of, own_args, to_json
 from mempage.events import ToolCall, ToolResult
 from mempage.flow import Flow
-from mempage.nodes.paging import notice
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
-from mempage.stores.recall import embed_later
-from mempage.tools.memory import MEMORY_TOOLS, run_memory_tool
-from mempage.tools.outcome import Desk, Outcome, failure, receipt_key
+from mempage.paging.view import notice
+from mempage.stores.recall.corpus import embed_later
+from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
+from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.user import side_by_side
 
 
@@ -47,13 +47,13 @@ def _decided(call: Call, decisions: dict[str, Any]) -> Call:
 
 def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Outcome]]:
     """Memory tools run in order; the user's tools then run side by side."""
-    setup, outcomes, desk = run.setup, {}, None
+    setup, outcomes, context = run.setup, {}, None
     for at, call in calls.items():
         if "error" in call:
             outcomes[at] = failure(call["error"])
         elif call["name"] in MEMORY_TOOLS:
-            desk = desk or _desk(run, step)
-            outcomes[at] = run_memory_tool(desk, call["name"], own_args(call), receipt_key(step["id"], at))
+            context = context or _tool_context(run, step)
+            outcomes[at] = run_memory_tool(context, call["name"], own_args(call), receipt_key(step["id"], at))
         elif call["name"] not in setup.user_tools:
             names = ", ".join(schema["function"]["name"] for schema in setup.schemas)
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
@@ -63,13 +63,13 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
     return outcomes
 
 
-def _desk(run: Run, step: Entry) -> Desk:
+def _tool_context(run: Run, step: Entry) -> ToolContext:
     rows = run.pager.window(run.head).rows
     this_turn = {row.row for row in rows[opening_of(rows) :]}
-    desk = Desk.of(run.space, run.budget.page, step["id"], run.state["blocks"], this_turn)
+    context = ToolContext.of(run.store, run.budget.page, step["id"], run.state["blocks"], this_turn)
     if run.setup.consolidating:
-        desk.consolidating_since = run.journal[0]["time"]
-    return desk
+        context.consolidating_since = run.journal[0]["time"]
+    return context
 
 
 def _result(run: Run, call: Call, outcome: Outcome, decision: dict[str, Any] | None) -> Entry:
@@ -91,6 +91,6 @@ def _result(run: Run, call: Call, outcome: Outcome, decision: dict[str, Any] | N
 
 def _end(run: Run, stop_reason: str) -> Update:
     if not run.setup.consolidating:
-        embed_later(run.space)
+        embed_later(run.store)
         run.setup.after_turn(run.agent_id)
     return run.then(END, stop_reason=stop_reason)

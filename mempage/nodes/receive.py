@@ -6,16 +6,16 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph import END
 from langgraph.types import Overwrite
 
-from mempage.context.convert import link_results, public_message, role_of
-from mempage.context.entries import Entry, is_spoken
 from mempage.context.render import NO_RESULT
+from mempage.entries import Entry, is_spoken
+from mempage.entries.convert import link_results, public_message, role_of
 from mempage.errors import InputError
-from mempage.nodes.intake import Intake, take_in
 from mempage.nodes.run import NOT_YOURS, RESUMED, Run
-from mempage.nodes.state import Update, heard
+from mempage.nodes.state import Update, fingerprint
+from mempage.paging.intake import Intake, take_in
 from mempage.stores.core import Blocks
-from mempage.stores.log import Window
-from mempage.stores.threads import Threads
+from mempage.stores.recall.log import Window
+from mempage.stores.recall.threads import Threads
 from mempage.tools.outcome import receipt_key
 
 TAIL_MESSAGES = 40
@@ -38,11 +38,11 @@ def receive(run: Run) -> Update:
 
 def _receive(run: Run) -> Update:
     messages, (count, _) = run.state["messages"], run.turn.get("heard", (0, 0))
-    settled = count if heard(messages[:count]) == run.turn.get("heard") else 0
+    settled = count if fingerprint(messages[:count]) == run.turn.get("heard") else 0
     erased = False
     if run.head and not run.log.has(run.head):
         # Either the memory was erased, or these checkpoints were copied here and their tail is all we have.
-        erased = Threads(run.space).was_erased(run.log.thread.thread_id)
+        erased = Threads(run.store).was_erased(run.log.thread.thread_id)
         run.head, settled = None, count if erased else 0
     elif not run.head:
         _adopt(run)
@@ -53,7 +53,7 @@ def _receive(run: Run) -> Update:
     intake = take_in(run.log, window, messages[settled:], run.now(), whole=not settled, ask_again=not mid_turn)
     if mid_turn and run.head and not (intake.new or intake.rewritten):
         # As after a redaction during a pause: the turn itself goes on.
-        return run.then("compile_context", heard=heard(messages))
+        return run.then("compile_context", heard=fingerprint(messages))
     link_results(intake.new)
     if run.setup.consolidating:
         for entry in intake.new:
@@ -68,11 +68,11 @@ def _receive(run: Run) -> Update:
     waiting = spoken is not None and spoken["role"] == "user"
     if waiting or any(entry["role"] == "event" for entry in intake.new[-1:]):
         recalled = run.pager.prefetch(run.head)
-        update = run.then("compile_context", steps=0, waiting=waiting, heard=heard(kept))
+        update = run.then("compile_context", steps=0, waiting=waiting, heard=fingerprint(kept))
         if recalled:
             update["turn"]["recalled"] = recalled
     else:
-        update = run.then(END, steps=0, heard=heard(kept), stop_reason="reply")
+        update = run.then(END, steps=0, heard=fingerprint(kept), stop_reason="reply")
     staying = {message.id for message in kept}
     if gone := [RemoveMessage(id=str(message.id)) for message in messages if message.id not in staying]:
         update["messages"] = gone
@@ -92,11 +92,11 @@ def _adopt(run: Run) -> None:
         run.head = thread.origin
     elif not thread.ours:
         run.head = thread.head
-        Threads(run.space).set_origin(thread)
+        Threads(run.store).set_origin(thread)
 
 
 def _prepare_blocks(run: Run) -> None:
-    blocks, persona = Blocks(run.space), run.context.persona
+    blocks, persona = Blocks(run.store), run.context.persona
     blocks.ensure(run.setup.first_blocks, run.log.thread.agent)
     if persona and persona != blocks.last_value_by("agent", _PERSONA_AUTHOR):
         blocks.edit(
@@ -114,7 +114,7 @@ def _missing_results(run: Run, window: Window) -> list[Entry]:
         Entry(
             id="",
             role="tool",
-            text=run.space.receipt(receipt_key(step["id"], index)) or NO_RESULT,
+            text=run.store.receipt(receipt_key(step["id"], index)) or NO_RESULT,
             time=run.now(),
             call_id=call["id"],
         )

@@ -11,17 +11,17 @@ from langgraph.runtime import get_runtime
 
 from mempage import flow
 from mempage.context.budget import Budget
-from mempage.context.entries import Entry, chain, opens_turn
+from mempage.entries import Entry, chain, opens_turn
 from mempage.errors import InputError
 from mempage.models.chat import ChatModel
-from mempage.nodes.paging import Pager, View
-from mempage.nodes.setup import Setup
-from mempage.nodes.state import RunContext, State, Turn, Update, heard
-from mempage.nodes.threadless import thread_of
+from mempage.nodes.state import Progress, RunContext, State, Update, fingerprint
+from mempage.paging.spec import Setup
+from mempage.paging.threadless import thread_of
+from mempage.paging.view import Pager, View
 from mempage.records import Record
-from mempage.stores.log import Log
-from mempage.stores.space import Space
-from mempage.stores.threads import Threads
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Threads
 
 # Set by `Agent`. Keys that start with two underscores stay out of checkpoint metadata.
 THREAD_NAME = "__mempage_thread"
@@ -41,9 +41,9 @@ def run_context(given: Any, config: RunnableConfig) -> RunContext:
     )
 
 
-def open_log(space: Space, config: RunnableConfig, pinned: str | None, messages: Sequence[BaseMessage]) -> Log:
+def open_log(store: AgentStore, config: RunnableConfig, pinned: str | None, messages: Sequence[BaseMessage]) -> Log:
     thread_id = config.get("configurable", {}).get("thread_id", pinned)
-    return Log(space, thread_of(space, messages) if thread_id is None else Threads(space).open(str(thread_id)))
+    return Log(store, thread_of(store, messages) if thread_id is None else Threads(store).open(str(thread_id)))
 
 
 class Run:
@@ -53,7 +53,7 @@ class Run:
         self.config = config
         self._runtime = get_runtime()
         self.context = run_context(self._runtime.context, config)
-        self.turn: Turn = state.get("turn") or {}
+        self.turn: Progress = state.get("turn") or {}
         self.head: str | None = state.get("head")
         self.journal = cast(list[Entry], state.get("journal") or [])
         self.scale = state.get("scale", 1.0)
@@ -62,13 +62,13 @@ class Run:
         self.trespassing = asked not in (None, self.agent_id)
 
     @cached_property
-    def space(self) -> Space:
-        return self.setup.lease.space(self.agent_id)
+    def store(self) -> AgentStore:
+        return self.setup.lease.store(self.agent_id)
 
     @cached_property
     def log(self) -> Log:
         pinned = self.state["owner"]["thread"] if "owner" in self.state else None
-        return open_log(self.space, self.config, pinned, self.state["messages"])
+        return open_log(self.store, self.config, pinned, self.state["messages"])
 
     @cached_property
     def model(self) -> ChatModel:
@@ -99,10 +99,10 @@ class Run:
     @property
     def is_up_to_date(self) -> bool:
         """False after `update_state` has changed the conversation in the middle of a turn."""
-        return heard(self.state["messages"]) == self.turn.get("heard")
+        return fingerprint(self.state["messages"]) == self.turn.get("heard")
 
     def now(self) -> float:
-        return self.space.now().timestamp()
+        return self.store.now().timestamp()
 
     def emit(self, event: Record) -> None:
         self._runtime.stream_writer(event.model_dump())

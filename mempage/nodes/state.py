@@ -21,7 +21,7 @@ class Owner(TypedDict):
     thread: str
 
 
-class Turn(TypedDict, total=False):
+class Progress(TypedDict, total=False):
     next: str
     """The node that runs next."""
     steps: int
@@ -51,7 +51,7 @@ class State(MessagesState, total=False):
     head: str
     journal: list[dict[str, Any]]
     """This turn's entries, whole. A thread's checkpoints together hold all of its messages."""
-    turn: Turn
+    turn: Progress
     scale: float
     prompt: dict[str, str]
     blocks: dict[str, dict[str, Any]]
@@ -59,7 +59,7 @@ class State(MessagesState, total=False):
 
 
 class Route(TypedDict):
-    turn: Turn
+    turn: Progress
 
 
 class RunContext(BaseModel):
@@ -82,7 +82,7 @@ class RunContext(BaseModel):
         return given
 
 
-def heard(messages: Sequence[BaseMessage], earlier: list[int] | None = None) -> list[int]:
+def fingerprint(messages: Sequence[BaseMessage], earlier: list[int] | None = None) -> list[int]:
     count, checksum = earlier or (0, 0)
     text = "".join(map("%s\0%s".__mod__, map(attrgetter("id", "content"), messages)))
     return [count + len(messages), zlib.crc32(text.encode(errors="replace"), checksum)]

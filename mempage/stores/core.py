@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from mempage.context.entries import checked_name, storable
+from mempage.entries import checked_name, storable
 from mempage.errors import ConfigError, ConflictError, InputError, NotFoundError
 from mempage.records import Block, BlockVersion
-from mempage.stores.space import Space
+from mempage.stores.agent_store import AgentStore
 
 DEFAULT_BLOCKS = {
     "human": Block(label="human", description="What you know about the user"),
@@ -61,13 +61,13 @@ def own_owner(agent: int) -> str:
 
 
 class Blocks:
-    def __init__(self, space: Space) -> None:
-        self._space = space
-        self._db = space.db
+    def __init__(self, store: AgentStore) -> None:
+        self._store = store
+        self._db = store.db
 
     def stored(self, agent: int | None = None, *, with_shared: bool = True) -> dict[str, tuple[int, Block]]:
         """Row and block by label. An attached block hides the agent's own of the same label."""
-        agent = agent or self._space.scope().id
+        agent = agent or self._store.scope().id
         rows = self._db.rows(
             f"SELECT 0, b.read_only, {_COLUMNS} FROM blocks b {_CURRENT} WHERE b.owner = ? UNION ALL "
             f"SELECT 1, l.read_only, {_COLUMNS} FROM block_links l JOIN blocks b ON b.id = l.block {_CURRENT} "
@@ -101,7 +101,7 @@ class Blocks:
 
     def ensure(self, first: Mapping[str, Block], agent: int | None = None) -> None:
         """Create what is missing, and fill what was never written. Nothing is overwritten."""
-        agent = agent or self._space.scope(create=True).id
+        agent = agent or self._store.scope(create=True).id
         own = self.stored(agent, with_shared=False)
         for label, block in first.items():
             if label not in own:
@@ -114,7 +114,7 @@ class Blocks:
                         self.create(own_owner(agent), label, block)
 
     def create(self, owner: str, label: str, block: Block, history: list[BlockVersion] | None = None) -> None:
-        history = history or [BlockVersion(version=1, value=block.value, author="app", time=self._space.now())]
+        history = history or [BlockVersion(version=1, value=block.value, author="app", time=self._store.now())]
         with self._db.transaction():
             row = self._db.value(
                 "INSERT INTO blocks (owner, label, description, char_limit, read_only, version) "
@@ -163,7 +163,7 @@ class Blocks:
                 )
             if after.value != before.value:
                 after = after.model_copy(update={"version": before.version + 1})
-                now = self._space.now()
+                now = self._store.now()
                 self._add_version(
                     row,
                     BlockVersion(version=after.version, value=after.value, author=author, time=now, message=message),
@@ -181,7 +181,7 @@ class Blocks:
 
     def versions(self, row: int) -> list[BlockVersion]:
         return [
-            BlockVersion(version=version, value=value, author=author, time=self._space.local(time), message=by)
+            BlockVersion(version=version, value=value, author=author, time=self._store.local(time), message=by)
             for version, value, author, time, by in self._db.rows(
                 "SELECT version, value, author, time, message FROM block_versions WHERE block = ? ORDER BY version",
                 row,
@@ -198,7 +198,7 @@ class Blocks:
     def attach(self, label: str, shared: str, read_only: bool, first: Block) -> None:
         owner = _SHARED + shared
         with self._db.transaction():
-            agent = self._space.scope(create=True).id
+            agent = self._store.scope(create=True).id
             self.create(owner, label, first)
             self._db.run(
                 "INSERT INTO block_links SELECT ?, label, id, ? FROM blocks WHERE owner = ? AND label = ? "
@@ -209,7 +209,7 @@ class Blocks:
     def detach(self, label: str) -> None:
         if not self._db.rows(
             "DELETE FROM block_links WHERE agent = ? AND label = ? RETURNING block",
-            self._space.scope().id,
+            self._store.scope().id,
             label,
         ):
             raise NotFoundError(f"No shared block is attached as {label!r}.")

@@ -4,17 +4,17 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from mempage.context.entries import Stored
-from mempage.stores.keywords import Where
-from mempage.stores.passage_corpus import PassageCorpus
-from mempage.stores.passages import Archives, Filed
-from mempage.stores.recall import MessageCorpus, catch_up
-from mempage.stores.scope_vectors import check_embedder
+from mempage.entries import StoredEntry
+from mempage.stores.agent_store import AgentStore, Scope
+from mempage.stores.archival.corpus import PassageCorpus
+from mempage.stores.archival.passages import Archives, StoredPassage
+from mempage.stores.embedding import check_embedder
+from mempage.stores.recall.corpus import MessageCorpus, catch_up
 from mempage.stores.search.meaning import Meaning, meaning_of
 from mempage.stores.search.query import parse
 from mempage.stores.search.ranker import Ranked, rank
 from mempage.stores.search.relevance import RELEVANT
-from mempage.stores.space import Scope, Space
+from mempage.stores.sql.keywords import Where
 
 _PREFETCH_HITS = 8
 _PREFETCH_SCORE_RANGE = 7.0
@@ -23,60 +23,62 @@ _PREFETCH_PATIENCE_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class FoundMessage:
-    row: Stored
+    row: StoredEntry
     thread: int
     score: float
 
 
 @dataclass(frozen=True)
 class FoundPassage:
-    filed: Filed
+    filed: StoredPassage
     scope: Scope
     score: float
 
 
-def _embedding(space: Space, scopes: list[Scope], patience: float | None = None) -> Callable[[str], Meaning | None]:
+def _embedding(
+    store: AgentStore, scopes: list[Scope], patience: float | None = None
+) -> Callable[[str], Meaning | None]:
     for scope in scopes:
-        check_embedder(space, scope)
-    return cache(partial(meaning_of, space, scopes, patience))
+        check_embedder(store, scope)
+    return cache(partial(meaning_of, store, scopes, patience))
 
 
 def find_messages(
-    space: Space, text: str | None, where: Where, limit: int, offset: int = 0, skip: Collection[int] = ()
+    store: AgentStore, text: str | None, where: Where, limit: int, offset: int = 0, skip: Collection[int] = ()
 ) -> list[FoundMessage]:
     """Best first or, with no query, oldest first."""
     if not (text and text.strip()):
-        corpus = MessageCorpus(space, space.scope(), where)
+        corpus = MessageCorpus(store, store.scope(), where)
         docs = [doc for doc in corpus.in_order(limit, offset) if doc.row not in skip]
         return [FoundMessage(corpus.stored(doc), doc.thread, 0.0) for doc in docs]
-    catch_up(space)
-    corpus = MessageCorpus(space, space.scope(), where)
-    embed = _embedding(space, corpus.scopes)
-    ranked = rank(corpus, parse(text, space.now()), embed, offset + limit, skip)
+    catch_up(store)
+    corpus = MessageCorpus(store, store.scope(), where)
+    embed = _embedding(store, corpus.scopes)
+    ranked = rank(corpus, parse(text, store.now()), embed, offset + limit, skip)
     return [FoundMessage(corpus.stored(hit.doc), hit.doc.thread, hit.score) for hit in ranked[offset:][:limit]]
 
 
 def find_passages(
-    space: Space, text: str, tags: Sequence[str] | None, limit: int, offset: int = 0
+    store: AgentStore, text: str, tags: Sequence[str] | None, limit: int, offset: int = 0
 ) -> list[FoundPassage]:
     """Best first or, with no query, in the order they were filed."""
-    corpus = PassageCorpus(space, Archives(space).visible(), tags)
+    corpus = PassageCorpus(store, Archives(store).visible(), tags)
     if not text.strip():
         docs = corpus.load(corpus.between(float("-inf"), float("inf"), offset + limit)[offset : offset + limit])
         return [FoundPassage(doc.item, corpus.by_id[doc.scope], 0.0) for doc in sorted(docs, key=lambda d: d.row)]
-    embed = _embedding(space, corpus.scopes)
-    ranked = rank(corpus, parse(text, space.now()), embed, offset + limit)
+    embed = _embedding(store, corpus.scopes)
+    ranked = rank(corpus, parse(text, store.now()), embed, offset + limit)
     return [FoundPassage(hit.doc.item, corpus.by_id[hit.doc.scope], hit.score) for hit in ranked[offset:][:limit]]
 
 
-def prefetch(space: Space, text: str, in_context: Collection[int]) -> list[str]:
+def prefetch(store: AgentStore, text: str, in_context: Collection[int]) -> list[str]:
     """The ids of the few best memories that are out of view. Empty, if none is relevant."""
-    query = parse(text, space.now())
+    query = parse(text, store.now())
     if not (query.topical or query.exact or query.asks_about_period):
         return []
-    messages = MessageCorpus(space, space.scope(), Where())
-    passages = PassageCorpus(space, Archives(space).visible(), None)
-    embed = _embedding(space, messages.scopes + passages.scopes, _PREFETCH_PATIENCE_SECONDS)
+    messages = MessageCorpus(store, store.scope(), Where())
+    passages = PassageCorpus(store, Archives(store).visible(), None)
+    embed = _embedding(store, messages.scopes + passages.scopes, _PREFETCH_PATIENCE_SECONDS)
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     recalled = [
         hit

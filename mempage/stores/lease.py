@@ -3,13 +3,13 @@
 import logging
 import weakref
 
-from mempage.context.entries import checked_name
+from mempage.entries import checked_name
 from mempage.errors import StorageError
 from mempage.models.embeddings import Embedder
 from mempage.settings import MemorySettings
-from mempage.stores.forgetting import finish_interrupted
-from mempage.stores.space import Space
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.storage import Storage
+from mempage.stores.upkeep.jobs import finish_interrupted
 
 log = logging.getLogger("mempage")
 
@@ -22,14 +22,14 @@ class Lease:
         self._release = weakref.finalize(self, self.storage.release_later)
         self._release.atexit = False
 
-    def space(self, agent_id: str) -> Space:
+    def store(self, agent_id: str) -> AgentStore:
         if not self._release.alive:
             raise StorageError("This memory is closed. Open it again.")
-        return Space(self.storage, checked_name(agent_id, "An agent id"), self._embedder, self.settings)
+        return AgentStore(self.storage, checked_name(agent_id, "An agent id"), self._embedder, self.settings)
 
     def finish_erasures(self, agent_id: str) -> None:
         try:
-            finish_interrupted(self.space(agent_id))
+            finish_interrupted(self.store(agent_id))
         except StorageError as error:
             log.warning("An interrupted erase or redact is not finished yet. %s", error)
 

@@ -11,13 +11,13 @@ from typing import Any
 from mempage.errors import ConfigError, StorageError
 from mempage.settings import MemorySettings
 from mempage.stores.background import Background
-from mempage.stores.checkpoints import CompactSaver
-from mempage.stores.database import Database, Sqlite
-from mempage.stores.keywords import Keywords, PostgresKeywords, SqliteKeywords
+from mempage.stores.checkpoints.compact import CompactSaver
+from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import FileLocks, Locks
 from mempage.stores.lru import Lru
-from mempage.stores.migrations import MIGRATIONS, migrate, stored_version
-from mempage.stores.saver import Saver
+from mempage.stores.sql.database import Database, Sqlite
+from mempage.stores.sql.keywords import Keywords, PostgresKeywords, SqliteKeywords
+from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 from mempage.stores.vectors import EmbeddedVectors, Vectors
 
 _opened: dict[tuple[Any, ...], "Storage"] = {}
@@ -48,7 +48,7 @@ class Storage:
             else:
                 self._open_folder(settings.data_dir.resolve(), closing)
             if settings.chroma_url:
-                from mempage.stores.chroma_server import ServerVectors
+                from mempage.stores.vectors.server import ServerVectors
 
                 self.vectors = ServerVectors(settings.chroma_url, settings.chroma_headers)
             self.saver.place = {

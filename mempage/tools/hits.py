@@ -5,12 +5,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from mempage.context import tokens
-from mempage.context.entries import Stored, full_text
 from mempage.context.markup import defuse
-from mempage.stores.passages import Filed
+from mempage.entries import StoredEntry, full_text
+from mempage.stores.agent_store import AgentStore, Scope
+from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.search.excerpt import excerpt
 from mempage.stores.search.query import parse
-from mempage.stores.space import Scope, Space
 
 _MIN_TEXT_TOKENS = 30
 
@@ -20,14 +20,14 @@ class Line(NamedTuple):
     text: str
 
 
-def message_line(space: Space, row: Stored) -> Line:
+def message_line(store: AgentStore, row: StoredEntry) -> Line:
     entry = row.entry
     who = f"{entry['role']} {entry['name'][:40]}" if "name" in entry and entry["role"] != "tool" else entry["role"]
-    return Line(f"{row.ref} ({space.local(entry['time']):%Y-%m-%d %H:%M}, {who}): ", full_text(entry))
+    return Line(f"{row.ref} ({store.local(entry['time']):%Y-%m-%d %H:%M}, {who}): ", full_text(entry))
 
 
-def passage_line(space: Space, scope: Scope, filed: Filed) -> Line:
-    about = [f"{space.local(filed.time):%Y-%m-%d}"]
+def passage_line(store: AgentStore, scope: Scope, filed: StoredPassage) -> Line:
+    about = [f"{store.local(filed.time):%Y-%m-%d}"]
     for path, page in list(filed.sources.items())[:1]:
         about.append(PurePath(path).name[:60] + (f" p.{page}" if page else ""))
     about += [f"shared:{scope.name[:40]}"] if scope.kind == "shared" else []
@@ -35,9 +35,9 @@ def passage_line(space: Space, scope: Scope, filed: Filed) -> Line:
     return Line(f"{filed.uid} ({', '.join(about)}): ", filed.text)
 
 
-def fitted(space: Space, lines: Sequence[Line], query: str | None, limit: int, each: int | None = None) -> str:
+def fitted(store: AgentStore, lines: Sequence[Line], query: str | None, limit: int, each: int | None = None) -> str:
     """At most `limit` tokens. Long texts are cut around the query's words before any line is dropped."""
-    parsed = parse(query, space.now()) if query else None
+    parsed = parse(query, store.now()) if query else None
     kept = list(lines)
     while kept:
         costs = [tokens.estimate_up_to(line.text, each or limit) for line in kept]

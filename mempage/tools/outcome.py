@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel
 
 from mempage.events import MemoryEdit
-from mempage.stores.space import Space
+from mempage.stores.agent_store import AgentStore
 
 
 class Outcome(BaseModel):
@@ -24,10 +24,10 @@ def failure(text: str) -> Outcome:
 
 
 @dataclass
-class Desk:
+class ToolContext:
     """The agent's memory as one model step saw it."""
 
-    space: Space
+    store: AgentStore
     page_tokens: int
     step_id: str
     seen: dict[str, int]
@@ -41,19 +41,19 @@ class Desk:
 
     @classmethod
     def of(
-        cls, space: Space, page_tokens: int, step_id: str, blocks: Mapping[str, Any], this_turn: Collection[int]
+        cls, store: AgentStore, page_tokens: int, step_id: str, blocks: Mapping[str, Any], this_turn: Collection[int]
     ) -> Self:
         """`blocks` is as in the graph's state."""
         seen = {label: block["version"] for label, block in blocks.items()}
-        return cls(space, page_tokens, step_id, seen, [label for label in blocks if blocks[label]["cut"]], this_turn)
+        return cls(store, page_tokens, step_id, seen, [label for label in blocks if blocks[label]["cut"]], this_turn)
 
     @property
     def author(self) -> str:
-        return self.space.authors[self.consolidating_since is not None]
+        return self.store.authors[self.consolidating_since is not None]
 
     def done(self, text: str) -> None:
         """Call this in the transaction of a write, so that a replay does not repeat it."""
-        self.space.keep_receipts({self.receipt: text})
+        self.store.keep_receipts({self.receipt: text})
 
 
 def receipt_key(step_id: str, index: int) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-from mempage.context.entries import HEARTBEAT, SEND, THOUGHTS
+from mempage.entries import HEARTBEAT, SEND, THOUGHTS
 
 Schema = dict[str, Any]
 

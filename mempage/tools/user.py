@@ -13,8 +13,8 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.func import task
 from pydantic import ValidationError
 
-from mempage.context.convert import split_content
-from mempage.context.entries import HEARTBEAT, THOUGHTS, Call, checked_text, own_args, well_formed
+from mempage.entries import HEARTBEAT, THOUGHTS, Call, checked_text, own_args, well_formed
+from mempage.entries.convert import split_content
 from mempage.errors import ConfigError
 from mempage.flow import Wait, run_coroutine
 from mempage.settings import explain

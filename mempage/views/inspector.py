@@ -9,21 +9,18 @@ from importlib.resources import files
 from itertools import islice
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mempage.context.entries import Entry, own_args, thoughts_of, to_json, well_formed
 from mempage.documents.files import checked_path
 from mempage.documents.writing import private_file
+from mempage.entries import Entry, own_args, thoughts_of, to_json, well_formed
 from mempage.errors import NotFoundError
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import Archive, Archives
 from mempage.stores.core import Blocks
-from mempage.stores.log import Log
-from mempage.stores.passages import Archive, Archives
-from mempage.stores.space import Space
-from mempage.stores.threads import Threads
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Threads
 from mempage.views.diffs import diff
-
-if TYPE_CHECKING:
-    from mempage.memory import Memory
 
 MAX_TEXT_CHARS = 1_000_000
 _ROWS_PER_TAG = 500
@@ -32,11 +29,11 @@ _SCRIPTS = ("dom.js", "chart.js", "main.js")
 Rows = Iterator[dict[str, Any]]
 
 
-def write_page(memory: "Memory", path: str | os.PathLike[str]) -> Path:
+def write_page(store: AgentStore, path: str | os.PathLike[str]) -> Path:
     """Only its owner can read the file. Returns its absolute path."""
-    space, target = memory._space, checked_path(path)
-    if not space.scope().exists:
-        raise NotFoundError(f"There is no agent {space.agent_id!r} to inspect.")
+    target = checked_path(path)
+    if not store.scope().exists:
+        raise NotFoundError(f"There is no agent {store.agent_id!r} to inspect.")
     style, script = _asset("style.css"), "\n".join(map(_asset, _SCRIPTS))
     fields = {"style": style, "script": script, "style_hash": _hash(style), "script_hash": _hash(script)}
     top, bottom = (Template(half).substitute(fields) for half in _asset("page.html").split("<!-- data -->"))
@@ -44,7 +41,7 @@ def write_page(memory: "Memory", path: str | os.PathLike[str]) -> Path:
     with private_file(target) as file:
         file.write(top)
         for name, rows in parts.items():
-            file.writelines(_tags(name, rows(space)))
+            file.writelines(_tags(name, rows(store)))
         file.write(bottom)
     return target.absolute()
 
@@ -70,16 +67,16 @@ def _cut(text: str) -> str:
     return f"{text[:MAX_TEXT_CHARS]}… ({more:,} more characters)" if more > 0 else text
 
 
-def _about(space: Space) -> Rows:
-    yield {"agent": space.agent_id, "written": f"{space.now():%Y-%m-%d %H:%M %Z}"}
+def _about(store: AgentStore) -> Rows:
+    yield {"agent": store.agent_id, "written": f"{store.now():%Y-%m-%d %H:%M %Z}"}
 
 
-def _blocks(space: Space) -> Rows:
-    return (block.model_dump() for block in Blocks(space).all().values())
+def _blocks(store: AgentStore) -> Rows:
+    return (block.model_dump() for block in Blocks(store).all().values())
 
 
-def _versions(space: Space) -> Rows:
-    blocks = Blocks(space)
+def _versions(store: AgentStore) -> Rows:
+    blocks = Blocks(store)
     for label, (row, _) in blocks.stored().items():
         before = ""
         for past in blocks.versions(row):
@@ -89,17 +86,17 @@ def _versions(space: Space) -> Rows:
             before = past.value
 
 
-def _messages(space: Space) -> Rows:
-    for thread in Threads(space).all():
-        for row in Log(space, thread).entries():
-            yield {"thread": thread.name, **_message(space, row.entry)}
+def _messages(store: AgentStore) -> Rows:
+    for thread in Threads(store).all():
+        for row in Log(store, thread).entries():
+            yield {"thread": thread.name, **_message(store, row.entry)}
 
 
-def _message(space: Space, entry: Entry) -> dict[str, Any]:
+def _message(store: AgentStore, entry: Entry) -> dict[str, Any]:
     calls = [(call["name"], _cut(to_json(own_args(call)))) for call in entry.get("calls", ()) if "sent" not in call]
     return {
         "role": entry["role"],
-        "time": f"{space.local(entry['time']):%Y-%m-%d %H:%M}",
+        "time": f"{store.local(entry['time']):%Y-%m-%d %H:%M}",
         "name": entry.get("name"),
         "text": _cut(entry["text"]),
         "thoughts": list(map(_cut, thoughts_of(entry))),
@@ -113,13 +110,13 @@ def _message(space: Space, entry: Entry) -> dict[str, Any]:
     }
 
 
-def _passages(space: Space) -> Rows:
-    for scope in Archives(space).visible():
-        for page in Archive(space, scope).pages():
+def _passages(store: AgentStore) -> Rows:
+    for scope in Archives(store).visible():
+        for page in Archive(store, scope).pages():
             for filed in page:
                 yield {
                     "id": filed.uid,
-                    "time": f"{space.local(filed.time):%Y-%m-%d %H:%M}",
+                    "time": f"{store.local(filed.time):%Y-%m-%d %H:%M}",
                     "text": filed.text,
                     "tags": filed.tags,
                     "sources": [path + f", page {page}" * bool(page) for path, page in filed.sources.items()],

@@ -6,14 +6,10 @@ notebook's own, so they suit any theme.
 
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
-from mempage.context.entries import storable, to_json
+from mempage.entries import storable, to_json
 from mempage.events import Context, Reply
 from mempage.records import Block, Message, Passage, ToolUse
-
-if TYPE_CHECKING:
-    from mempage.memory import Memory
 
 MAX_ITEMS = 50
 _ROW_CHARS = 600
@@ -166,11 +162,11 @@ def context_html(context: Context) -> str:
     )
 
 
-def memory_html(memory: "Memory") -> str:
+def memory_html(agent_id: str, blocks: Sequence[Block], *, threads: int, messages: int, passages: int) -> str:
     sizes = [
-        _count(len(memory.threads()), "thread"),
-        _count(memory._space.scope().size, "message") + " in recall",
-        _count(memory.archival.count(), "passage") + " in archival memory",
+        _count(threads, "thread"),
+        _count(messages, "message") + " in recall",
+        _count(passages, "passage") + " in archival memory",
     ]
-    title = _text(f"Memory of {memory.agent_id}", _ROW_CHARS, "font-weight:600")
-    return _frame(_div(title + _facts(*sizes)), blocks_html(list(memory.core.values())))
+    title = _text(f"Memory of {agent_id}", _ROW_CHARS, "font-weight:600")
+    return _frame(_div(title + _facts(*sizes)), blocks_html(blocks))

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text as RichText
 
 from mempage import events, records
-from mempage.context.entries import EDIT_TOOLS, to_json
+from mempage.entries import EDIT_TOOLS, to_json
 
 if TYPE_CHECKING:
     from rich.status import Status

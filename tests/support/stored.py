@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing, suppress
 
 from mempage.errors import StorageError
-from mempage.stores import codec
+from mempage.stores.sql import codec
 from tests.support.workers import in_processes
 
 

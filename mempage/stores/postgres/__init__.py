@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from pydantic import SecretStr
 
 from mempage.errors import ConfigError
-from mempage.stores.database import Database
+from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import Locks
-from mempage.stores.migrations import MIGRATIONS, migrate, stored_version
 from mempage.stores.postgres.database import Postgres
 from mempage.stores.postgres.locks import AdvisoryLocks
 from mempage.stores.postgres.saver import PooledSaver
 from mempage.stores.postgres.server import SCHEMA, Server
-from mempage.stores.saver import Saver
+from mempage.stores.sql.database import Database
+from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 
 
 def open_postgres(url: SecretStr, closing: ExitStack) -> tuple[Database, Locks, Saver]:

@@ -8,11 +8,11 @@ from typing import Any
 
 from psycopg.pq import TransactionStatus
 
-from mempage.context.entries import storable
+from mempage.entries import storable
 from mempage.errors import StorageError
-from mempage.stores.database import Database, Row
 from mempage.stores.postgres.pool import Pool
 from mempage.stores.postgres.server import Connection, Server
+from mempage.stores.sql.database import Database, Row
 
 
 @lru_cache(maxsize=512)

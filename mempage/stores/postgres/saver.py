@@ -20,14 +20,14 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from psycopg.types.json import Jsonb
 
-from mempage.context.entries import Entry
+from mempage.entries import Entry
 from mempage.errors import StorageError
-from mempage.stores import codec
-from mempage.stores.database import Row
+from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import Locks, turn_lock
 from mempage.stores.postgres.database import Postgres
 from mempage.stores.postgres.server import Connection
-from mempage.stores.saver import Saver
+from mempage.stores.sql import codec
+from mempage.stores.sql.database import Row
 
 _PAGE = 100
 _MAX_SKEW_SECONDS = 5

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from mempage.models.embeddings import Matrix
-from mempage.stores.keywords import Table, Where
+from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.search.meaning import unit
-from mempage.stores.space import Scope, Space
+from mempage.stores.sql.keywords import Table, Where
 
 # Up to this many rows that pass a filter are compared one by one; beyond it, the nearest are filtered.
 _MAX_FILTERED = 1000
@@ -40,8 +40,8 @@ class Corpus(ABC):
 
     table: Table
 
-    def __init__(self, space: Space, scopes: Sequence[Scope], where: Where) -> None:
-        self.space = space
+    def __init__(self, store: AgentStore, scopes: Sequence[Scope], where: Where) -> None:
+        self.store = store
         self.scopes = [scope for scope in scopes if scope.size]
         self.where = where
         self.size = sum(scope.size for scope in scopes)
@@ -68,13 +68,13 @@ class Corpus(ABC):
         return doc.text or ""
 
     def having(self, words: Sequence[str], limit: int, also: Where | None = None) -> list[int]:
-        find, where = self.space.storage.keywords.find, self.where
+        find, where = self.store.storage.keywords.find, self.where
         if also:
             where = Where(where.sql + also.sql, where.params + also.params)
         return [row for scope in self.scopes for row in find(self.table, scope.id, words, where, limit)]
 
     def having_each(self, words: list[str], limit: int) -> dict[str, list[int]]:
-        find_each = self.space.storage.keywords.find_each
+        find_each = self.store.storage.keywords.find_each
         lists = [find_each(self.table, scope.id, words, self.where, limit) for scope in self.scopes]
         return {word: [row for found in lists for row in found[at]] for at, word in enumerate(words)}
 
@@ -87,7 +87,7 @@ class Corpus(ABC):
             return self.cosines(vector, allowed)
         found = self._nearest(vector, max(count, _MAX_FILTERED))
         passing = f"SELECT id FROM {self.table} d WHERE id IN (*) {self.where.sql}"
-        return {row: found[row] for row in self.space.db.column(passing, list(found), *self.where.params)}
+        return {row: found[row] for row in self.store.db.column(passing, list(found), *self.where.params)}
 
     def _nearest(self, vector: Matrix, count: int) -> dict[int, float]:
         found: dict[int, float] = {}
@@ -112,6 +112,6 @@ class Corpus(ABC):
     def _ask(self, scope: Scope, method: str, **arguments: Any) -> Any:
         if not scope.dimension:
             return None
-        return self.space.storage.vectors.read(
+        return self.store.storage.vectors.read(
             scope.collection, lambda collection: getattr(collection, method)(**arguments)
         )

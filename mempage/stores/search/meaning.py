@@ -11,8 +11,8 @@ import numpy as np
 
 from mempage.errors import EmbeddingError
 from mempage.models.embeddings import DEFAULT_MODEL, Embedder, Matrix
-from mempage.stores.scope_vectors import query_vector
-from mempage.stores.space import Scope, Space
+from mempage.stores.agent_store import AgentStore, Scope
+from mempage.stores.embedding import query_vector
 
 _UNRELATED = (
     "The ferry leaves the harbour at dawn.",
@@ -45,19 +45,19 @@ class Meaning:
         return min(max((cosine - self.baseline) * self.stretch, 0.0), 1.0)
 
 
-def meaning_of(space: Space, scopes: list[Scope], patience: float | None, text: str) -> Meaning | None:
+def meaning_of(store: AgentStore, scopes: list[Scope], patience: float | None, text: str) -> Meaning | None:
     """None when the search has to do with keywords."""
-    vector = query_vector(space, scopes, text, patience)
+    vector = query_vector(store, scopes, text, patience)
     if vector is None:
         return None
-    if space.embedder.identity == f"local:{DEFAULT_MODEL}":
+    if store.embedder.identity == f"local:{DEFAULT_MODEL}":
         return Meaning(vector)
-    key = (space.embedder.identity, vector.shape[1])
+    key = (store.embedder.identity, vector.shape[1])
     if key not in _scales:
         try:
-            _scales[key] = _scale(space.embedder)
+            _scales[key] = _scale(store.embedder)
         except EmbeddingError as error:
-            space.embedder.warn_once(error)
+            store.embedder.warn_once(error)
             return None
     return Meaning(vector, *_scales[key])
 

@@ -4,10 +4,10 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
-from mempage.context.entries import well_formed
+from mempage.entries import well_formed
 from mempage.stores.search.dates import Period, find_period
-from mempage.stores.search.terms import normalised, terms
 from mempage.stores.search.vocabulary import CHATTER, UNSPACED_CHATTER, weight_of
+from mempage.stores.sql.terms import normalised, terms
 
 MAX_QUERY_CHARS = 2000
 _MAX_TERMS = 32

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from mempage.errors import StorageError
-from mempage.stores.keywords import Where
 from mempage.stores.search.corpus import Corpus, Doc
 from mempage.stores.search.dates import DAY, Period
 from mempage.stores.search.meaning import Meaning
@@ -19,9 +18,10 @@ from mempage.stores.search.query import Query, contains
 from mempage.stores.search.relevance import relevance
 from mempage.stores.search.signals import Array, Signals, Wanted
 from mempage.stores.search.speakers import Speakers, speakers_in
-from mempage.stores.search.terms import terms
 from mempage.stores.search.vocabulary import is_pair
 from mempage.stores.search.words import LIST_CAP, Words, ends_of_ties
+from mempage.stores.sql.keywords import Where
+from mempage.stores.sql.terms import terms
 
 _SEEDS = 50
 _SEEDS_WITH_NEIGHBOURS = 30
@@ -115,7 +115,7 @@ class _Pool:
         try:
             cosines = ask(meaning)
         except StorageError as error:
-            self._corpus.space.embedder.warn_once(error)
+            self._corpus.store.embedder.warn_once(error)
             self._meaning, cosines = None, {}
         self.similarities |= {row: meaning.similarity(cosine) for row, cosine in cosines.items()}
         return cosines

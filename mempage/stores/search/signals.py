@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from mempage.stores.search.corpus import Doc
 from mempage.stores.search.dates import DAY, Period
 from mempage.stores.search.speakers import Speakers, label_of
-from mempage.stores.search.terms import terms
+from mempage.stores.sql.terms import terms
 
 Array = NDArray[Any]
 

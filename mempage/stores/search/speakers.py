@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from mempage.stores.search.corpus import Corpus, Doc
 from mempage.stores.search.query import Query
-from mempage.stores.search.terms import terms
 from mempage.stores.search.words import Words
+from mempage.stores.sql.terms import terms
 
 _SAMPLE = 8
 _MIN_LABELLED = 3

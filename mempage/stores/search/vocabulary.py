@@ -2,7 +2,7 @@
 
 import re
 
-from mempage.stores.search.terms import UNSPACED, terms
+from mempage.stores.sql.terms import UNSPACED, terms
 
 STOP_WORDS = frozenset(
     terms(

@@ -1,0 +1,163 @@
+"""`Agent`: the graph, its checkpointer and its memory behind a few methods."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing
+from typing import Any, Self, Unpack, cast
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.graph.state import CompiledStateGraph
+
+from mempage.agent.turns import Input, Turn
+from mempage.entries import checked_name
+from mempage.events import Consolidation, Context, Event, Reply
+from mempage.flow import in_thread
+from mempage.graph.consolidation import Consolidator
+from mempage.graph.wiring import wire
+from mempage.memory import Memory
+from mempage.paging.spec import Setup
+from mempage.paging.view import Pager
+from mempage.records import ToolUse
+from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
+from mempage.stores.core import Blocks
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Thread, Threads
+
+_NO_THREAD = Thread(-1, -1, "", "", None, None, 0, 0, 0)
+
+
+class Agent:
+    """An agent with lasting memory. An app makes one agent id per end user.
+
+    Common options: `model` (a name, "offline" or a LangChain chat model), `tools`, `blocks`,
+    `instructions`, `context_window`, `max_steps`, `prefetch`, `data_dir` and `embeddings`.
+    docs/reference.md has them all.
+
+    Turns on one thread queue, across processes too. `config` carries callbacks, tags and metadata.
+    """
+
+    def __init__(self, agent_id: str = "default", **options: Unpack[AgentOptions]) -> None:
+        settings = AgentSettings.resolve(options)
+        self.agent_id = checked_name(agent_id, "An agent id")
+        where = {name: value for name, value in options.items() if name in MemorySettings.model_fields}
+        self.memory = Memory(agent_id, **cast(MemoryOptions, where))
+        lease = self.memory._lease
+        try:
+            self._setup = Setup(settings, lease, agent_id)
+            Blocks(lease.store(agent_id)).ensure(self._setup.first_blocks)
+        except BaseException:
+            self.memory.close()
+            raise
+        self._consolidator = Consolidator(settings, lease)
+        self._setup.after_turn = self._consolidator.after_turn
+        self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(self._setup, self.memory.checkpointer)
+
+    def _turn(self, thread: str, config: RunnableConfig | None = None) -> Turn:
+        return Turn(self.graph, self._setup, self.agent_id, thread, config)
+
+    def send(
+        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+    ) -> Reply:
+        """Take one turn. A message with an `id` can be sent again safely: it is answered once."""
+        turn = self._turn(thread, config)
+        return turn.run(turn.message(message, id))
+
+    async def asend(
+        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+    ) -> Reply:
+        turn = await in_thread(self._turn, thread, config)
+        return await turn.arun(await in_thread(turn.message, message, id))
+
+    def stream(
+        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+    ) -> Iterator[Event]:
+        """Like `send`, as the events of `mempage.events`. The last is the `Reply`."""
+        turn = self._turn(thread, config)
+        return turn.stream(turn.message(message, id))
+
+    async def astream(
+        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+    ) -> AsyncIterator[Event]:
+        turn = await in_thread(self._turn, thread, config)
+        async with aclosing(turn.astream(await in_thread(turn.message, message, id))) as events:
+            async for event in events:
+                yield event
+
+    def notify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
+        """Wake the agent with a system event, which it may answer or pass over in silence."""
+        turn = self._turn(thread, config)
+        return turn.run(turn.event(event))
+
+    async def anotify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
+        turn = await in_thread(self._turn, thread, config)
+        return await turn.arun(await in_thread(turn.event, event))
+
+    def pending(self, thread: str = "main") -> list[ToolUse]:
+        """The calls that wait for approval."""
+        return self._turn(thread).pending()
+
+    def resume(self, decision: Any, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
+        """Go on after a pause, with one decision for all pending calls or a list with one for each.
+
+        A decision is "approve", "reject", {"type": "reject", "message": ...} or {"type": "edit", "args": ...}.
+        If one of your tools called `interrupt`, pass the value that it waits for.
+        """
+        turn = self._turn(thread, config)
+        return turn.run(turn.decision(decision))
+
+    async def aresume(self, decision: Any, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
+        turn = await in_thread(self._turn, thread, config)
+        return await turn.arun(await in_thread(turn.decision, decision))
+
+    def context(self, thread: str = "main") -> Context:
+        """The prompt that the thread's next turn starts from, with its tokens by part."""
+        setup, store = self._setup, self._setup.lease.store(self.agent_id)
+        found = Threads(store).lookup(thread) or _NO_THREAD
+        saved = self.graph.get_state({"configurable": {"thread_id": found.thread_id}}).values if found.ours else {}
+        budget = setup.budget(setup.default_model, saved.get("scale", 1.0)).eased()
+        name = setup.default_model.name if setup.default_model else ""
+        pager = Pager(Log(store, found), budget, name, setup.instructions, setup.tool_tokens)
+        view = pager.view(saved.get("head", found.head))
+        messages: Any = [message.model_copy(deep=True) for message in view.messages()[1:]]
+        return Context(
+            system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=budget.window
+        )
+
+    def consolidate(self) -> Consolidation:
+        """Read the messages since the last pass, and update core and archival memory from them."""
+        return self._consolidator.run(self.agent_id)
+
+    async def aconsolidate(self) -> Consolidation:
+        return await in_thread(self._consolidator.run, self.agent_id)
+
+    def as_runnable(self) -> Runnable[Any, Any]:
+        """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread."""
+        from mempage.agent.runnable import AgentRunnable
+
+        return AgentRunnable(self)
+
+    def as_tool(self, name: str, description: str, thread: str = "main") -> BaseTool:
+        """This agent as a tool of another."""
+        from mempage.agent.runnable import agent_tool
+
+        return agent_tool(self, name, description, thread)
+
+    def close(self) -> None:
+        self._consolidator.close()
+        self.memory.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await in_thread(self.close)
+
+    def __repr__(self) -> str:
+        model = self._setup.default_model
+        return f"Agent({self.agent_id!r}, model={model and model.name!r})"

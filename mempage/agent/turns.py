@@ -1,0 +1,216 @@
+"""One turn of an `Agent`: its input, its run on the graph and its `Reply`."""
+
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import aclosing, closing
+from typing import Any, cast
+
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
+from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command, Interrupt
+from pydantic import TypeAdapter
+
+from mempage.entries import Entry, checked_name, checked_text, new_id, opens_turn, thoughts_of
+from mempage.entries.convert import entry_of, role_of
+from mempage.errors import ConflictError, InputError
+from mempage.events import Event, Reply
+from mempage.flow import in_thread
+from mempage.models.listener import SEPARATOR
+from mempage.nodes.approve import read_decisions
+from mempage.nodes.run import THREAD_NAME
+from mempage.paging.intake import take_in
+from mempage.paging.spec import Setup
+from mempage.records import ToolUse
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Threads
+from mempage.tools.registry import MEMORY_TOOLS
+
+Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
+"""Text, a message, a list of content blocks, or a history that ends in the new message."""
+
+_EVENTS: TypeAdapter[Event] = TypeAdapter(Event)
+_EVENT_TYPES = {"text", "retract", "thought", "tool_call", "tool_result", "memory_edit", "compaction"}
+_PASSED_ON = ("callbacks", "tags", "metadata", "run_name", "run_id", "max_concurrency")
+_OUTPUT = ["journal", "turn"]
+# Listening for messages is what makes LangChain stream the model's answer.
+_STREAMS = ["custom", "messages", "values"]
+
+
+def _is_content_block(item: Any) -> bool:
+    return isinstance(item, dict) and "type" in item and not item.keys() & {"role", "content"}
+
+
+def _messages(given: Input) -> list[BaseMessage]:
+    if isinstance(given, str):
+        if not checked_text(given, "The message").strip():
+            raise InputError("The message is empty.")
+        return [HumanMessage(checked_text(given, "The message"), id=new_id())]
+    if isinstance(given, PromptValue):
+        return given.to_messages()
+    if isinstance(given, Mapping) and "messages" in given:
+        return _messages(given["messages"])
+    items: Any = given if isinstance(given, list) else [given]
+    try:
+        if items and all(map(_is_content_block, items)):
+            return [HumanMessage(items)]
+        if messages := convert_to_messages(items):
+            return messages
+    except (ValueError, TypeError, KeyError, NotImplementedError):
+        pass
+    raise InputError(f"Expected text, a message, content blocks or a list of messages, not {repr(given)[:80]}.")
+
+
+def _requests(interrupts: Sequence[Interrupt]) -> list[ToolUse]:
+    values = [pause.value for pause in interrupts if isinstance(pause.value, dict)]
+    return [ToolUse(name=r["name"], args=r["args"]) for value in values for r in value.get("action_requests", ())]
+
+
+class Turn:
+    def __init__(
+        self,
+        graph: CompiledStateGraph[Any, Any, Any, Any],
+        setup: Setup,
+        agent_id: str,
+        thread: str,
+        config: RunnableConfig | None,
+    ) -> None:
+        self._graph = graph
+        self._setup = setup
+        self._store = setup.lease.store(agent_id)
+        self._thread_id = Threads(self._store).id_for(checked_name(thread, "A thread's name"))
+        given: dict[str, Any] = dict(config or {})
+        # A calling graph's own checkpoint coordinates must not become ours.
+        own = {
+            name: value
+            for name, value in given.get("configurable", {}).items()
+            if not name.startswith(("__", "checkpoint_")) and name not in ("assistant_id", "agent_id")
+        }
+        self._config = cast(RunnableConfig, {name: given[name] for name in _PASSED_ON if name in given})
+        self._config["configurable"] = own | {"thread_id": self._thread_id, THREAD_NAME: (thread, self._thread_id)}
+        self._message_id: str | None = None
+        self._result: dict[str, Any] = {}
+
+    def message(self, given: Input, message_id: str | None) -> dict[str, Any]:
+        self._setup.model()
+        messages = [message.model_copy() for message in _messages(given)]
+        messages[-1].id = self._message_id = message_id or messages[-1].id or new_id()
+        for message in messages:
+            # Refused here, a message leaves no checkpoint behind.
+            entry_of(message, 0)
+        if role_of(messages[-1]) not in ("user", "event"):
+            raise InputError("The last message must be the user's. memory.recall.add takes history without a turn.")
+        if role_of(messages[-1]) == "event" and self.pending():
+            raise ConflictError(
+                "Calls on this thread wait for approval, and an event would drop them. Resume it first."
+            )
+        return {"messages": messages if isinstance(given, str) and not message_id else self._unheard(messages)}
+
+    def _unheard(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        """Without most of what the thread has already, which each checkpointed input would store again."""
+        if not (thread := Threads(self._store).find(self._thread_id)):
+            return messages
+        log = Log(self._store, thread)
+        intake = take_in(log, log.window(thread.head, self._store.scope().epoch), messages, 0, whole=False)
+        if intake.rewritten:
+            if len(messages) == 1:
+                raise ConflictError(f"The thread has another message with the id {self._message_id!r}. Use a new id.")
+            return messages
+        new = {entry["id"] for entry in intake.new}
+        # One old exchange stays, by which `receive` knows a resent history.
+        old = [at for at, message in enumerate(messages[:-1]) if message.type == "human" and message.id not in new]
+        return [message for at, message in enumerate(messages) if message.id in new or at >= max(old, default=0)]
+
+    def event(self, text: str) -> dict[str, Any]:
+        if not checked_text(text, "The event").strip():
+            raise InputError("The event is empty.")
+        return self.message(SystemMessage(checked_text(text, "The event")), None)
+
+    def pending(self) -> list[ToolUse]:
+        return _requests(self._graph.get_state(self._config).interrupts)
+
+    def decision(self, answer: Any) -> Command[Any]:
+        self._setup.model()
+        state = self._graph.get_state(self._config)
+        if not state.interrupts:
+            raise InputError("Nothing is waiting on this thread.")
+        if "approve" in state.next:
+            calls = _requests(state.interrupts)
+            answer = read_decisions(answer, len(calls))
+            for call, decision in zip(calls, answer, strict=True):
+                if decision["type"] != "reject" and call.name not in (*MEMORY_TOOLS, *self._setup.user_tools):
+                    raise InputError(f"This agent was opened without the tool {call.name!r} (tools=, or --tools).")
+        # By id, so that it cannot answer a later pause if someone else resumes this one first.
+        return Command(resume={state.interrupts[0].id: answer})
+
+    def run(self, source: Any) -> Reply:
+        for values in self._graph.stream(source, self._config, stream_mode="values", output_keys=_OUTPUT):
+            self._result = values
+        return self._reply()
+
+    async def arun(self, source: Any) -> Reply:
+        stream: Any = self._graph.astream(source, self._config, stream_mode="values", output_keys=_OUTPUT)
+        async with aclosing(stream):
+            async for values in stream:
+                self._result = values
+        return await in_thread(self._reply)
+
+    def stream(self, source: Any) -> Iterator[Event]:
+        stream: Any = self._graph.stream(source, self._config, stream_mode=cast(Any, _STREAMS), output_keys=_OUTPUT)
+        with closing(stream):
+            for mode, chunk in stream:
+                yield from self._events(mode, chunk)
+        yield self._reply()
+
+    async def astream(self, source: Any) -> AsyncGenerator[Event]:
+        stream: Any = self._graph.astream(source, self._config, stream_mode=cast(Any, _STREAMS), output_keys=_OUTPUT)
+        async with aclosing(stream):
+            async for mode, chunk in stream:
+                for event in self._events(mode, chunk):
+                    yield event
+        yield await in_thread(self._reply)
+
+    def _events(self, mode: str, chunk: Any) -> Iterator[Event]:
+        if mode == "values":
+            self._result = chunk
+        # The user's tools can write to the custom stream too.
+        elif mode == "custom" and isinstance(chunk, dict) and chunk.get("type") in _EVENT_TYPES:
+            yield _EVENTS.validate_python(chunk)
+
+    def _reply(self) -> Reply:
+        interrupts = self._result.get("__interrupt__", ())
+        if "turn" not in self._result:
+            self._result = self._graph.get_state(self._config).values
+        turn = self._result["turn"]
+        steps = [entry for entry in self._result["journal"] if "tokens" in entry]
+        steps = steps[-turn["steps"] :] if turn["steps"] else []
+        # A message that was sent again may have set off the answer to a later one, which was waiting.
+        is_new = steps and any(entry["id"] == self._message_id for entry in self._result["journal"])
+        said = steps if is_new else self._earlier_answer() or steps
+        spent = [sum(step["tokens"][side] for step in steps) for side in (1, 2)]
+        return Reply(
+            text=SEPARATOR.join(step["text"] for step in said if step["text"]),
+            thoughts=[thought for step in said for thought in thoughts_of(step)],
+            steps=len(steps),
+            usage={"input_tokens": spent[0], "output_tokens": spent[1], "total_tokens": sum(spent)},
+            stop_reason="interrupted" if interrupts else turn["stop_reason"],
+            pending=_requests(interrupts),
+            interrupts=[pause.value for pause in interrupts],
+        )
+
+    def _earlier_answer(self) -> list[Entry]:
+        """For a message that was sent again, and had been answered."""
+        log = Log(self._store, Threads(self._store).open(self._thread_id))
+        if not (known := log.by_id([self._message_id or ""])):
+            return []
+        asked = next(iter(known.values()))
+        answer: list[Entry] = []
+        answered = False
+        for entry in (row.entry for row in log.entries(asked.position)):
+            if answered and opens_turn(entry):
+                break
+            if entry["role"] == "assistant":
+                answer.append(entry)
+                # If a user's turn failed halfway, a later turn gave the reply.
+                answered = answered or bool(entry["text"]) or asked.entry["role"] != "user"
+        return answer

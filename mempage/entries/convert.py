@@ -1,0 +1,106 @@
+"""Callers' messages as entries."""
+
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
+
+from mempage.entries import (
+    MAX_MESSAGE_CHARS,
+    Call,
+    Entry,
+    Role,
+    checked_name,
+    checked_text,
+    new_id,
+    well_formed,
+)
+from mempage.errors import InputError
+
+MAX_NESTING = 100
+_ROLES: dict[str, Role] = {"human": "user", "user": "user", "ai": "assistant", "assistant": "assistant"}
+_NOT_CONTENT = {"thinking", "redacted_thinking", "reasoning", "tool_use", "tool_call", "function_call"}
+
+
+def plain_json(value: Any, depth: int = 0) -> Any:
+    """A copy that every checkpointer can store."""
+    if depth > MAX_NESTING:
+        raise InputError(f"The value is nested more than {MAX_NESTING} levels deep.")
+    if isinstance(value, dict):
+        return {well_formed(str(key)): plain_json(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_json(item, depth + 1) for item in value]
+    if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
+        return value
+    return well_formed(str(value))
+
+
+def split_content(content: str | list[Any]) -> tuple[str, list[dict[str, Any]]]:
+    """The text of a message, and its images and files."""
+    if isinstance(content, str):
+        return content, []
+    texts: list[str] = []
+    media: list[dict[str, Any]] = []
+    for block in content:
+        if isinstance(block, str):
+            texts.append(block)
+        elif block.get("type") in ("text", "input_text", "output_text"):
+            texts.append(str(block.get("text", "")))
+        elif block.get("type") not in _NOT_CONTENT:
+            media.append(block)
+    if media and len(str(media)) > MAX_MESSAGE_CHARS:
+        raise InputError(f"A message's attachments are over the limit of {MAX_MESSAGE_CHARS:,} characters.")
+    return "\n".join(texts), plain_json(media)
+
+
+def role_of(message: BaseMessage) -> Role:
+    """A caller's system message is an event: the prompt has room for one system message only."""
+    if isinstance(message, HumanMessage | AIMessage | ToolMessage):
+        return (
+            "user" if isinstance(message, HumanMessage) else "tool" if isinstance(message, ToolMessage) else "assistant"
+        )
+    role = message.role if isinstance(message, ChatMessage) else message.type
+    return _ROLES.get(role, "tool" if role in ("tool", "function") else "event")
+
+
+def entry_of(message: BaseMessage, time: float) -> Entry:
+    text, media = split_content(message.content)
+    entry = Entry(
+        id=checked_name(message.id or new_id(), "A message's id"),
+        role=role_of(message),
+        text=checked_text(text, "The message"),
+        time=time,
+    )
+    if media:
+        entry["media"] = media
+    if message.name:
+        entry["name"] = well_formed(message.name)
+    if isinstance(message, ToolMessage):
+        entry["call_id"] = well_formed(message.tool_call_id)
+        if message.status == "error":
+            entry["failed"] = True
+    if isinstance(message, AIMessage) and message.tool_calls:
+        entry["calls"] = [
+            Call(
+                id=well_formed(call["id"] or new_id()),
+                name=well_formed(call["name"]),
+                args=plain_json(call["args"]),
+            )
+            for call in message.tool_calls
+        ]
+    return entry
+
+
+def public_message(entry: Entry) -> BaseMessage:
+    if entry["role"] == "user":
+        content: Any = [{"type": "text", "text": entry["text"]}, *entry["media"]] if "media" in entry else entry["text"]
+        return HumanMessage(content, id=entry["id"], name=entry.get("name"))
+    return AIMessage(entry["text"], id=entry["id"])
+
+
+def link_results(entries: list[Entry]) -> None:
+    """Give each tool result the name and arguments of its call, by which recall finds it."""
+    calls: dict[str, Call] = {}
+    for entry in entries:
+        calls |= {call["id"]: call for call in entry.get("calls", ())}
+        if (call := calls.get(entry.get("call_id", ""))) and "args" not in entry:
+            entry["name"], entry["args"] = call["name"], call["args"]

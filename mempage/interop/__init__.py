@@ -1,1 +1,0 @@
-"""mempage beside other software: LangChain middleware and retrievers, and agent files."""

@@ -1,0 +1,105 @@
+"""Has the summariser read every message that leaves the window, in chunks that fit."""
+
+import logging
+from collections import deque
+from typing import NamedTuple
+
+from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
+
+from mempage.context import eviction, prompt, tokens
+from mempage.context.markup import defuse, section
+from mempage.context.render import transcript
+from mempage.entries import Entry, well_formed
+from mempage.errors import ProviderError
+from mempage.flow import Flow
+from mempage.models.answers import split_thinking
+from mempage.models.chat import ChatModel
+from mempage.models.faults import Overflow
+from mempage.paging.calibration import MAX_OVERFLOWS
+from mempage.paging.view import Pager, View
+
+log = logging.getLogger("mempage")
+
+_FRAME_TOKENS = 160
+_MIN_CHUNK_TOKENS = 200
+
+
+class Summary(NamedTuple):
+    entry: Entry | None
+    evicted: int
+    complete: bool
+    """False if the summariser failed. What it has not read stays, and is tried again next turn."""
+
+
+def summarise(pager: Pager, view: View, model: ChatModel, config: RunnableConfig) -> Flow[Summary]:
+    if not (split := view.eviction()):
+        return Summary(None, 0, True)
+    cap = pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS
+    zone = pager.store.settings.timezone
+    # Each piece has the number of groups that are read in full once it is read.
+    unread = deque((count, transcript(group, zone)) for count, group in enumerate(split.evicted, 1))
+    text, read, overflows, squeeze = view.summary, 0, 0, 1.0
+    while unread:
+        room = (model.window - model.reply_tokens(model.window)) / pager.budget.scale * squeeze
+        limit = max(int(room) - cap - _FRAME_TOKENS, _MIN_CHUNK_TOKENS)
+        chunk = _take(unread, limit)
+        try:
+            text = yield from _merge(model, text, "\n".join(piece for _, piece in chunk if piece), cap, config)
+            read = chunk[-1][0]
+        except ProviderError as error:
+            if not isinstance(error, Overflow) or (overflows := overflows + 1) > MAX_OVERFLOWS:
+                log.warning("The summary is not up to date, and will be tried again next turn. %s", error)
+                break
+            if error.limit and error.limit < model.window:
+                model.window = error.limit
+            else:
+                squeeze = min(squeeze, sum(tokens.estimate(piece) for _, piece in chunk) / room) * 0.7
+            unread.extendleft(reversed(chunk))
+    done = eviction.split_at(view.groups, read)
+    if len(done.visible) == len(view.groups):
+        return Summary(None, 0, False)
+    # Even a wordy summariser must leave the prompt smaller than it was.
+    freed = view.used - eviction.cost(done.visible) + view.tokens["summary"] - prompt.SUMMARY_FRAME_TOKENS - 2
+    text = _within(text, min(cap, freed))
+    entry = Entry(id="", role="summary", text=text, time=pager.store.now().timestamp())
+    entry["start"] = done.kept[0].first.position
+    if done.anchor:
+        entry["anchor"] = done.anchor.first.position
+    evicted = sum(group.size for group in done.evicted) - bool(done.anchor)
+    return Summary(entry, evicted, read == len(split.evicted))
+
+
+def _within(summary: str, limit: int) -> str:
+    """An overlong summary keeps both ends, because the newest facts usually come last."""
+    if tokens.estimate(text := defuse(summary)) <= limit:
+        return text
+    half = limit // 2 - 3
+    return tokens.head(f"{tokens.head(text, half)} … {tokens.tail(text, half)}", limit)
+
+
+def _take(unread: deque[tuple[int, str]], limit: int) -> list[tuple[int, str]]:
+    chunk: list[tuple[int, str]] = []
+    while unread:
+        count, piece = unread[0]
+        cost = tokens.estimate(piece) + 1
+        if cost > limit and chunk:
+            break
+        unread.popleft()
+        if cost > limit:
+            start = tokens.head(piece, limit)
+            unread.appendleft((count, piece[len(start) :]))
+            return [(count - 1, start)]
+        chunk.append((count, piece))
+        limit -= cost
+    return chunk
+
+
+def _merge(model: ChatModel, summary: str, lines: str, cap: int, config: RunnableConfig) -> Flow[str]:
+    request = f"{section('SUMMARY', _within(summary, cap))}\n{section('TRANSCRIPT', lines)}"
+    messages = [SystemMessage(prompt.summary_instructions(cap // 2)), HumanMessage(request)]
+    answer = yield from model.ask(messages, (), {**config, "run_name": "summarise"})
+    text = split_thinking(well_formed(answer.message.text))[0].removeprefix("[SUMMARY]").removesuffix("[/SUMMARY]")
+    if not text.strip():
+        raise ProviderError(f"{model.name} returned an empty summary.")
+    return text.strip()

@@ -1,0 +1,34 @@
+"""Finds the thread of a caller who names none, and resends its history instead."""
+
+import uuid
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage
+
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.locks import digest
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Thread, Threads
+
+_PREFIX = "unnamed-"
+_CANDIDATES = 20
+_COMPARED = 60
+
+
+def thread_of(store: AgentStore, messages: Sequence[BaseMessage]) -> Thread:
+    """By a message's id or, failing that, by how the conversation began and what it was last told."""
+    threads = Threads(store)
+    said = [message for message in messages if message.type in ("human", "ai")]
+    if thread := threads.holding([str(message.id) for message in said[-_COMPARED:]], _PREFIX):
+        return thread
+    opening = next((message.text for message in said if message.type == "human"), "")
+    prefix = f"{_PREFIX}{digest(store.agent_id + ascii(opening[:1000])).hex()[:8]}-"
+    asked = [message.text for message in said if message.type == "human"]
+    replies = [message.text for message in said if message.type == "ai" and message.text]
+    for thread in threads.starting_with(prefix, _CANDIDATES) if replies else ():
+        recent = [row.entry for row in Log(store, thread).last_spoken(_COMPARED)]
+        told = [entry["text"] for entry in recent if entry["role"] == "assistant"]
+        heard = [entry["text"] for entry in recent if entry["role"] == "user"]
+        if told and replies[-1].endswith(told[-1]) and set(heard[-1:]) <= set(asked):
+            return thread
+    return threads.open(prefix + uuid.uuid4().hex[:8])

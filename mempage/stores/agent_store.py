@@ -1,0 +1,115 @@
+"""One agent's place in a storage."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from mempage.models.embeddings import Embedder
+from mempage.settings import MemorySettings
+from mempage.stores.sql.database import Database
+from mempage.stores.storage import Storage
+
+Kind = Literal["recall", "archive", "shared"]
+SCOPE_COLUMNS = "s.id, s.kind, s.name, s.token, s.size, s.epoch, s.generation, s.embedder, s.dimension"
+
+
+class Scope(NamedTuple):
+    """Something searchable: an agent's recall, its archive, or a shared archive.
+
+    The recall scope also stands for the agent itself.
+    """
+
+    id: int
+    kind: Kind
+    name: str
+    token: str = ""
+    size: int = 0
+    epoch: int = 0
+    """Moves when stored messages change, so that every process drops its cached windows."""
+    generation: int = 0
+    """Moves when the vectors are rebuilt into a new collection."""
+    embedder: str | None = None
+    dimension: int | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self.id > 0
+
+    @property
+    def collection(self) -> str:
+        return f"{self.kind}-{self.token}-{self.generation}"
+
+    @property
+    def lock(self) -> str:
+        return f"scope:{self.kind}:{self.name}"
+
+
+@dataclass(frozen=True)
+class AgentStore:
+    """Holds no row ids: another process may erase the agent at any time."""
+
+    storage: Storage
+    agent_id: str
+    embedder: Embedder
+    settings: MemorySettings
+
+    @property
+    def db(self) -> Database:
+        return self.storage.db
+
+    @property
+    def authors(self) -> list[str]:
+        """How block history names this agent: in a turn, and while it consolidates."""
+        return [self.agent_id, f"{self.agent_id} (consolidation)"]
+
+    def now(self) -> datetime:
+        return self.zoned(self.settings.clock())
+
+    def zoned(self, moment: datetime) -> datetime:
+        """A time without a zone is taken to be in the agent's."""
+        zone = self.settings.timezone
+        return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+    def local(self, timestamp: float) -> datetime:
+        return datetime.fromtimestamp(timestamp, self.settings.timezone)
+
+    def scope(self, kind: Kind = "recall", name: str | None = None, *, create: bool = False) -> Scope:
+        """Reading creates nothing: a scope that is not there has an id that matches no row."""
+        name = name or self.agent_id
+        row = self.db.row(f"SELECT {SCOPE_COLUMNS} FROM scopes s WHERE kind = ? AND name = ?", kind, name)
+        if row or not create:
+            return Scope(*row) if row else Scope(-1, kind, name)
+        self.db.run(
+            "INSERT INTO scopes (kind, name, token) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            *(kind, name, secrets.token_hex(8)),
+        )
+        return self.scope(kind, name)
+
+    def fresh(self, scope: Scope) -> Scope:
+        return self.scope(scope.kind, scope.name)
+
+    def holding(self, scope: Scope) -> AbstractContextManager[None]:
+        """For writes that span SQL and Chroma. Read the scope afresh once inside."""
+        return self.storage.locks.hold(scope.lock)
+
+    def receipt(self, key: str) -> str | None:
+        """What the memory write with this key answered, if it was made already."""
+        found: str | None = self.db.value(
+            "SELECT result FROM receipts WHERE agent = ? AND key = ?", self.scope().id, key
+        )
+        return found
+
+    def keep_receipts(self, results: Mapping[str, str]) -> None:
+        """Call this in the transaction of the write."""
+        agent = self.scope().id
+        self.db.run_many(
+            "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
+            [(agent, key, result) for key, result in results.items()],
+        )
+
+
+def agent_ids(db: Database) -> list[str]:
+    return db.column("SELECT name FROM scopes WHERE kind = 'recall' ORDER BY name")

@@ -1,0 +1,1 @@
+"""Archival memory: passages, and the files that they came from."""

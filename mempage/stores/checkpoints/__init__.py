@@ -1,0 +1,1 @@
+"""mempage's own checkpointers."""

@@ -1,0 +1,321 @@
+"""The default checkpointer: SQLite, with each message, summary and prompt stored once."""
+
+import builtins
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, NamedTuple
+
+import ormsgpack
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+)
+
+from mempage.entries import Entry
+from mempage.errors import ThreadBusyError
+from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
+from mempage.stores.checkpoints.saver import Saver
+from mempage.stores.checkpoints.values import Values, row_range
+from mempage.stores.lru import Lru
+from mempage.stores.sql import codec
+from mempage.stores.sql.database import Row, Sqlite
+
+_AFTER_ALL_IDS = b"\xff"
+# Of a thread's cached values: what may be taken into its next run, and what one run may gather.
+_KEPT_BYTES, _MAX_BYTES = 300_000, 4_000_000
+# A row with an empty body only holds writes that arrived before their checkpoint.
+_SAVED = "FROM checkpoints WHERE thread = ? AND length(body) > 0"
+_NEW_EPOCH = "UPDATE checkpoint_threads SET epoch = epoch + 1 WHERE id = ?"
+
+
+class _Thread(NamedTuple):
+    id: int
+    epoch: int
+    """Moves when stored values are rewritten."""
+    pinned: bytes | None
+    """The latest checkpoint, once the clock has been set back: ids follow the clock."""
+    greatest: bytes | None
+
+    @property
+    def latest(self) -> bytes | None:
+        return self.pinned or self.greatest
+
+
+class _Task(NamedTuple):
+    checkpoint_id: str
+    id: str
+    path: str
+    writes: Sequence[tuple[str, Any]]
+
+
+@dataclass
+class _Run:
+    """What this process last read or wrote of a thread, which the next checkpoint mostly repeats."""
+
+    thread: _Thread
+    values: Values
+    checkpoint_id: str | None = None
+    channels: dict[str, Any] = field(default_factory=dict)
+    deferred: _Task | None = None
+
+
+def _is_finished_node(run: _Run, task: _Task) -> bool:
+    """If its writes are lost with the process, the step is replayed, as after a kill a moment earlier."""
+    channels = {channel for channel, _ in task.writes}
+    is_ours = "journal" in run.channels and task.path.startswith("~__pregel_pull")
+    return is_ours and channels.isdisjoint(WRITES_IDX_MAP)
+
+
+class CompactSaver(Saver):
+    def __init__(self, db: Sqlite) -> None:
+        super().__init__()
+        self._db = db
+        self._deferring = threading.Lock()
+        self._runs: Lru[tuple[str, str], _Run] = Lru(128)
+        # Building on an older checkpoint is a fork if the caller asked for it by id, and a race if not.
+        self._read_as_latest: Lru[tuple[int, str], bool] = Lru(1024)
+
+    def _thread(self, key: tuple[str, str]) -> _Thread | None:
+        row = self._db.row(
+            "SELECT id, epoch, latest, (SELECT id FROM checkpoints WHERE thread = t.id AND length(body) > 0 "
+            "ORDER BY id DESC LIMIT 1) FROM checkpoint_threads t WHERE thread_id = ? AND namespace = ?",
+            *key,
+        )
+        return _Thread(*row) if row else None
+
+    @contextmanager
+    def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
+        # LangGraph writes from several threads, and none may find the run missing.
+        with self._db.lock:
+            with self._db.transaction():
+                run = self._run_for(key)
+                # Until the commit succeeds, the run may know of rows that will never exist.
+                with self._deferring:
+                    self._runs.pop(key)
+                    deferred, run.deferred = run.deferred, None
+                if deferred:
+                    self._store(run, deferred)
+                yield run
+            self._runs.put(key, run)
+
+    def _run_for(self, key: tuple[str, str]) -> _Run:
+        insert = "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch, NULL, NULL"
+        thread = self._thread(key) or _Thread(*self._db.rows(insert, *key)[0])
+        if run := self._cached_run(key, thread, _MAX_BYTES):
+            run.thread = thread
+        return run or _Run(thread, Values(self._db, self.serde, thread.id))
+
+    def _cached_run(self, key: tuple[str, str], thread: _Thread, limit: int) -> _Run | None:
+        run = self._runs.get(key)
+        is_valid = run and (run.thread.id, run.thread.epoch) == (thread.id, thread.epoch)
+        return run if run and is_valid and run.values.cached_bytes <= limit else None
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        key, wanted = _key(config), get_checkpoint_id(config)
+        with self._db.snapshot():
+            if not (thread := self._thread(key)):
+                return None
+            packed_id = pack_id(wanted) if wanted else thread.latest
+            if not (row := self._db.row(f"SELECT id, body, writes {_SAVED} AND id = ?", thread.id, packed_id)):
+                return None
+            earlier = self._cached_run(key, thread, _KEPT_BYTES)
+            values = earlier.values if earlier else Values(self._db, self.serde, thread.id)
+            record = PackedCheckpoint.read(row[0], row[1])
+            loaded = _tuple(key, record, row[2], values)
+            with self._deferring:
+                # A reader beside a running turn leaves that turn's record alone.
+                if not ((run := self._runs.get(key)) and run.deferred and run.checkpoint_id == record.id):
+                    self._runs.put(key, _Run(thread, values, record.id, record.channels))
+            self._read_as_latest.put((thread.id, record.id), not wanted)
+            return loaded
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        return islice(self._matching(config, filter or {}, before), limit)
+
+    def _matching(
+        self, config: RunnableConfig | None, filter: dict[str, Any], before: RunnableConfig | None
+    ) -> Iterator[CheckpointTuple]:
+        wanted = config["configurable"] if config else {}
+        sql = "SELECT id, thread_id, namespace FROM checkpoint_threads"
+        threads = (
+            self._db.rows(f"{sql} WHERE thread_id = ?", str(wanted["thread_id"]))
+            if "thread_id" in wanted
+            else self._db.rows(sql)
+        )
+        keys = {row[0]: row[1:] for row in threads if wanted.get("checkpoint_ns") in (None, row[2])}
+        only = pack_id(wanted["checkpoint_id"]) if wanted.get("checkpoint_id") else None
+        last = get_checkpoint_id(before) if before else None
+        bound, bound_thread = pack_id(last) if last else _AFTER_ALL_IDS, 0
+        one = len(keys) == 1
+        while rows := self._db.rows(
+            f"SELECT thread, id, body, writes FROM checkpoints WHERE thread {'= ?' if one else 'IN (*)'} "
+            "AND length(body) > 0 AND id BETWEEN ? AND ? AND (id < ? OR thread < ?) "
+            "ORDER BY id DESC, thread DESC LIMIT 50",
+            *(next(iter(keys)) if one else [*keys], only or b"", only or bound, bound, bound_thread),
+        ):
+            for thread, checkpoint_id, body, writes in rows:
+                record, values = PackedCheckpoint.read(checkpoint_id, body), Values(self._db, self.serde, thread)
+                with self._db.snapshot():
+                    metadata = values.unpack(record.metadata)
+                    matches = all(metadata.get(name) == value for name, value in filter.items())
+                    loaded = _tuple(keys[thread], record, writes, values) if matches else None
+                if loaded:
+                    yield loaded
+            bound_thread, bound = rows[-1][:2]
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        key, parent, packed_id = _key(config), get_checkpoint_id(config), pack_id(checkpoint["id"])
+        with self._writing(key) as run:
+            thread = run.thread
+            if not key[1] and "journal" in checkpoint["channel_values"]:
+                self._refuse_race(thread, parent, checkpoint["id"])
+            unchanged = run.channels if parent and run.checkpoint_id == parent else {}
+            channels = {
+                name: unchanged[name] if name in unchanged and name not in new_versions else run.values.pack(v)
+                for name, v in checkpoint["channel_values"].items()
+            }
+            packed = {name: run.values.pack(v) for name, v in get_checkpoint_metadata(config, metadata).items()}
+            self._db.run(
+                "INSERT INTO checkpoints (thread, id, body) VALUES (?, ?, ?) "
+                "ON CONFLICT DO UPDATE SET body = excluded.body",
+                thread.id,
+                packed_id,
+                PackedCheckpoint.of(checkpoint, parent, channels, packed, run.values).write(),
+            )
+            if "journal" in channels and (thread.pinned or (thread.greatest or b"") > packed_id):
+                self._db.run("UPDATE checkpoint_threads SET latest = ? WHERE id = ?", packed_id, thread.id)
+            run.checkpoint_id, run.channels = checkpoint["id"], channels
+            self._read_as_latest.put((thread.id, checkpoint["id"]), True)
+        return _config(key, checkpoint["id"])
+
+    def _refuse_race(self, thread: _Thread, parent: str | None, checkpoint_id: str) -> None:
+        overtaken = parent and thread.latest not in (None, pack_id(parent), pack_id(checkpoint_id))
+        if parent and overtaken and self._read_as_latest.get((thread.id, parent)):
+            raise ThreadBusyError("Another run wrote to this thread meanwhile. Send the message again.")
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        key, checkpoint_id = _key(config), config["configurable"]["checkpoint_id"]
+        task = _Task(checkpoint_id, task_id, task_path, writes)
+        with self._deferring:
+            # Our nodes run alone, and their checkpoint follows at once. One commit for both halves the
+            # commits, and keeps LangGraph's threads from taking turns at each statement.
+            run = self._runs.get(key)
+            if run and run.checkpoint_id == checkpoint_id and not run.deferred and _is_finished_node(run, task):
+                run.deferred = task
+                return
+        with self._writing(key) as run:
+            self._store(run, task)
+
+    def _store(self, run: _Run, task: _Task) -> None:
+        row = (run.thread.id, pack_id(task.checkpoint_id))
+        stored = self._db.value("SELECT writes FROM checkpoints WHERE thread = ? AND id = ?", *row)
+        merged = {(write.task, write.index_in_task): write for write in read_writes(stored)}
+        for index, (channel, value) in enumerate(task.writes):
+            slot = WRITES_IDX_MAP.get(channel, index)
+            # An error, interrupt or resume replaces the last; an ordinary write is made once.
+            if slot < 0 or (task.id, slot) not in merged:
+                merged[task.id, slot] = Write(task.path, task.id, slot, channel, run.values.pack(value))
+        self._db.run(
+            "INSERT INTO checkpoints VALUES (?, ?, x'', ?) ON CONFLICT DO UPDATE SET writes = excluded.writes",
+            *(*row, write_writes(merged.values())),
+        )
+
+    def _namespaces(self, thread_id: str) -> builtins.list[int]:
+        return self._db.column("SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id))
+
+    def delete_thread(self, thread_id: str) -> None:
+        with self._db.transaction():
+            for thread in self._namespaces(thread_id):
+                self._db.run("DELETE FROM checkpoints WHERE thread = ?", thread)
+                self._db.run("DELETE FROM checkpoint_values WHERE id BETWEEN ? AND ?", *row_range(thread))
+                self._db.run("DELETE FROM checkpoint_threads WHERE id = ?", thread)
+
+    def _pages(self, thread: int) -> Iterator[builtins.list[Row]]:
+        after = b""
+        while rows := self._db.rows(
+            "SELECT id, body, writes FROM checkpoints WHERE thread = ? AND id > ? ORDER BY id LIMIT 500",
+            *(thread, after),
+        ):
+            yield rows
+            after = rows[-1][0]
+
+    def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
+        if found := self._thread((thread_id, "")):
+            thread, previous = found.id, None
+            for rows in self._pages(thread):
+                for checkpoint_id, body, _ in rows:
+                    packed = PackedCheckpoint.read(checkpoint_id, body).channels.get("journal") if body else None
+                    if packed and ormsgpack.packb(packed) != previous:
+                        previous = ormsgpack.packb(packed)
+                        yield Values(self._db, self.serde, thread).unpack(packed)
+
+    def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
+        for thread in self._namespaces(thread_id):
+            self._db.run(_NEW_EPOCH, thread)
+            values = Values(self._db, self.serde, thread)
+            after, last = row_range(thread)
+            while rows := self._db.rows(
+                "SELECT id, body FROM checkpoint_values WHERE id > ? AND id <= ? ORDER BY id LIMIT 500",
+                *(after, last),
+            ):
+                with self._db.transaction():
+                    for row, body in rows:
+                        values.rewrite(row, body, change)
+                after = rows[-1][0]
+            for rows in self._pages(thread):
+                with self._db.transaction():
+                    for row_id, body, writes in rows:
+                        new_body = body and PackedCheckpoint.read(row_id, body).changed(change).write()
+                        new_writes = writes and write_writes(w.changed(change) for w in read_writes(writes))
+                        if (new_body, new_writes) != (body, writes):
+                            self._db.run(
+                                "UPDATE checkpoints SET body = ?, writes = ? WHERE thread = ? AND id = ?",
+                                *(new_body, new_writes, thread, row_id),
+                            )
+            # Again, for a reader that cached old values meanwhile.
+            self._db.run(_NEW_EPOCH, thread)
+
+
+def _key(config: RunnableConfig) -> tuple[str, str]:
+    return str(config["configurable"]["thread_id"]), config["configurable"].get("checkpoint_ns", "")
+
+
+def _config(key: tuple[str, str], checkpoint_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": key[0], "checkpoint_ns": key[1], "checkpoint_id": checkpoint_id}}
+
+
+def _tuple(key: tuple[str, str], record: PackedCheckpoint, writes: bytes | None, values: Values) -> CheckpointTuple:
+    try:
+        return CheckpointTuple(
+            _config(key, record.id),
+            record.checkpoint(values),
+            values.unpack(record.metadata),
+            _config(key, record.parent) if record.parent else None,
+            [(write.task, write.channel, values.unpack(write.value)) for write in read_writes(writes)],
+        )
+    except ormsgpack.MsgpackDecodeError as error:
+        raise codec.damaged() from error

@@ -1,0 +1,69 @@
+"""What mempage needs of its own checkpointer on either back end."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
+
+from mempage.entries import Entry
+from mempage.flow import in_thread
+
+
+class Saver(BaseCheckpointSaver[Any], ABC):
+    """Serves async callers from a thread, so one saver does for `invoke` and `ainvoke`."""
+
+    place: dict[str, Any]
+    """The options that lead to its storage."""
+
+    @abstractmethod
+    def journals(self, thread_id: str) -> Iterator[list[Entry]]:
+        """Every journal that the thread's checkpoints hold, oldest first, on all branches.
+
+        Not those of graphs that ran inside it, which may be other agents'.
+        """
+
+    @abstractmethod
+    def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
+        """Replace each stored value by `change(value)`, which returns its argument if that can stay."""
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await in_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while batch := await in_thread(tuple, islice(found, 50)):
+            for checkpoint in batch:
+                yield checkpoint
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await in_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await in_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await in_thread(self.delete_thread, thread_id)

@@ -1,0 +1,1 @@
+"""Recall memory: an agent's threads and their messages."""

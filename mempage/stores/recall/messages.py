@@ -1,0 +1,132 @@
+"""Existing history, in the forms that LangChain and OpenAI give it, as entries."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ChatMessage, convert_to_messages
+
+from mempage.entries import Entry, to_json
+from mempage.entries.convert import entry_of, link_results
+from mempage.entries.times import timestamp
+from mempage.errors import InputError
+from mempage.records import Message
+from mempage.stores.agent_store import AgentStore
+
+OPENING_MESSAGES = 20
+_TIME_FIELDS = ("time", "timestamp", "created_at", "createdAt", "create_time", "created", "datetime", "date")
+_ROLES = {
+    **dict.fromkeys(["user", "human"], "user"),
+    **dict.fromkeys(["assistant", "ai", "model", "bot"], "assistant"),
+    **dict.fromkeys(["system", "developer"], "system"),
+    **dict.fromkeys(["tool", "function"], "tool"),
+}
+
+
+def read_messages(store: AgentStore, messages: Iterable[Any]) -> Iterator[tuple[BaseMessage, Entry, bool]]:
+    """Each as a LangChain message and as an entry, with whether it states its time."""
+    time = store.now().timestamp()
+    for number, given in enumerate(messages, 1):
+        try:
+            message = _message(given)
+            stamps = (
+                fields.get(name)
+                for fields in (
+                    message.additional_kwargs,
+                    message.response_metadata,
+                    message.model_extra or {},
+                )
+                for name in _TIME_FIELDS
+            )
+            # One without a time is taken to follow the one before it.
+            if (when := next((stamp for stamp in stamps if stamp not in (None, "")), None)) is not None:
+                time = timestamp(when, store.settings.timezone)
+            entry = entry_of(message, time)
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            NotImplementedError,
+            RecursionError,
+        ) as error:
+            cause = str(error) if isinstance(error, InputError) else "It needs a `role` and a `content`."
+            raise InputError(f"Message {number} cannot be read. {cause}") from error
+        yield message, entry, when is not None
+
+
+def entries_of(store: AgentStore, messages: Iterable[Any]) -> list[Entry]:
+    """All are checked before any is stored."""
+    entries: dict[str, Entry] = {}
+    dated = False
+    for number, (_, entry, has_time) in enumerate(read_messages(store, messages), 1):
+        if has_time and not dated:
+            dated = True
+            # Such as the system message at the top of a dated chat.
+            for earlier in entries.values():
+                earlier["time"] = entry["time"]
+        if entries.setdefault(entry["id"], entry)["text"] != entry["text"]:
+            raise InputError(f"Message {number} has the id {entry['id']!r}, which an earlier one has too.")
+    link_results(found := list(entries.values()))
+    return found
+
+
+def arguments_of(arguments: Any) -> dict[str, Any]:
+    """A call's arguments, which a model may have written as broken JSON."""
+    try:
+        parsed = json.loads(arguments or "{}", strict=False) if isinstance(arguments, str) else arguments
+    except (ValueError, RecursionError):
+        parsed = arguments
+    return dict(parsed) if isinstance(parsed, dict) else {"arguments": parsed}
+
+
+def _message(given: Any) -> BaseMessage:
+    if isinstance(given, Message):
+        said_by = "system" if given.role in ("event", "summary") else given.role
+        given = {"role": said_by, "content": given.text, "name": given.name, "time": given.time, "id": given.id or None}
+    if not isinstance(given, Mapping):
+        if isinstance(given, list | tuple) and len(given) == 2:
+            return _message({"role": given[0], "content": given[1]})
+        return convert_to_messages([given])[0]
+    fields = _unwrapped(given)
+    kind = fields.pop("type", None)
+    stated: Any = fields.pop("role", None) or (kind if "content" in fields else None)
+    if not (role := _ROLES.get(stated.strip().lower().removesuffix("messagechunk"))):
+        raise InputError(f"Its role is {stated[:40]!r}, not user, assistant, system or tool.")
+    for name in ("id", "name", "tool_call_id"):
+        if type(fields.get(name)) is int:
+            fields[name] = str(fields[name])
+    if legacy := fields.pop("function_call", None):
+        fields.setdefault("tool_calls", [{"function": legacy}])
+    if calls := fields.pop("tool_calls", None):
+        fields |= {"tool_calls": list(map(_call, calls)), "content": fields.get("content")}
+    content = fields["content"]
+    if not isinstance(content, str | list):
+        content = (fields.get("refusal") or "") if content is None else _plain(content)
+    fields |= {"role": role, "content": content}
+    if role == "tool" and not fields.get("tool_call_id"):
+        extra = fields.pop("additional_kwargs", None) or {}
+        return ChatMessage(
+            content=content, role=role, id=fields.get("id"), name=fields.get("name"), additional_kwargs=fields | extra
+        )
+    return convert_to_messages([fields])[0]
+
+
+def _unwrapped(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a message, also from LangChain's `dumpd` and `messages_to_dict`."""
+    if given.get("type") == "constructor":
+        return {"type": given["id"][-1].removesuffix("Message"), "content": "", **given["kwargs"]}
+    if "type" in given and isinstance(given.get("data"), Mapping):
+        outer = {name: value for name, value in given.items() if name != "data"}
+        return outer | {name: value for name, value in given["data"].items() if value is not None}
+    return {name.lower() if name.istitle() or name.isupper() else name: value for name, value in given.items()}
+
+
+def _plain(content: Any) -> str:
+    return to_json(content) if isinstance(content, dict | bool) else str(content)
+
+
+def _call(call: Mapping[str, Any]) -> dict[str, Any]:
+    function = call.get("function") or call
+    args = arguments_of(function.get("arguments", function.get("args")) or {})
+    return {"id": call.get("id"), "name": function["name"], "args": args, "type": "tool_call"}

@@ -1,0 +1,122 @@
+"""The schema, as numbered steps. A released step never changes: add another."""
+
+from mempage.errors import StorageError
+from mempage.stores.sql.database import Database
+
+_TYPES = {
+    "sqlite": {"id": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "keyed": " WITHOUT ROWID"},
+    "postgres": {"id": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "bytes": "BYTEA", "keyed": ""},
+}
+
+_TABLES_1 = """
+CREATE TABLE scopes (
+    id {id}, kind TEXT NOT NULL, name TEXT NOT NULL, token TEXT NOT NULL,
+    size BIGINT NOT NULL DEFAULT 0, epoch BIGINT NOT NULL DEFAULT 0, generation BIGINT NOT NULL DEFAULT 0,
+    embedder TEXT, dimension BIGINT, UNIQUE (kind, name));
+CREATE TABLE threads (
+    id {id}, agent BIGINT NOT NULL, thread_id TEXT NOT NULL, name TEXT NOT NULL,
+    head TEXT, origin TEXT, ours SMALLINT NOT NULL DEFAULT 0, hidden SMALLINT NOT NULL DEFAULT 0,
+    consolidated BIGINT NOT NULL DEFAULT 0, UNIQUE (thread_id, agent));
+CREATE INDEX threads_by_agent ON threads (agent, name);
+CREATE TABLE messages (
+    id {id}, scope BIGINT NOT NULL, thread BIGINT NOT NULL, position BIGINT NOT NULL, key TEXT NOT NULL,
+    uid TEXT, role TEXT NOT NULL, time DOUBLE PRECISION NOT NULL, size BIGINT NOT NULL,
+    live SMALLINT NOT NULL, imported SMALLINT NOT NULL, searchable SMALLINT NOT NULL,
+    spoken SMALLINT NOT NULL, ordinal BIGINT NOT NULL, unembedded SMALLINT NOT NULL, body {bytes} NOT NULL);
+CREATE INDEX messages_by_position ON messages (thread, imported, position);
+CREATE INDEX messages_by_uid ON messages (scope, uid, thread) WHERE uid IS NOT NULL;
+CREATE INDEX messages_by_time ON messages (scope, time) WHERE searchable = 1;
+CREATE INDEX messages_spoken ON messages (thread, ordinal) WHERE spoken = 1;
+CREATE INDEX messages_summaries ON messages (thread, position) WHERE role = 'summary';
+CREATE INDEX messages_unembedded ON messages (scope, id) WHERE unembedded = 1;
+CREATE TABLE blocks (
+    id {id}, owner TEXT NOT NULL, label TEXT NOT NULL, description TEXT NOT NULL,
+    char_limit BIGINT NOT NULL, read_only SMALLINT NOT NULL, version BIGINT NOT NULL, UNIQUE (owner, label));
+CREATE TABLE block_versions (
+    block BIGINT NOT NULL, version BIGINT NOT NULL, author TEXT NOT NULL, time DOUBLE PRECISION NOT NULL,
+    message TEXT, value TEXT NOT NULL, PRIMARY KEY (block, version));
+CREATE TABLE block_links (
+    agent BIGINT NOT NULL, label TEXT NOT NULL, block BIGINT NOT NULL, read_only SMALLINT NOT NULL,
+    PRIMARY KEY (agent, label)){keyed};
+CREATE TABLE archive_links (
+    agent BIGINT NOT NULL, scope BIGINT NOT NULL, read_only SMALLINT NOT NULL,
+    PRIMARY KEY (agent, scope)){keyed};
+CREATE TABLE passages (
+    id {id}, scope BIGINT NOT NULL, uid TEXT NOT NULL, digest TEXT NOT NULL,
+    time DOUBLE PRECISION NOT NULL, details TEXT NOT NULL, text TEXT NOT NULL, UNIQUE (scope, uid));
+CREATE INDEX passages_by_digest ON passages (scope, digest);
+CREATE INDEX passages_by_time ON passages (scope, time);
+CREATE TABLE passage_tags (
+    scope BIGINT NOT NULL, tag TEXT NOT NULL, passage BIGINT NOT NULL,
+    PRIMARY KEY (scope, tag, passage)){keyed};
+CREATE TABLE tag_counts (
+    scope BIGINT NOT NULL, tag TEXT NOT NULL, passages BIGINT NOT NULL, PRIMARY KEY (scope, tag)){keyed};
+CREATE INDEX tag_counts_by_size ON tag_counts (scope, passages);
+CREATE TABLE citations (
+    scope BIGINT NOT NULL, path TEXT NOT NULL, passage BIGINT NOT NULL,
+    PRIMARY KEY (scope, path, passage)){keyed};
+CREATE TABLE files (
+    scope BIGINT NOT NULL, path TEXT NOT NULL, digest TEXT NOT NULL, PRIMARY KEY (scope, path)){keyed};
+CREATE TABLE receipts (
+    agent BIGINT NOT NULL, key TEXT NOT NULL, result TEXT NOT NULL, PRIMARY KEY (agent, key));
+CREATE TABLE erasures (id {id}, agent TEXT, kind TEXT NOT NULL, text {bytes});
+CREATE TABLE erased_threads (digest TEXT PRIMARY KEY){keyed}
+"""
+
+_SQLITE_1 = """
+CREATE VIRTUAL TABLE messages_words USING fts5 (words, content='', detail=none, columnsize=0, tokenize=ascii);
+CREATE VIRTUAL TABLE passages_words USING fts5 (words, content='', detail=none, columnsize=0, tokenize=ascii);
+CREATE TABLE checkpoint_threads (
+    id {id}, thread_id TEXT NOT NULL, namespace TEXT NOT NULL, epoch BIGINT NOT NULL DEFAULT 0, latest BLOB,
+    UNIQUE (thread_id, namespace));
+CREATE TABLE checkpoints (
+    thread BIGINT NOT NULL, id BLOB NOT NULL, body BLOB NOT NULL, writes BLOB,
+    PRIMARY KEY (thread, id)){keyed};
+CREATE TABLE checkpoint_values (id INTEGER PRIMARY KEY, body BLOB NOT NULL)
+"""
+
+# Texts sort by their bytes, as in SQLite, whatever the server's locale.
+_POSTGRES_1 = _TABLES_1.replace(" TEXT", ' TEXT COLLATE "C"')
+_POSTGRES_1 += """;
+CREATE INDEX block_links_by_block ON block_links (block);
+CREATE INDEX archive_links_by_scope ON archive_links (scope);
+CREATE TABLE messages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc));
+CREATE TABLE passages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc))
+"""
+# The planner's statistics would keep samples of these, which outlive an erasure.
+_POSTGRES_1 += "".join(
+    ";ALTER TABLE {} ALTER {} SET STATISTICS 0".format(*column.split("."))
+    for column in """scopes.name threads.name messages.uid messages.body blocks.label blocks.description
+    block_versions.author block_versions.value passages.details passages.text passage_tags.tag tag_counts.tag
+    citations.path files.path receipts.result erasures.agent erasures.text messages_words.word
+    passages_words.word""".split()
+)
+
+MIGRATIONS: list[dict[str, str]] = [
+    {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
+]
+
+
+def stored_version(db: Database, where: str) -> int:
+    """Reads only. Refuses what a newer mempage wrote."""
+    if db.dialect == "sqlite":
+        exists = db.value("SELECT 1 FROM sqlite_master WHERE name = 'migrations'")
+    else:
+        exists = db.value("SELECT to_regclass('migrations')::text")
+    version: int = (db.value("SELECT max(version) FROM migrations") or 0) if exists else 0
+    if version > len(MIGRATIONS):
+        raise StorageError(
+            f"{where} has format {version}, from a newer mempage; this one reads up to "
+            f"{len(MIGRATIONS)}. Upgrade mempage. Nothing was changed."
+        )
+    return version
+
+
+def migrate(db: Database, where: str) -> None:
+    """The caller holds the migration lock. Each step is one transaction."""
+    for done in range(stored_version(db, where), len(MIGRATIONS)):
+        with db.transaction():
+            db.run("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
+            for statement in MIGRATIONS[done][db.dialect].format(**_TYPES[db.dialect]).split(";"):
+                db.run(statement)
+            db.run("INSERT INTO migrations VALUES (?)", done + 1)

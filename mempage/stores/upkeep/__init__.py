@@ -1,0 +1,1 @@
+"""Work that spans the tiers: erasing, redacting, reindexing and replacing an agent."""

@@ -1,0 +1,151 @@
+"""Replaces an agent all at once, although its memory spans SQL, checkpoints and Chroma.
+
+The new agent is built under another id, where a failure costs nothing. A row in `erasures` says how far the
+work got, so that after a crash the next process discards the copy or, if it was complete, puts it in place.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from mempage.entries import position
+from mempage.errors import ConflictError, StorageError
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.core import Blocks, own_owner
+from mempage.stores.locks import digest
+from mempage.stores.recall.history import add_history
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Thread, Threads, thread_id_for
+from mempage.stores.upkeep import erasure
+
+STEPS = _DISCARD, _SWITCH, _COPY = "load: discard", "load: switch", "load: copy"
+
+
+def is_empty(store: AgentStore) -> bool:
+    """Opening an `Agent` makes blank blocks, and those are nothing to lose."""
+    agent = store.scope().id
+    return not (
+        store.scope("archive").size
+        or store.db.row("SELECT 1 FROM threads WHERE agent = ? AND head IS NOT NULL LIMIT 1", agent)
+        or store.db.row(
+            "SELECT 1 FROM blocks b JOIN block_versions v ON v.block = b.id "
+            "WHERE b.owner = ? AND v.value <> '' LIMIT 1",
+            own_owner(agent),
+        )
+    )
+
+
+@contextmanager
+def staged(store: AgentStore, *, overwrite: bool) -> Iterator[AgentStore]:
+    """Yields an empty agent to fill, which then takes the place of this one."""
+    with store.storage.locks.hold(_lock(store)):
+        _finish(store)
+        _check_free(store, overwrite)
+        store.db.run("INSERT INTO erasures (agent, kind) VALUES (?, ?)", store.agent_id, _DISCARD)
+        try:
+            yield _stage(store)
+            # A turn may have run meanwhile.
+            _check_free(store, overwrite)
+            with store.db.transaction():
+                _keep_set_up(store, _stage(store))
+                _advance(store, _DISCARD, _SWITCH)
+        except BaseException:
+            with suppress(StorageError):
+                _finish(store)
+            raise
+        try:
+            _finish(store)
+        except StorageError as error:
+            raise StorageError(
+                f"{error} The import is stored, and is put in place when the memory is next opened."
+            ) from error
+
+
+def finish_interrupted(store: AgentStore) -> None:
+    if release := store.storage.locks.try_acquire(_lock(store)):
+        try:
+            _finish(store)
+        finally:
+            release()
+
+
+def _lock(store: AgentStore) -> str:
+    return f"load:{store.agent_id}"
+
+
+def _stage(store: AgentStore) -> AgentStore:
+    return replace(store, agent_id=f"(import {digest(store.agent_id).hex()})")
+
+
+def _check_free(store: AgentStore, overwrite: bool) -> None:
+    if not (overwrite or is_empty(store)):
+        raise ConflictError(
+            f"Agent {store.agent_id!r} has memories already. Import under another agent id, "
+            "or replace it with overwrite=True (--overwrite). Nothing was changed."
+        )
+
+
+def _keep_set_up(store: AgentStore, stage: AgentStore) -> None:
+    """Attachments stay, and so do an empty agent's other blocks."""
+    old, new = store.scope().id, stage.scope(create=True).id
+    store.db.run("INSERT INTO block_links SELECT ?, label, block, read_only FROM block_links WHERE agent = ?", new, old)
+    store.db.run("INSERT INTO archive_links SELECT ?, scope, read_only FROM archive_links WHERE agent = ?", new, old)
+    if is_empty(store):
+        own = Blocks(store).stored(with_shared=False)
+        Blocks(stage).ensure({label: block for label, (_, block) in own.items()})
+
+
+def _step(store: AgentStore) -> str | None:
+    step: str | None = store.db.value(
+        "SELECT kind FROM erasures WHERE agent = ? AND kind IN (*)", store.agent_id, list(STEPS)
+    )
+    return step
+
+
+def _advance(store: AgentStore, done: str, following: str) -> None:
+    store.db.run("UPDATE erasures SET kind = ? WHERE agent = ? AND kind = ?", following, store.agent_id, done)
+
+
+def _finish(store: AgentStore) -> None:
+    """Each step can be repeated."""
+    db, stage = store.db, _stage(store)
+    if _step(store) == _SWITCH:
+        erasure.erase(store)
+        with db.transaction():
+            _hand_over(stage, store)
+            _advance(store, _SWITCH, _COPY)
+    if _step(store) == _COPY:
+        for thread in Threads(stage).all():
+            _copy_thread(Log(stage, thread), store)
+        _advance(store, _COPY, _DISCARD)
+    if _step(store) == _DISCARD:
+        erasure.erase(stage)
+        db.run("DELETE FROM erasures WHERE agent = ? AND kind = ?", store.agent_id, _DISCARD)
+
+
+def _hand_over(stage: AgentStore, store: AgentStore) -> None:
+    db, old, new = store.db, stage.scope().id, store.scope(create=True).id
+    # A running app may have made first values again since the erasure.
+    Blocks(store).delete(db.column("SELECT id FROM blocks WHERE owner = ?", own_owner(new)))
+    db.run("UPDATE blocks SET owner = ? WHERE owner = ?", own_owner(new), own_owner(old))
+    for table in ("block_links", "archive_links"):
+        db.run(f"UPDATE {table} SET agent = ? WHERE agent = ?", new, old)
+    db.run("UPDATE scopes SET name = ? WHERE id = ?", store.agent_id, stage.scope("archive").id)
+
+
+def _copy_thread(source: Log, store: AgentStore) -> None:
+    """Threads cannot be handed over: the id of their checkpoints is made from the agent's."""
+    name = source.thread.name
+    thread = _open_thread(store, name)
+    latest = store.storage.saver.get_tuple({"configurable": {"thread_id": thread.thread_id}})
+    copied = position(latest.checkpoint["channel_values"].get("head") if latest else None)
+    add_history(store, name, (row.entry for row in source.entries(after=copied)), skip_known=False)
+    mark_consolidated(store, name, source.thread.consolidated)
+
+
+def _open_thread(store: AgentStore, name: str) -> Thread:
+    return Threads(store).open(thread_id_for(store.agent_id, name), name, ours=True)
+
+
+def mark_consolidated(store: AgentStore, name: str, upto: int) -> None:
+    store.db.run("UPDATE threads SET consolidated = ? WHERE id = ?", upto, _open_thread(store, name).id)

@@ -1,0 +1,189 @@
+"""Collections on a Chroma server.
+
+Chroma's client has no timeout, so each call runs in a thread that the caller can walk away from.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import SecretStr
+
+from mempage.errors import MempageError, StorageError
+from mempage.stores.lru import Lru
+from mempage.stores.vectors import CONFIGURATION, Vectors
+from mempage.stores.vectors.address import ChromaAddress
+
+if TYPE_CHECKING:
+    from chromadb import Collection
+
+T = TypeVar("T")
+
+SUSPECT_SECONDS = 4.0
+_MAX_CALL_SECONDS = 120
+_PROBE_EVERY_SECONDS = 10.0
+_PROBE_WAIT_SECONDS = 0.5
+
+
+def _start(work: Callable[[], T]) -> Future[T]:
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:  # noqa: BLE001 - handed to the caller
+            result.set_exception(error)
+
+    threading.Thread(target=run, name="mempage-chroma", daemon=True).start()
+    return result
+
+
+def _ends(call: Future[Any], seconds: float) -> bool:
+    return bool(wait([call], seconds).done)
+
+
+def _cause(error: BaseException) -> str:
+    """Chroma's client gives one message for a wrong name, a closed port and a bad certificate."""
+    if isinstance(error, ValueError) and error.__context__:
+        error = error.__context__
+    return str(error) or type(error).__name__
+
+
+class ServerVectors(Vectors):
+    """Connects at the first use, so an app starts while Chroma is down."""
+
+    def __init__(self, url: SecretStr, headers: Mapping[str, SecretStr]) -> None:
+        self._address = ChromaAddress.of(url, headers)
+        self._reset()
+
+    def _reset(self) -> None:
+        self._client: Any = None
+        self._collections: Lru[str, Collection] = Lru(1024)
+        self._guard = threading.Lock()
+        # A heartbeat that got no answer. While it hangs, calls fail at once.
+        self._unanswered: Future[Any] | None = None
+        self._next_probe = 0.0
+        self._pid = os.getpid()
+
+    def read(self, name: str, action: "Callable[[Collection], T]") -> T | None:
+        return self._call(lambda client, wanted: self._use(client, name, action, wanted, create=False))
+
+    def write(self, name: str, action: "Callable[[Collection], object]") -> None:
+        self._call(lambda client, wanted: self._use(client, name, action, wanted, create=True))
+
+    def drop(self, name: str) -> None:
+        from chromadb.errors import NotFoundError
+
+        def delete(client: Any, _: object) -> None:
+            self._collections.pop(name)
+            with suppress(NotFoundError):
+                client.delete_collection(name)
+
+        self._call(delete)
+
+    def _use(
+        self, client: Any, name: str, action: "Callable[[Collection], T]", wanted: Callable[[], bool], *, create: bool
+    ) -> T | None:
+        from chromadb.errors import NotFoundError
+
+        if collection := self._collections.get(name):
+            # Another worker may have dropped it, or made it anew.
+            with suppress(NotFoundError):
+                return action(collection)
+            self._collections.pop(name)
+        if not wanted():
+            return None
+        try:
+            found = (
+                client.get_or_create_collection(name, configuration=CONFIGURATION, embedding_function=None)
+                if create
+                else client.get_collection(name, embedding_function=None)
+            )
+            return action(self._collections.put(name, found)) if wanted() else None
+        except NotFoundError:
+            if create:
+                raise
+            return None
+
+    def _call(self, work: Callable[[Any, Callable[[], bool]], T]) -> T | None:
+        """`work` gets the client, and a way to ask whether its caller still waits and so still holds its locks."""
+        # Imported here, because on the call's thread that second would count as the server's.
+        import chromadb  # noqa: F401
+
+        if self._pid != os.getpid():
+            # A forked worker leaves its parent's connections alone.
+            self._reset()
+        if self._is_stalled():
+            raise self._failure("it does not answer")
+        waiting, deadline = True, time.monotonic() + _MAX_CALL_SECONDS
+
+        def connect_and_work() -> T | None:
+            client = self._connected()
+            return work(client, lambda: waiting) if waiting else None
+
+        call = _start(connect_and_work)
+        try:
+            # A slow call may take its time, as long as the server still answers a heartbeat.
+            while not _ends(call, SUSPECT_SECONDS):
+                if not (self._answers(SUSPECT_SECONDS) or call.done()) or time.monotonic() > deadline:
+                    raise self._failure("it does not answer")
+        finally:
+            waiting = False
+        try:
+            return call.result()
+        except MempageError:
+            raise
+        except Exception as error:  # noqa: BLE001 - Chroma raises bare ones
+            failure = self._failure(_cause(error))
+        # Not chained: the client's errors and frames can hold the login.
+        raise failure
+
+    def _answers(self, seconds: float) -> bool:
+        self._next_probe = time.monotonic() + _PROBE_EVERY_SECONDS
+        probe = _start(lambda: self._connected().heartbeat())
+        self._unanswered = None if _ends(probe, seconds) else probe
+        return self._unanswered is None
+
+    def _is_stalled(self) -> bool:
+        if not (probe := self._unanswered) or probe.done():
+            return False
+        # The old heartbeat may hang for good, as when the server has moved.
+        return time.monotonic() < self._next_probe or not self._answers(_PROBE_WAIT_SECONDS)
+
+    def _connected(self) -> Any:
+        import chromadb
+        from chromadb.config import Settings
+
+        if self._client:
+            return self._client
+        # Outside the lock, since it may never return.
+        client: Any = chromadb.HttpClient(
+            self._address.url,
+            ssl=self._address.url.startswith("https:"),
+            headers={name: value.get_secret_value() for name, value in self._address.headers.items()},
+            settings=Settings(anonymized_telemetry=False),
+            **self._address.place,
+        )
+        with self._guard:
+            if self._client:
+                client.close()
+            else:
+                self._client = client
+            return self._client
+
+    def _failure(self, cause: str) -> StorageError:
+        return StorageError(
+            f"Cannot use Chroma at {self._address.url}: {self._address.scrubbed(cause).rstrip('.')}. "
+            "Check the server, chroma_url and its login; a later call connects anew."
+        )
+
+    def close(self) -> None:
+        with self._guard:
+            client, self._client = self._client, None
+        self._collections.clear()
+        if client and self._pid == os.getpid():
+            client.close()

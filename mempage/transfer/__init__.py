@@ -1,0 +1,1 @@
+"""Agents and histories, in and out."""

@@ -1,0 +1,99 @@
+"""Writes an agent to one file."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, TextIO
+
+from mempage.documents.files import checked_path
+from mempage.documents.writing import private_file
+from mempage.errors import ConflictError, NotFoundError
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import Archive, Archives
+from mempage.stores.core import Blocks
+from mempage.stores.recall.log import Log
+from mempage.stores.recall.threads import Threads
+from mempage.transfer.export_format import FORMAT, VERSION
+
+Lines = Iterator[dict[str, Any]]
+# Some tools split lines at these too.
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def export_agent(store: AgentStore, path: str | os.PathLike[str]) -> None:
+    target = checked_path(path)
+    # A mistyped id must not replace a good backup with an empty one.
+    if not store.scope().exists:
+        raise NotFoundError(f"There is no agent {store.agent_id!r} to export.")
+    with private_file(target) as file:
+        _write(file, [{"format": FORMAT, "version": VERSION, "agent": store.agent_id}])
+        count = sum(_write(file, part(store)) for part in (_blocks, _shared, _threads, _archive))
+        _write(file, [{"type": "end", "lines": count}])
+
+
+def _write(file: TextIO, lines: Iterable[dict[str, Any]]) -> int:
+    count = 0
+    for line in lines:
+        text = json.dumps(line, ensure_ascii=False)
+        file.write((text if text.isascii() else text.translate(_LINE_BREAKS)) + "\n")
+        count += 1
+    return count
+
+
+def _blocks(store: AgentStore) -> Lines:
+    blocks = Blocks(store)
+    for row, block in blocks.stored(with_shared=False).values():
+        yield {
+            "type": "block",
+            **block.model_dump(include={"label", "description", "limit", "read_only"}),
+            "history": [dict(past) | {"time": past.time.timestamp()} for past in blocks.versions(row)],
+        }
+
+
+def _shared(store: AgentStore) -> Lines:
+    for block in Blocks(store).all().values():
+        if block.shared:
+            yield {"type": "shared", "name": block.shared, "label": block.label, "read_only": block.read_only}
+    for scope, read_only in Archives(store).attached():
+        yield {"type": "shared", "name": scope.name, "label": None, "read_only": read_only}
+
+
+def _threads(store: AgentStore) -> Lines:
+    names: set[str] = set()
+    for thread in Threads(store).all():
+        # One given to `Agent` and one given to the graph may be called the same.
+        name = f"{thread.name} ({thread.id})" if thread.name in names else thread.name
+        names.add(name)
+        yield {"type": "thread", "name": name, "consolidated": thread.consolidated}
+        parent = ""
+        for row in Log(store, thread).entries():
+            if row.entry["parent"] != parent:
+                raise ConflictError(
+                    f"Thread {thread.name!r} was forked during the export, or its index has a gap. "
+                    "Export again, if need be after `mempage reindex`."
+                )
+            parent = row.entry["key"]
+            # Keys follow from the rest, and that of a redacted message is a hash of what it used to say.
+            yield {
+                "type": "message",
+                "message": {k: v for k, v in row.entry.items() if k not in ("key", "parent")},
+            }
+
+
+def _archive(store: AgentStore) -> Lines:
+    scope = store.scope("archive")
+    # Read first: a file that is ingested meanwhile must not be listed without its passages.
+    files = store.db.rows("SELECT path, digest FROM files WHERE scope = ? ORDER BY path", scope.id)
+    for page in Archive(store, scope).pages():
+        for filed in page:
+            yield {
+                "type": "passage",
+                "id": filed.uid,
+                "text": filed.text,
+                "time": filed.time,
+                "tags": filed.tags,
+                "sources": filed.sources,
+                "noted": filed.noted,
+            }
+    for path, digest in files:
+        yield {"type": "file", "path": path, "digest": digest}
