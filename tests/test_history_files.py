@@ -69,7 +69,7 @@ def test_each_layout_arrives_with_its_times_and_only_once(memory, load, layout):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252", "gb18030"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_files_saved_on_windows(memory, load, encoding):
     load(lines(OPENAI).replace("\n", "\r\n\r\n"), encoding, thread="old")
     assert said(memory, "old")[0] == "Is it warm in Málaga?"

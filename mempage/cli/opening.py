@@ -57,7 +57,7 @@ def text_of(words: list[str], what: str) -> str:
         return " ".join(words)
     if not words and sys.stdin.isatty():
         raise InputError(f"Give {what} as an argument, or on standard input.")
-    from mempage.documents.encoding import decode
+    from mempage.documents.files import decode
 
     if not (data := sys.stdin.buffer.read()):
         raise InputError(f"Standard input is empty. Give {what} there or as an argument.")

@@ -1,11 +1,14 @@
 """Finding and opening users' files."""
 
+import io
 import os
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+import chardet
 
 from mempage.errors import InputError
 
@@ -39,6 +42,17 @@ def read_bytes(path: Path, limit: int) -> bytes:
                 f"It is too large: {size / MEGABYTE:,.0f} MB, and the limit is {limit // MEGABYTE:,} MB. Split it."
             )
         return file.read()
+
+
+def encoding_of(data: bytes) -> str:
+    if not (found := chardet.detect(data, max_bytes=len(data) or 1, prefer_superset=True)["encoding"]):
+        raise InputError("It is binary data, not text.")
+    return found
+
+
+def decode(data: bytes) -> str:
+    """With every line ending as "\\n"."""
+    return io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace").read()
 
 
 def walk(root: Path, skip: Path) -> Iterator[tuple[Path, str | None]]:

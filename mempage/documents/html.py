@@ -4,10 +4,9 @@ import re
 import warnings
 
 from bs4 import BeautifulSoup, Tag, UnusualUsageWarning
-from bs4.dammit import EncodingDetector
 from bs4.element import NavigableString, PageElement, PreformattedString
 
-from mempage.documents.encoding import decode
+from mempage.documents.files import decode
 
 _UNSEEN = {"script", "style", "template", "svg", "nav"}
 _BLOCKS = "address article aside blockquote dl figure footer header hr main ol p pre section table title ul"
@@ -22,8 +21,7 @@ _SPACE = re.compile(r"\s+")
 
 def html_text(data: bytes) -> str:
     with warnings.catch_warnings(action="ignore", category=UnusualUsageWarning):
-        declared = EncodingDetector.find_declared_encoding(data, is_html=True)
-        soup = BeautifulSoup(decode(data, declared), "html.parser")
+        soup = BeautifulSoup(decode(data), "html.parser")
     parts: list[str] = []
     gap = ""
     # A stack, because unclosed tags nest deeper than Python can recurse. None closes the tag below it.

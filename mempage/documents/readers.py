@@ -4,8 +4,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from mempage.documents.encoding import decode
-from mempage.documents.files import MEGABYTE
+from mempage.documents.files import MEGABYTE, decode
 from mempage.documents.tables import csv_paragraphs, json_paragraphs
 from mempage.entries import storable
 from mempage.errors import InputError

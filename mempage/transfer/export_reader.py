@@ -7,8 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from mempage.documents.encoding import unicode_encoding
-from mempage.documents.files import opened
+from mempage.documents.files import encoding_of, opened
 from mempage.documents.json_text import json_values
 from mempage.entries.convert import plain_json
 from mempage.errors import InputError
@@ -49,7 +48,9 @@ def starts_as_export(path: Path) -> bool:
 
 def streamed(path: Path, limit: int = MAX_LINE_CHARS) -> Iterator[tuple[int, Any]]:
     with opened(path) as raw:
-        encoding = unicode_encoding(raw.read(_HEADER_CHARS)) or "utf-8"
+        encoding = encoding_of(raw.read(_HEADER_CHARS))
+        # An export is Unicode, though its start may be all ASCII.
+        encoding = encoding if encoding.lower().startswith("utf") else "utf-8"
         raw.seek(0)
         number = 0
         try:

@@ -9,8 +9,7 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mempage.documents.encoding import decode
-from mempage.documents.files import MEGABYTE, checked_path, read_bytes
+from mempage.documents.files import MEGABYTE, checked_path, decode, read_bytes
 from mempage.documents.json_text import json_values
 from mempage.entries import Entry, checked_name, storable
 from mempage.errors import InputError
