@@ -44,7 +44,7 @@ def load(memory, tmp_path):
     def run(content, encoding="utf-8", **options):
         text = content if isinstance(content, str) else json.dumps(content)
         (tmp_path / "chat").write_bytes(text.encode(encoding))
-        return import_file(memory, tmp_path / "chat", **options)
+        return import_file(memory._store, tmp_path / "chat", **options)
 
     return run
 

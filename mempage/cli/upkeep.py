@@ -41,7 +41,7 @@ def import_(args: Namespace) -> None:
     args.agent = args.agent or args.source_agent or agent_name_in(args.path)
     with open_memory(args) as memory:
         report = import_file(
-            memory, args.path, thread=args.thread, overwrite=args.overwrite, source_agent=args.source_agent
+            memory._store, args.path, thread=args.thread, overwrite=args.overwrite, source_agent=args.source_agent
         )
     output(args, report, lambda report: terminal.show_import(report, memory.agent_id))
 

@@ -21,12 +21,10 @@ from mempage.flow import in_thread
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.embedding import check_embedder
 from mempage.stores.finding import find_messages
-from mempage.stores.recall.corpus import embed_batch, message_filter
-from mempage.stores.recall.history import add_history
+from mempage.stores.recall.corpus import message_filter
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.messages import OPENING_MESSAGES, entries_of
+from mempage.stores.recall.messages import add_messages
 from mempage.stores.recall.threads import Threads
 from mempage.stores.sql.keywords import Where
 
@@ -99,16 +97,7 @@ class RecallMemory(Tier):
         is_pair = isinstance(messages, tuple) and len(messages) == 2 and messages[0] in ("user", "assistant", "system")
         if is_pair or not isinstance(messages, Iterable) or isinstance(messages, str | bytes | Mapping | BaseModel):
             raise InputError("recall.add takes a list of messages.")
-        entries = entries_of(store, messages)
-        check_embedder(store, store.scope())
-        existing = Threads(store).lookup(thread)
-        # A new thread goes on from its last few messages. The rest would only flood the summariser.
-        for entry in entries if existing and existing.head else entries[:-OPENING_MESSAGES]:
-            entry["imported"] = True
-        added = add_history(store, thread, entries)
-        while embed_batch(store, 512):
-            pass
-        return added
+        return add_messages(store, messages, thread)
 
     def as_retriever(self, k: int = 4, **filters: Any) -> "BaseRetriever":
         """`filters` are those of `search`."""

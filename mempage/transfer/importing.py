@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mempage.documents.files import MEGABYTE, checked_path, decode, read_bytes
 from mempage.documents.json_text import json_values
@@ -19,6 +19,7 @@ from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.core import Blocks, own_owner
 from mempage.stores.recall.corpus import embed_batch
 from mempage.stores.recall.history import add_history
+from mempage.stores.recall.messages import add_messages
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
 from mempage.transfer.export_format import (
@@ -35,9 +36,6 @@ from mempage.transfer.export_reader import is_header, read_export, starts_as_exp
 from mempage.transfer.history_files import history_in
 from mempage.transfer.letta_schema import LettaFile
 
-if TYPE_CHECKING:
-    from mempage.memory import Memory
-
 MAX_JSON_BYTES = 500 * MEGABYTE
 _BATCH = 256
 
@@ -45,7 +43,7 @@ FilePath = str | os.PathLike[str]
 
 
 def import_file(
-    memory: "Memory",
+    store: AgentStore,
     path: FilePath,
     *,
     thread: str = "import",
@@ -53,12 +51,11 @@ def import_file(
     source_agent: str | None = None,
 ) -> ImportReport:
     """History is added to `thread`. An agent replaces this one, if it is empty or with `overwrite`."""
-    store = memory._store
     checked_name(thread, "A thread's name")
     with _naming(path) as file:
         if not isinstance(content := _read(file), list):
             return _load(store, _agent(store, content, source_agent), overwrite)
-        added = memory.recall.add(history_in(store, content, thread), thread)
+        added = add_messages(store, history_in(store, content, thread), thread)
     return ImportReport(threads=int(added > 0), messages=added)
 
 

@@ -12,6 +12,10 @@ from mempage.entries.times import timestamp
 from mempage.errors import InputError
 from mempage.records import Message
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.embedding import check_embedder
+from mempage.stores.recall.corpus import embed_batch
+from mempage.stores.recall.history import add_history
+from mempage.stores.recall.threads import Threads
 
 OPENING_MESSAGES = 20
 _TIME_FIELDS = ("time", "timestamp", "created_at", "createdAt", "create_time", "created", "datetime", "date")
@@ -21,6 +25,20 @@ _ROLES = {
     **dict.fromkeys(["system", "developer"], "system"),
     **dict.fromkeys(["tool", "function"], "tool"),
 }
+
+
+def add_messages(store: AgentStore, messages: Iterable[Any], thread: str) -> int:
+    """Returns how many were new."""
+    entries = entries_of(store, messages)
+    check_embedder(store, store.scope())
+    existing = Threads(store).lookup(thread)
+    # A new thread goes on from its last few messages. The rest would only flood the summariser.
+    for entry in entries if existing and existing.head else entries[:-OPENING_MESSAGES]:
+        entry["imported"] = True
+    added = add_history(store, thread, entries)
+    while embed_batch(store, 512):
+        pass
+    return added
 
 
 def read_messages(store: AgentStore, messages: Iterable[Any]) -> Iterator[tuple[BaseMessage, Entry, bool]]:
