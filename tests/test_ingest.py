@@ -137,7 +137,7 @@ def test_json_records_are_flattened(read):
 
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
-WESTERN = ["café", "Müller", "Größe", "ação", "¿Qué año?", "It’s 5 € – “fine”…", "Il fait 20 °C à Noël."]
+WESTERN = ["café", "Müller", "Größe", "ação", "¿Qué año?", "It’s 5 € – “fine”…", "Il a fait 20 °C à Noël, cette année."]
 CHINESE = ["你好", "我", "用Python写", "会议改到周五下午三点。", "張三在臺北，電話是 555。"]
 
 

@@ -45,7 +45,9 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
-    if not (found := chardet.detect(data, max_bytes=len(data) or 1, prefer_superset=True)["encoding"]):
+    era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
+    guess = chardet.detect(data, encoding_era=era, max_bytes=len(data) or 1, prefer_superset=True)
+    if not (found := guess["encoding"]):
         raise InputError("It is binary data, not text.")
     return found
 
