@@ -6,37 +6,18 @@ import secrets
 from collections.abc import Container
 from typing import Any
 
-from langchain_core.messages import AIMessage
-
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
 from mempage.entries.convert import plain_json
 from mempage.models.chat import Answer
+from mempage.models.endings import split_thinking as split_thinking
+from mempage.models.endings import was_cut_off
 from mempage.models.listener import SEPARATOR
 from mempage.models.openai_tap import RawCall
 
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
-_THINKING = re.compile(r"<(think|thinking|thought)>(.*?)(?:</\1>|\Z)", re.DOTALL)
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 _VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
-
-
-def split_thinking(text: str) -> tuple[str, list[str]]:
-    """The text without its thinking tags, and what they held."""
-    thoughts: list[str] = []
-    before, closed, after = text.partition("</think>")
-    # Some chat templates write the opening tag themselves.
-    if closed and "<think>" not in before:
-        thoughts, text = [before], after
-    thoughts += [found[2] for found in _THINKING.finditer(text)]
-    return _THINKING.sub("", text).strip(), thoughts
-
-
-def was_cut_off(message: AIMessage) -> bool:
-    reasons = (message.response_metadata.get(name) for name in ("finish_reason", "stop_reason", "done_reason"))
-    return message.response_metadata.get("status") == "incomplete" or any(
-        str(reason).lower() in ("length", "max_tokens") for reason in reasons
-    )
 
 
 def _object(args: Any) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from mempage.context.budget import default_reply_tokens
 from mempage.context.render import REASONING
 from mempage.errors import ConfigError, MempageError
 from mempage.flow import Flow, Wait
-from mempage.models import faults, openai_tap
+from mempage.models import endings, faults, openai_tap
 from mempage.models.listener import Listener
 from mempage.models.offline import OfflineModel
 from mempage.models.secrets import quotes_secret, scrubbed
@@ -96,26 +96,39 @@ class ChatModel:
     def fault(self, error: Exception) -> faults.Fault:
         return faults.classify(error, self._where, scrubbed(faults.detail_of(error), self._model))
 
+    def check(self, message: AIMessage) -> None:
+        """Raises what `ask` would, for an answer that was got elsewhere."""
+        endings.check(message, self._where)
+
     def ask(
         self,
         messages: list[BaseMessage],
         tools: Sequence[Schema],
         config: RunnableConfig,
         listener: Listener | None = None,
+        *,
+        schema: Schema | None = None,
     ) -> Flow[Answer]:
-        """Tool choice is never forced: many providers refuse or ignore that."""
+        """Tool choice is never forced: many providers refuse or ignore that.
+
+        With a JSON `schema` the call is a narrow one: short, at temperature 0, and held to it where that can be done.
+        """
         model = self._with_tools(tools)
         config = merge_configs(config, {"tags": [TAG_NOSTREAM], "callbacks": [listener] if listener else None})
         messages, replay = _with_reasoning(messages, tools)
         failures, may_stream = 0, True
         while True:
-            exchange = openai_tap.Exchange(self._quirks, replay)
+            exchange = openai_tap.Exchange(self._quirks, replay, schema)
             if listener:
                 listener.restart(exchange)
             try:
                 arguments = (model, messages, config, exchange)
-                return Answer((yield Wait(partial(_invoke, *arguments), partial(_ainvoke, *arguments))), exchange)
+                message = yield Wait(partial(_invoke, *arguments), partial(_ainvoke, *arguments))
+                self.check(message)
+                return Answer(message, exchange)
             except MempageError:
+                if listener:
+                    listener.retract()
                 raise
             except Exception as error:  # noqa: BLE001 - any provider's error, as a typed one
                 fault = self.fault(error)

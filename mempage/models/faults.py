@@ -41,9 +41,9 @@ class Overflow(ContextWindowError):
 class Refused(ProviderError):
     """The provider will not take this request, however often it is sent."""
 
-    @property
-    def by_filter(self) -> bool:
-        return bool(_FILTER.search(str(self)))
+    def __init__(self, message: str, *, by_filter: bool = False) -> None:
+        super().__init__(message)
+        self.by_filter = by_filter
 
 
 class Fault(NamedTuple):
@@ -112,4 +112,5 @@ def classify(error: Exception, where: str, detail: str) -> Fault:
     if "Event loop is closed" in raw:
         # A kept connection of an earlier `asyncio.run`.
         return Fault(UnavailableError(f"The connection to {where} was closed."), None, 0)
-    return Fault((Refused if status else ProviderError)(f"The request to {where} failed: {detail}"))
+    failed = f"The request to {where} failed: {detail}"
+    return Fault(Refused(failed, by_filter=bool(_FILTER.search(raw))) if status else ProviderError(failed))

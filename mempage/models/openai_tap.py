@@ -28,6 +28,7 @@ class Exchange:
     quirks: set[str]
     replay: dict[str, dict[str, Any]]
     """What goes back with each earlier step, by the id of its first call."""
+    schema: dict[str, Any] | None = None
     calls: list[RawCall] = field(default_factory=list)
     reasoning: str = ""
     reasoning_returns: bool = False
@@ -37,6 +38,13 @@ class Exchange:
     def outgoing(self, payload: dict[str, Any]) -> dict[str, Any]:
         if "no_stream_usage" in self.quirks:
             payload.pop("stream_options", None)
+        if self.schema and "no_schema" not in self.quirks:
+            wanted_format = {"name": self.schema["title"], "schema": self.schema, "strict": True}
+            payload["response_format"] = {"type": "json_schema", "json_schema": wanted_format}
+        if self.schema and "no_temperature" not in self.quirks:
+            payload.setdefault("temperature", 0)
+        if self.schema:
+            payload.setdefault("max_completion_tokens", 1024)
         if not (self.replay or self.quirks):
             return payload
         signs = "needs_signature" in self.quirks or any(kept.get("signatures") for kept in self.replay.values())
@@ -105,6 +113,7 @@ def quirk_in(complaint: str, known: set[str]) -> str | None:
         found = "needs_reasoning" if needed else "refuses_reasoning"
     else:
         signs = {"thought_signature": "needs_signature", "stream_options": "no_stream_usage"}
+        signs |= {"response_format": "no_schema", "json_schema": "no_schema", "temperature": "no_temperature"}
         signs["role 'user' after role 'tool'"] = "bridge"
         found = next((quirk for sign, quirk in signs.items() if sign in text), "")
     return found if found and found not in known else None
