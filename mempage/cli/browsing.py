@@ -9,6 +9,7 @@ from mempage.cli.opening import open_memory, output, text_of
 from mempage.errors import InputError
 from mempage.memory import Memory
 from mempage.records import IngestReport
+from mempage.stores.recall.threads import census
 from mempage.views import terminal
 
 _READING = ("show", "history", "list", "search", "get", "revert", "update", "delete", "detach")
@@ -39,13 +40,7 @@ def _done(_: object) -> None:
 
 def agents(args: Namespace) -> None:
     with open_memory(args) as memory:
-        rows = memory._store.db.rows(
-            "SELECT a.name, (SELECT count(*) FROM threads WHERE agent = a.id AND hidden = 0), a.size, "
-            "coalesce((SELECT size FROM scopes WHERE kind = 'archive' AND name = a.name), 0) "
-            "FROM scopes a WHERE a.kind = 'recall' ORDER BY a.name"
-        )
-    columns = ("id", "threads", "messages", "passages")
-    output(args, [dict(zip(columns, row, strict=True)) for row in rows], terminal.show_agents)
+        output(args, census(memory._store.db), terminal.show_agents)
 
 
 def core(args: Namespace) -> None:

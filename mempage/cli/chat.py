@@ -114,11 +114,7 @@ def _duration(away: timedelta) -> str:
 
 def login_event(agent: Agent) -> str:
     store = agent.memory._store
-    last = store.db.value(
-        "SELECT time FROM messages WHERE scope = ? AND searchable = 1 AND role = 'user' ORDER BY time DESC LIMIT 1",
-        store.scope().id,
-    )
-    if last is None:
+    if (last := Threads(store).last_heard()) is None:
         return "The user has logged in for the first time. Greet them."
     return f"The user has logged in after {_duration(store.now() - store.local(last))} away. Greet them."
 

@@ -6,7 +6,7 @@ So whatever stops a run, the next one takes up that file again, and embeds only 
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -84,7 +84,6 @@ class _Run:
     def __init__(self, archive: Archive, tags: tuple[str, ...], show: Show, writer: Executor) -> None:
         self._archive, self._tags, self._show, self._writer = archive, tags, show, writer
         self._writing: Future[None] | None = None
-        self._db, self._scope = archive.store.db, archive.scope.id
         self._drafts: list[StoredPassage] = []
         self._read: list[_Read] = []
         self._chars, self._bytes = 0, 0.0
@@ -116,8 +115,7 @@ class _Run:
         data = read_bytes(file, MAX_FILE_BYTES)
         # With the tags, so that a run with new ones reaches the passages of an unchanged file.
         digest = digest_of(repr((hashlib.sha256(data).hexdigest(), sorted(self._tags))))
-        known = self._db.value("SELECT digest FROM files WHERE scope = ? AND path = ?", self._scope, str(file))
-        return digest, None if known == digest else pages_of(reader, data, file)
+        return digest, None if self._archive.digest_on_record(str(file)) == digest else pages_of(reader, data, file)
 
     def _queue(self, path: str, pages: list[Page], size: float) -> set[str]:
         store = self._archive.store
@@ -155,30 +153,14 @@ class _Run:
             self._archive.add(drafts, vectors=vectors)
             self.added += len(new)
         for file in read:
-            if stale := [row for row, digest in self._cited(file.path) if digest not in file.says]:
+            if stale := [row for row, digest in self._archive.cited(file.path) if digest not in file.says]:
                 self._archive.record_files([(file.path, _UNFINISHED)])
                 self.removed += self._archive.uncite(file.path, stale)
         self._archive.record_files((file.path, file.digest) for file in read)
 
     def drop_gone(self, folder: Path) -> None:
-        for path in filter(is_gone, self._known_below(folder)):
+        prefix = storable(os.path.join(folder, ""))
+        for path in filter(is_gone, (path for path, _ in self._archive.files(prefix))):
             self._archive.record_files([(path, _UNFINISHED)])
-            self.removed += self._archive.uncite(path, [row for row, _ in self._cited(path)])
-            self._db.run("DELETE FROM files WHERE scope = ? AND path = ?", self._scope, path)
-
-    def _known_below(self, folder: Path) -> Iterator[str]:
-        prefix, last = storable(os.path.join(folder, "")), ""
-        while paths := self._db.column(
-            "SELECT path FROM files WHERE scope = ? AND path > ? AND substr(path, 1, CAST(? AS INTEGER)) = ? "
-            "ORDER BY path LIMIT ?",
-            *(self._scope, last, len(prefix), prefix, _BATCH),
-        ):
-            yield from paths
-            last = paths[-1]
-
-    def _cited(self, path: str) -> list[tuple[int, str]]:
-        return self._db.rows(
-            "SELECT p.id, p.digest FROM citations c JOIN passages p ON p.id = c.passage "
-            "WHERE c.scope = ? AND c.path = ?",
-            *(self._scope, path),
-        )
+            self.removed += self._archive.uncite(path, [row for row, _ in self._archive.cited(path)])
+            self._archive.drop_file(path)

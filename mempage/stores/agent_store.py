@@ -5,46 +5,13 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple
 
 from mempage.models.embeddings import Embedder
 from mempage.settings import MemorySettings
 from mempage.stores.sql.database import Database
+from mempage.stores.sql.scopes import SCOPE_COLUMNS, Kind
+from mempage.stores.sql.scopes import Scope as Scope
 from mempage.stores.storage import Storage
-
-Kind = Literal["recall", "archive", "shared"]
-SCOPE_COLUMNS = "s.id, s.kind, s.name, s.token, s.size, s.epoch, s.generation, s.embedder, s.dimension"
-
-
-class Scope(NamedTuple):
-    """Something searchable: an agent's recall, its archive, or a shared archive.
-
-    The recall scope also stands for the agent itself.
-    """
-
-    id: int
-    kind: Kind
-    name: str
-    token: str = ""
-    size: int = 0
-    epoch: int = 0
-    """Moves when stored messages change, so that every process drops its cached windows."""
-    generation: int = 0
-    """Moves when the vectors are rebuilt into a new collection."""
-    embedder: str | None = None
-    dimension: int | None = None
-
-    @property
-    def exists(self) -> bool:
-        return self.id > 0
-
-    @property
-    def collection(self) -> str:
-        return f"{self.kind}-{self.token}-{self.generation}"
-
-    @property
-    def lock(self) -> str:
-        return f"scope:{self.kind}:{self.name}"
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from mempage.stores.lru import Lru
 from mempage.stores.sql.database import Database, Sqlite
 from mempage.stores.sql.keywords import Keywords, PostgresKeywords, SqliteKeywords
 from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
-from mempage.stores.vectors import EmbeddedVectors, Vectors
+from mempage.stores.vectors import Vectors
+from mempage.stores.vectors.embedded import EmbeddedVectors
 
 _opened: dict[tuple[Any, ...], "Storage"] = {}
 _abandoned: list["Storage"] = []

@@ -81,10 +81,10 @@ def _threads(store: AgentStore) -> Lines:
 
 
 def _archive(store: AgentStore) -> Lines:
-    scope = store.scope("archive")
+    archive = Archive(store, store.scope("archive"))
     # Read first: a file that is ingested meanwhile must not be listed without its passages.
-    files = store.db.rows("SELECT path, digest FROM files WHERE scope = ? ORDER BY path", scope.id)
-    for page in Archive(store, scope).pages():
+    files = archive.files()
+    for page in archive.pages():
         for filed in page:
             yield {
                 "type": "passage",

@@ -15,8 +15,9 @@ from mempage.errors import ConflictError, InputError, NotFoundError
 from mempage.models.embeddings import Matrix
 from mempage.records import Passage
 from mempage.stores import embedding
-from mempage.stores.agent_store import SCOPE_COLUMNS, AgentStore, Scope
+from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.sql.database import Row
+from mempage.stores.sql.scopes import SCOPE_COLUMNS
 
 SHARED_TAG = "shared:"
 MAX_PASSAGE_CHARS = 1_000_000
@@ -265,11 +266,8 @@ class Archive:
         return list(named.values())
 
     def _write_details(self, changed: Sequence[StoredPassage]) -> None:
-        if changed:
-            ids, metadatas = [filed.uid for filed in changed], [filed.metadata for filed in changed]
-            self.store.storage.vectors.write(
-                self.scope.collection, lambda collection: collection.update(ids, metadatas=[*metadatas])
-            )
+        batch = {"ids": [filed.uid for filed in changed], "metadatas": [filed.metadata for filed in changed]}
+        self.store.storage.vectors.upsert(self.scope, batch)
 
     def edit(
         self,
@@ -296,7 +294,7 @@ class Archive:
                     new = replace(new, text=text, time=self.store.now().timestamp(), sources={}, noted=True)
                 embedding.upsert(self.store, self.scope, batch_of([new], [vectors[text]]))
             else:
-                embedding.delete(self.store, self.scope, [uid])
+                self.store.storage.vectors.delete(self.scope, [uid])
             with self._db.transaction():
                 self.index([(old, new)])
                 if done:
@@ -314,7 +312,7 @@ class Archive:
                     sources = {source: page for source, page in old.sources.items() if source != path}
                     changes.append((old, replace(old, sources=sources) if sources or old.noted else None))
                 gone = [old.uid for old, new in changes if old and not new]
-                embedding.delete(self.store, self.scope, gone)
+                self.store.storage.vectors.delete(self.scope, gone)
                 self._write_details([new for _, new in changes if new])
                 self.index(changes)
                 removed += len(gone)
@@ -327,6 +325,22 @@ class Archive:
                 "INSERT INTO files VALUES (?, ?, ?) ON CONFLICT (scope, path) DO UPDATE SET digest = excluded.digest",
                 rows,
             )
+
+    def digest_on_record(self, path: str) -> Any:
+        return self._db.value("SELECT digest FROM files WHERE scope = ? AND path = ?", self.scope.id, path)
+
+    def files(self, prefix: str = "") -> list[tuple[str, str]]:
+        """Paths and digests."""
+        below = "files WHERE scope = ? AND substr(path, 1, CAST(? AS INTEGER)) = ? ORDER BY path"
+        return self._db.rows(f"SELECT path, digest FROM {below}", self.scope.id, len(prefix), prefix)
+
+    def drop_file(self, path: str) -> None:
+        self._db.run("DELETE FROM files WHERE scope = ? AND path = ?", self.scope.id, path)
+
+    def cited(self, path: str) -> list[tuple[int, str]]:
+        """The row and digest of each passage that the file says."""
+        cites = "citations c JOIN passages p ON p.id = c.passage WHERE c.scope = ? AND c.path = ?"
+        return self._db.rows(f"SELECT p.id, p.digest FROM {cites}", self.scope.id, path)
 
     def save(self, filed: StoredPassage) -> StoredPassage:
         row = self._db.value(

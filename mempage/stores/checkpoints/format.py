@@ -18,15 +18,13 @@ from langgraph.checkpoint.base import Checkpoint
 from mempage.stores.checkpoints.values import Values, keep_references
 from mempage.stores.sql import codec
 
-_NODES = ["__start__", "receive", "compile_context", "compact", "call_model", "approve", "dispatch_tools"]
-# Part of the stored format: only ever add to the end.
-_NAMES = [
-    *_NODES,
-    *(f"branch:to:{node}" for node in _NODES),
-    *(f"~__pregel_pull, {node}" for node in _NODES),
-    *("messages", "owner", "head", "journal", "turn", "prompt", "blocks", "tokens", "scale"),
-    *("__input__", "__interrupt__", "source", "step", "parents", "run_id"),
-]
+# Part of the stored format: only ever add to the end. A name that is not here is stored as text.
+_NAMES = """__start__|receive|compile_context|compact|call_model|approve|dispatch_tools
+branch:to:__start__|branch:to:receive|branch:to:compile_context|branch:to:compact|branch:to:call_model
+branch:to:approve|branch:to:dispatch_tools|~__pregel_pull, __start__|~__pregel_pull, receive
+~__pregel_pull, compile_context|~__pregel_pull, compact|~__pregel_pull, call_model|~__pregel_pull, approve
+~__pregel_pull, dispatch_tools|messages|owner|head|journal|turn|prompt|blocks|tokens|scale
+__input__|__interrupt__|source|step|parents|run_id""".replace("\n", "|").split("|")
 _NUMBERS = {name: number for number, name in enumerate(_NAMES)}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _STANDARD = {"v", "id", "ts", "channel_values", "channel_versions", "versions_seen", "updated_channels"}

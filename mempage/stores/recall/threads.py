@@ -2,11 +2,12 @@
 
 import json
 import uuid
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import digest
+from mempage.stores.sql.database import Database
 
 _NAMESPACE = uuid.UUID("6f1d7a0e-3c5b-4b8e-9a57-2d1f0c4e8b36")
 _COLUMNS = "id, agent, thread_id, name, head, origin, ours, hidden, consolidated"
@@ -137,9 +138,25 @@ class Threads:
         )
         return count
 
+    def last_heard(self) -> float | None:
+        """When the user last said something, on any thread."""
+        said = "FROM messages WHERE scope = ? AND searchable = 1 AND role = 'user'"
+        time: float | None = self._db.value(f"SELECT time {said} ORDER BY time DESC LIMIT 1", self._store.scope().id)
+        return time
+
     def mark_erased(self, thread_id: str) -> None:
         """So that what a foreign checkpointer still holds is not taken in again."""
         self._db.run("INSERT INTO erased_threads VALUES (?) ON CONFLICT DO NOTHING", digest(thread_id).hex())
 
     def was_erased(self, thread_id: str) -> bool:
         return bool(self._db.row("SELECT 1 FROM erased_threads WHERE digest = ?", digest(thread_id).hex()))
+
+
+def census(db: Database) -> list[dict[str, Any]]:
+    """Every agent, with how much it holds."""
+    rows = db.rows(
+        "SELECT a.name, (SELECT count(*) FROM threads WHERE agent = a.id AND hidden = 0), a.size, "
+        "coalesce((SELECT size FROM scopes WHERE kind = 'archive' AND name = a.name), 0) "
+        "FROM scopes a WHERE a.kind = 'recall' ORDER BY a.name"
+    )
+    return [dict(zip(("id", "threads", "messages", "passages"), row, strict=True)) for row in rows]

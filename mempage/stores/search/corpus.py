@@ -92,9 +92,8 @@ class Corpus(ABC):
     def _nearest(self, vector: Matrix, count: int) -> dict[int, float]:
         found: dict[int, float] = {}
         for scope in self.scopes:
-            if result := self._ask(scope, "query", query_embeddings=vector, n_results=count, include=["distances"]):
-                gaps = dict(zip(result["ids"][0], result["distances"][0], strict=True))
-                found |= {row: 1 - gaps[key] for key, row in self.rows_of(scope, list(gaps)).items()}
+            if near := self.store.storage.vectors.nearest(scope, vector, count):
+                found |= {row: near[key] for key, row in self.rows_of(scope, list(near)).items()}
         return found
 
     def cosines(self, vector: Matrix, rows: list[int]) -> dict[int, float]:
@@ -103,15 +102,7 @@ class Corpus(ABC):
         by_scope = self.vector_ids(rows)
         for scope in self.scopes:
             ids = by_scope.get(scope.id, {})
-            result = ids and self._ask(scope, "get", ids=list(ids), include=["embeddings"])
-            if result and result["ids"]:
-                cosines = unit(np.asarray(result["embeddings"])) @ unit(vector)[0]
-                found |= zip((ids[key] for key in result["ids"]), cosines.tolist(), strict=True)
+            if held := self.store.storage.vectors.get(scope, list(ids)):
+                cosines = unit(np.asarray(list(held.values()))) @ unit(vector)[0]
+                found |= zip((ids[key] for key in held), cosines.tolist(), strict=True)
         return found
-
-    def _ask(self, scope: Scope, method: str, **arguments: Any) -> Any:
-        if not scope.dimension:
-            return None
-        return self.store.storage.vectors.read(
-            scope.collection, lambda collection: getattr(collection, method)(**arguments)
-        )

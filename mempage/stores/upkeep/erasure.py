@@ -1,7 +1,6 @@
 """Removes threads and whole agents."""
 
 from mempage.records import ErasureReport
-from mempage.stores import embedding
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.archival.passages import Archives
 from mempage.stores.core import Blocks, own_owner
@@ -19,7 +18,7 @@ def delete_thread(store: AgentStore, thread: Thread) -> None:
     with store.holding(scope):
         log = Log(store, thread)
         rows = [row.row for page in log.pages() for row, searchable in page if searchable]
-        embedding.delete(store, store.fresh(scope), list(map(str, rows)))
+        store.storage.vectors.delete(store.fresh(scope), list(map(str, rows)))
         with store.db.transaction():
             log.checkout(None)
             for page in log.pages():
@@ -93,7 +92,7 @@ def erase(store: AgentStore) -> None:
     blocks, archives, _ = _split_shared(store)
     for scope in [store.scope("archive"), *archives]:
         with store.holding(scope):
-            _drop_vectors(store, scope)
+            store.storage.vectors.drop(store.fresh(scope))
             with db.transaction():
                 store.storage.keywords.purge("passages", scope.id)
                 for table in (
@@ -107,7 +106,7 @@ def erase(store: AgentStore) -> None:
                     db.run(f"DELETE FROM {table} WHERE scope = ?", scope.id)
                 db.run("DELETE FROM scopes WHERE id = ?", scope.id)
     with store.holding(agent):
-        _drop_vectors(store, agent)
+        store.storage.vectors.drop(store.fresh(agent))
         with db.transaction():
             store.storage.keywords.purge("messages", agent.id)
             Blocks(store).delete(_own_blocks(store) + blocks)
@@ -119,9 +118,3 @@ def erase(store: AgentStore) -> None:
             for table in ("block_links", "archive_links", "receipts"):
                 db.run(f"DELETE FROM {table} WHERE agent = ?", agent.id)
             db.run("DELETE FROM scopes WHERE id = ?", agent.id)
-
-
-def _drop_vectors(store: AgentStore, scope: Scope) -> None:
-    if (scope := store.fresh(scope)).exists:
-        embedding.drop_leftovers(store, scope)
-        store.storage.vectors.drop(scope.collection)

@@ -189,7 +189,7 @@ def _drop_stale_vectors(store: AgentStore, scope: Scope) -> None:
     """Keep only the vectors of messages that still say what was embedded. The rest are made anew later."""
 
     def batches() -> Iterator[embedding.Batch]:
-        for batch in embedding.read_all(store, scope, ["embeddings"]):
+        for batch in store.storage.vectors.pages(scope, "embeddings"):
             good = set(
                 store.db.column(
                     "SELECT id FROM messages WHERE id IN (*) AND unembedded = 0", list(map(int, batch["ids"]))
@@ -216,7 +216,7 @@ def _redact_archive(archive: Archive, redactor: Redactor) -> None:
         return vector
 
     def batches() -> Iterator[embedding.Batch]:
-        for batch in embedding.read_all(store, scope, ["embeddings", "documents"]):
+        for batch in store.storage.vectors.pages(scope, "embeddings", "documents"):
             held = dict(zip(batch["ids"], zip(batch["documents"], batch["embeddings"], strict=True), strict=True))
             page = [redactor.passage(filed) for filed in archive.by_uid(batch["ids"])]
             yield batch_of(page, [held[f.uid][1] if held[f.uid][0] == f.text else embedded(f.text) for f in page])

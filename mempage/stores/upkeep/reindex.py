@@ -81,7 +81,7 @@ def _rebuild_recall(store: AgentStore, scope: Scope) -> None:
 def _rebuild_archive(store: AgentStore, scope: Scope) -> None:
     archive, db = Archive(store, scope), store.db
     try:
-        for batch in embedding.read_all(store, scope, ["documents", "metadatas"]):
+        for batch in store.storage.vectors.pages(scope, "documents", "metadatas"):
             with db.transaction():
                 for uid, text, metadata in zip(batch["ids"], batch["documents"], batch["metadatas"], strict=True):
                     archive.save(StoredPassage.of((0, scope.id, uid, metadata["time"], metadata["details"], text)))

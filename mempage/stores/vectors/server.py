@@ -9,19 +9,17 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from pydantic import SecretStr
 
 from mempage.errors import MempageError, StorageError
 from mempage.stores.lru import Lru
-from mempage.stores.vectors import CONFIGURATION, Vectors
+from mempage.stores.vectors import CONFIGURATION, T, Vectors
 from mempage.stores.vectors.address import ChromaAddress
 
 if TYPE_CHECKING:
     from chromadb import Collection
-
-T = TypeVar("T")
 
 SUSPECT_SECONDS = 4.0
 _MAX_CALL_SECONDS = 120
@@ -69,13 +67,10 @@ class ServerVectors(Vectors):
         self._next_probe = 0.0
         self._pid = os.getpid()
 
-    def read(self, name: str, action: "Callable[[Collection], T]") -> T | None:
-        return self._call(lambda client, wanted: self._use(client, name, action, wanted, create=False))
+    def _use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
+        return self._call(lambda client, wanted: self._act(client, name, action, wanted, create=writing))
 
-    def write(self, name: str, action: "Callable[[Collection], object]") -> None:
-        self._call(lambda client, wanted: self._use(client, name, action, wanted, create=True))
-
-    def drop(self, name: str) -> None:
+    def _drop(self, name: str) -> None:
         from chromadb.errors import NotFoundError
 
         def delete(client: Any, _: object) -> None:
@@ -85,7 +80,7 @@ class ServerVectors(Vectors):
 
         self._call(delete)
 
-    def _use(
+    def _act(
         self, client: Any, name: str, action: "Callable[[Collection], T]", wanted: Callable[[], bool], *, create: bool
     ) -> T | None:
         from chromadb.errors import NotFoundError

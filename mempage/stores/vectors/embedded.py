@@ -1,0 +1,152 @@
+"""Chroma collections in the data folder.
+
+Each collection is a Chroma database of its own. Deleting its folder then really deletes it, one
+agent's writes never make another reopen, and a damaged file harms one collection only.
+"""
+
+import os
+import secrets
+import shutil
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mempage.errors import MempageError, StorageError
+from mempage.stores.locks import Locks
+from mempage.stores.vectors import CONFIGURATION, T, Vectors
+
+if TYPE_CHECKING:
+    from chromadb import Collection
+
+_MAX_OPEN = 24
+_COLLECTION = "memory"
+
+
+class _Open(NamedTuple):
+    client: Any
+    collection: "Collection"
+    stamp: bytes
+    blanked: bool = False
+
+
+class EmbeddedVectors(Vectors):
+    """Embedded Chroma corrupts vectors when two processes write, and misses another's writes.
+
+    So each use holds a lock, each write changes a stamp, and a client with an old stamp is reopened.
+    """
+
+    def __init__(self, folder: Path, locks: Locks) -> None:
+        self._folder = folder
+        self._locks = locks
+        self._idle: OrderedDict[str, _Open] = OrderedDict()
+        self._guard = threading.Lock()
+
+    def _use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
+        path = self._folder / name
+        with self._locks.hold(f"chroma:{name}"):
+            opened = self._take(name)
+            try:
+                stamp = (path / "stamp").read_bytes() if (path / "stamp").exists() else None
+                if opened and opened.stamp != stamp:
+                    opened.client.close()
+                    opened = None
+                if stamp is None and not writing:
+                    return None
+                opened = opened or _open(path, stamp)
+                if writing:
+                    opened = opened._replace(stamp=_new_stamp(path))
+                result = action(opened.collection)
+                if not opened.blanked:
+                    opened = opened._replace(blanked=_blank_empty_index(path))
+            except BaseException as error:
+                if opened:
+                    opened.client.close()
+                # Chroma's Rust core can panic, which Python sees as a bare BaseException.
+                if isinstance(error, MempageError | KeyboardInterrupt | SystemExit):
+                    raise
+                raise StorageError(
+                    f"Cannot use the vectors in {path}: {error}. If the disk is full, free some space; "
+                    "if the folder is damaged, `mempage reindex` rebuilds it."
+                ) from error
+            with self._guard:
+                self._idle[name] = opened
+        self._close_surplus(_MAX_OPEN)
+        return result
+
+    def _take(self, name: str) -> _Open | None:
+        with self._guard:
+            return self._idle.pop(name, None)
+
+    def _close_surplus(self, keep: int) -> None:
+        with self._guard:
+            surplus = list(self._idle)[: max(0, len(self._idle) - keep)]
+        for name in surplus:
+            with self._locks.hold(f"chroma:{name}"):
+                if opened := self._take(name):
+                    opened.client.close()
+
+    def _drop(self, name: str) -> None:
+        path = self._folder / name
+        if not path.exists():
+            return
+        with self._locks.hold(f"chroma:{name}"):
+            if opened := self._take(name):
+                opened.client.close()
+            try:
+                (path / "stamp").unlink(missing_ok=True)
+                shutil.rmtree(path)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                raise StorageError(
+                    f"Cannot delete {path}: {error.strerror}. Close other programs that use it and try again."
+                ) from error
+
+    def close(self) -> None:
+        with self._guard:
+            while self._idle:
+                self._idle.popitem()[1].client.close()
+
+
+def _open(path: Path, stamp: bytes | None) -> _Open:
+    import chromadb
+    from chromadb.config import Settings
+
+    if stamp is None:
+        # Without a stamp nothing was ever stored: at most, a process died while it made the folder.
+        shutil.rmtree(path, ignore_errors=True)
+        path.parent.mkdir(mode=0o700, exist_ok=True)
+        path.mkdir(mode=0o700)
+    client: Any = chromadb.PersistentClient(path, Settings(anonymized_telemetry=False))
+    try:
+        collection = client.get_or_create_collection(_COLLECTION, configuration=CONFIGURATION, embedding_function=None)
+    except BaseException:
+        client.close()
+        raise
+    if stamp is None:
+        (path / "chroma.sqlite3").chmod(0o600)
+    return _Open(client, collection, stamp or b"")
+
+
+def _blank_empty_index(path: Path) -> bool:
+    """Says whether the index has been loaded, which Chroma does on first use.
+
+    Until its first thousand writes, Chroma fills the index files from uninitialised memory each time
+    it loads them. That would put other agents' text, erased text or a key on the disk.
+    """
+    links = next(path.glob("*/link_lists.bin"), None)
+    if links and not links.stat().st_size and not links.with_name("index_metadata.pickle").exists():
+        for name in ("data_level0.bin", "length.bin"):
+            with links.with_name(name).open("r+b") as file:
+                file.write(bytes(os.fstat(file.fileno()).st_size))
+    return links is not None
+
+
+def _new_stamp(path: Path) -> bytes:
+    """Written before the data, so that a writer that dies halfway still makes the others reopen."""
+    stamp = secrets.token_hex(8).encode()
+    with os.fdopen(os.open(path / "stamp", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(stamp)
+    return stamp
