@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import build_graph, errors
-from mempage.stores import embedding
+from mempage.stores.vectors import Vectors
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 from tests.support.stored import every_byte
@@ -156,12 +156,12 @@ def test_erase_removes_the_agents_id_and_leaves_what_others_share(make_agent, ma
 
 @pytest.mark.parametrize("kind", ["erase", "redact"])
 def test_an_interrupted_run_is_finished_by_whoever_opens_the_folder(filled, make_memory, data_dir, monkeypatch, kind):
-    def interrupted(*_):
+    def interrupted(*_, **__):
         raise KeyboardInterrupt
 
     agent = filled(SECRETS[0])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(embedding, "drop_leftovers", interrupted)
+        patch.setattr(Vectors, "drop", interrupted)
         agent.memory.erase() if kind == "erase" else agent.memory.redact(SECRETS[0])
     agent.close()
     assert traces(data_dir, SECRETS[0])
@@ -243,3 +243,20 @@ def test_reindex_does_not_take_in_another_agent_that_ran_inside_a_tool(make_agen
     agent.send("Go")
     agent.memory.reindex()
     assert agent.memory.redact("Bob's thought", dry_run=True).messages == 0
+
+
+def test_every_table_is_emptied_by_some_tier(filled, make_memory):
+    """A new table fails here until `filled` writes to it and its tier erases it."""
+    memory = filled("kestrel").memory
+    memory.core.attach("team", "crew")
+    memory.archival.attach("library")
+    db = memory._store.db
+
+    def filled_tables():
+        return {table for table in tables if db.row(f"SELECT 1 FROM {table} LIMIT 1")}
+
+    listed = db.column("SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table'")
+    tables = set(listed) - {"sqlite_schema", "sqlite_sequence", "migrations", "erasures", "erased_threads"}
+    assert filled_tables() == tables
+    memory.erase()
+    assert filled_tables() == set()

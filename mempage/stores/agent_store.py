@@ -1,8 +1,8 @@
 """One agent's place in a storage."""
 
 import secrets
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -58,9 +58,21 @@ class AgentStore:
     def fresh(self, scope: Scope) -> Scope:
         return self.scope(scope.kind, scope.name)
 
-    def holding(self, scope: Scope) -> AbstractContextManager[None]:
-        """For writes that span SQL and Chroma. Read the scope afresh once inside."""
-        return self.storage.locks.hold(scope.lock)
+    @contextmanager
+    def holding(self, scope: Scope) -> Iterator[Scope]:
+        """For writes that span SQL and Chroma. Yields the scope as it is by then."""
+        with self.storage.locks.hold(scope.lock):
+            yield self.fresh(scope)
+
+    @contextmanager
+    def dropping(self, scope: Scope) -> Iterator[None]:
+        """Removes a held scope with its vectors and words. The body deletes its rows, in the same transaction."""
+        self.storage.vectors.drop(scope)
+        with self.db.transaction():
+            self.storage.keywords.purge("messages" if scope.kind == "recall" else "passages", scope.id)
+            yield
+            self.db.run("DELETE FROM receipts WHERE agent = ?", scope.id)
+            self.db.run("DELETE FROM scopes WHERE id = ?", scope.id)
 
     def receipt(self, key: str) -> str | None:
         """What the memory write with this key answered, if it was made already."""
@@ -76,6 +88,12 @@ class AgentStore:
             "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             [(agent, key, result) for key, result in results.items()],
         )
+
+    def redact_receipts(self, redacted: Callable[[str], str]) -> None:
+        agent = self.scope().id
+        for key, result in self.db.rows("SELECT key, result FROM receipts WHERE agent = ?", agent):
+            if (changed := redacted(result)) != result:
+                self.db.run("UPDATE receipts SET result = ? WHERE agent = ? AND key = ?", changed, agent, key)
 
 
 def agent_ids(db: Database) -> list[str]:

@@ -13,6 +13,7 @@ DEFAULT_BLOCKS = {
     "agent": Block(label="agent", description="Who you are"),
 }
 MAX_LABEL_CHARS = 100
+ERASED_AUTHOR = "(erased agent)"
 _SHARED = "shared:"
 _COLUMNS = "b.id, b.owner, b.label, b.description, b.char_limit, b.version, v.value"
 _CURRENT = "JOIN block_versions v ON v.block = b.id AND v.version = b.version"
@@ -217,3 +218,41 @@ class Blocks:
     def delete(self, rows: list[int]) -> None:
         self._db.run("DELETE FROM block_versions WHERE block IN (*)", rows)
         self._db.run("DELETE FROM blocks WHERE id IN (*)", rows)
+
+    def own(self) -> list[int]:
+        return [row for row, _ in self.stored(with_shared=False).values()]
+
+    def changeable(self, *, alone: bool = False) -> list[int]:
+        """Its own and those attached for writing. With `alone`, not one that another agent has attached too."""
+        linked = "SELECT count(*) FROM block_links WHERE block = ?"
+        shared = [row for row, block in self.stored().values() if block.shared and not block.read_only]
+        return self.own() + [row for row in shared if not (alone and self._db.value(linked, row) > 1)]
+
+    def copy_links(self, heir: int) -> None:
+        links = "SELECT ?, label, block, read_only FROM block_links WHERE agent = ?"
+        self._db.run(f"INSERT INTO block_links {links} ON CONFLICT DO NOTHING", heir, self._store.scope().id)
+
+    def hand_over(self, heir: int) -> None:
+        self._db.run("UPDATE blocks SET owner = ? WHERE owner = ?", own_owner(heir), own_owner(self._store.scope().id))
+
+    def erase(self) -> None:
+        """Call this in a transaction."""
+        self.delete(self.changeable(alone=True))
+        self._db.run(
+            "UPDATE block_versions SET author = ?, message = NULL WHERE author IN (*) "
+            "AND block IN (SELECT id FROM blocks WHERE owner >= 'shared:' AND owner < 'shared;')",
+            *(ERASED_AUTHOR, self._store.authors),
+        )
+        self._db.run("DELETE FROM block_links WHERE agent = ?", self._store.scope().id)
+
+    def changed_by(self, redacted: Callable[[str], str]) -> list[tuple[str, int, int]]:
+        """New value, block and version."""
+        rows = self._db.rows("SELECT value, block, version FROM block_versions WHERE block IN (*)", self.changeable())
+        return [(new, row, version) for value, row, version in rows if (new := redacted(value)) != value]
+
+    def redact(self, redacted: Callable[[str], str]) -> None:
+        db, update = self._db, "UPDATE block_versions SET value = ? WHERE block = ? AND version = ?"
+        with db.transaction():
+            db.run_many(update, self.changed_by(redacted))
+            for row, description in db.rows("SELECT id, description FROM blocks WHERE id IN (*)", self.changeable()):
+                db.run("UPDATE blocks SET description = ? WHERE id = ?", redacted(description), row)

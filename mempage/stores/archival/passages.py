@@ -110,15 +110,25 @@ class Archives:
     def visible(self) -> list[Scope]:
         return [self.store.scope("archive"), *(scope for scope, _ in self.attached())]
 
+    def changeable(self, *, alone: bool = False) -> list[Scope]:
+        """Its own and those attached for writing. With `alone`, not one that another agent has attached too."""
+        linked = "SELECT count(*) FROM archive_links WHERE scope = ?"
+        shared = [scope for scope, read_only in self.attached() if not read_only]
+        shared = [scope for scope in shared if not (alone and self._db.value(linked, scope.id) > 1)]
+        return [scope for scope in [self.store.scope("archive"), *shared] if scope.exists]
+
+    def copy_links(self, heir: int) -> None:
+        links = "SELECT ?, scope, read_only FROM archive_links WHERE agent = ?"
+        self._db.run(f"INSERT INTO archive_links {links} ON CONFLICT DO NOTHING", heir, self.store.scope().id)
+
+    def detach_all(self) -> None:
+        self._db.run("DELETE FROM archive_links WHERE agent = ?", self.store.scope().id)
+
     def attach(self, shared: str, read_only: bool) -> None:
         self._db.run(
             "INSERT INTO archive_links VALUES (?, ?, ?) "
             "ON CONFLICT (agent, scope) DO UPDATE SET read_only = excluded.read_only",
-            *(
-                self.store.scope(create=True).id,
-                self.store.scope("shared", shared, create=True).id,
-                int(read_only),
-            ),
+            *(self.store.scope(create=True).id, self.store.scope("shared", shared, create=True).id, int(read_only)),
         )
 
     def detach(self, shared: str) -> None:
@@ -152,17 +162,9 @@ class Archives:
 
     def top_tags(self, scopes: Sequence[Scope], count: int = 5) -> list[str]:
         totals: Counter[str] = Counter()
+        top = "SELECT tag, passages FROM tag_counts WHERE scope = ? ORDER BY passages DESC, tag DESC LIMIT ?"
         for scope in scopes:
-            if scope.size:
-                totals.update(
-                    dict(
-                        self._db.rows(
-                            "SELECT tag, passages FROM tag_counts WHERE scope = ? "
-                            "ORDER BY passages DESC, tag DESC LIMIT ?",
-                            *(scope.id, count),
-                        )
-                    )
-                )
+            totals.update(dict(self._db.rows(top, scope.id, count)) if scope.size else {})
         return [tag for tag, _ in totals.most_common(count)]
 
     def public(self, scope: Scope, filed: StoredPassage, score: float = 0.0) -> Passage:
@@ -230,8 +232,7 @@ class Archive:
         for draft in drafts:
             wanted[draft.text] = wanted[draft.text].merged(draft) if draft.text in wanted else draft
         vectors = self.embed_new(drafts) if vectors is None else vectors
-        with self.store.holding(self.scope):
-            self.scope = self.store.fresh(self.scope)
+        with self.store.holding(self.scope) as self.scope:
             known = self.by_text(list(wanted))
             new = self._named([draft for text, draft in wanted.items() if text not in known])
             vectors |= self._embedded({filed.text for filed in new} - vectors.keys())
@@ -280,8 +281,7 @@ class Archive:
     ) -> tuple[StoredPassage, StoredPassage | None]:
         """Give a passage a new text under the same id or, with None, delete it."""
         vectors = self._embedded({text} if text else set())
-        with self.store.holding(self.scope):
-            self.scope = self.store.fresh(self.scope)
+        with self.store.holding(self.scope) as self.scope:
             if not (found := self.by_uid([uid])):
                 raise NotFoundError(f"There is no passage {uid!r}.")
             old, new = found[0], None
@@ -305,8 +305,7 @@ class Archive:
         """The file no longer says these passages. Returns how many nothing else says either, which go."""
         removed = 0
         for start in range(0, len(rows), _BATCH):
-            with self.store.holding(self.scope):
-                self.scope = self.store.fresh(self.scope)
+            with self.store.holding(self.scope) as self.scope:
                 changes: list[tuple[StoredPassage | None, StoredPassage | None]] = []
                 for old in self.by_row(rows[start : start + _BATCH]):
                     sources = {source: page for source, page in old.sources.items() if source != path}
@@ -366,22 +365,10 @@ class Archive:
             before, after = ({(filed.row, filed.text) for filed in side} for side in (olds, news))
             keywords.remove("passages", scope, sorted(before - after))
             keywords.add("passages", scope, sorted(after - before))
-            self._db.run_many(
-                "DELETE FROM passage_tags WHERE scope = ? AND tag = ? AND passage = ?",
-                [(scope, tag, old.row) for old in olds for tag in old.tags],
-            )
-            self._db.run_many(
-                "DELETE FROM citations WHERE scope = ? AND path = ? AND passage = ?",
-                [(scope, path, old.row) for old in olds for path in old.sources],
-            )
-            self._db.run_many(
-                "INSERT INTO passage_tags VALUES (?, ?, ?)",
-                [(scope, t, new.row) for new in news for t in new.tags],
-            )
-            self._db.run_many(
-                "INSERT INTO citations VALUES (?, ?, ?)",
-                [(scope, p, new.row) for new in news for p in new.sources],
-            )
+            for table, column, names in (("passage_tags", "tag", "tags"), ("citations", "path", "sources")):
+                gone, come = ([(scope, x, f.row) for f in side for x in getattr(f, names)] for side in (olds, news))
+                self._db.run_many(f"DELETE FROM {table} WHERE scope = ? AND {column} = ? AND passage = ?", gone)
+                self._db.run_many(f"INSERT INTO {table} VALUES (?, ?, ?)", come)
             tags = Counter(tag for new in news for tag in new.tags)
             tags.subtract(tag for old in olds for tag in old.tags)
             self._db.run_many(

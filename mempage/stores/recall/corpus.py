@@ -122,8 +122,7 @@ def embed_batch(store: AgentStore, size: int = _BATCH) -> bool:
     if not store.embedder.enabled or not store.db.row(f"SELECT 1 {waiting} LIMIT 1", scope.id):
         return False
     try:
-        with store.holding(scope):
-            scope = store.fresh(scope)
+        with store.holding(scope) as scope:
             embedding.check_embedder(store, scope)
             rows = stored(store.db.rows(f"SELECT id, body {waiting} ORDER BY id DESC LIMIT ?", scope.id, size))
             if (batch := vectors_of(store, rows[::-1]))["ids"]:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from mempage.entries import position
 from mempage.errors import ConflictError, StorageError
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.core import Blocks, own_owner
+from mempage.stores.archival.passages import Archives
+from mempage.stores.core import Blocks
 from mempage.stores.locks import digest
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.log import Log
@@ -23,16 +24,9 @@ STEPS = _DISCARD, _SWITCH, _COPY = "load: discard", "load: switch", "load: copy"
 
 def is_empty(store: AgentStore) -> bool:
     """Opening an `Agent` makes blank blocks, and those are nothing to lose."""
-    agent = store.scope().id
-    return not (
-        store.scope("archive").size
-        or store.db.row("SELECT 1 FROM threads WHERE agent = ? AND head IS NOT NULL LIMIT 1", agent)
-        or store.db.row(
-            "SELECT 1 FROM blocks b JOIN block_versions v ON v.block = b.id "
-            "WHERE b.owner = ? AND v.value <> '' LIMIT 1",
-            own_owner(agent),
-        )
-    )
+    blocks = Blocks(store)
+    written = any(version.value for row in blocks.own() for version in blocks.versions(row))
+    return not (written or store.scope("archive").size or any(t.head for t in Threads(store).all(hidden=True)))
 
 
 @contextmanager
@@ -87,12 +81,15 @@ def _check_free(store: AgentStore, overwrite: bool) -> None:
 
 def _keep_set_up(store: AgentStore, stage: AgentStore) -> None:
     """Attachments stay, and so do an empty agent's other blocks."""
-    old, new = store.scope().id, stage.scope(create=True).id
-    store.db.run("INSERT INTO block_links SELECT ?, label, block, read_only FROM block_links WHERE agent = ?", new, old)
-    store.db.run("INSERT INTO archive_links SELECT ?, scope, read_only FROM archive_links WHERE agent = ?", new, old)
+    _copy_links(store, stage.scope(create=True).id)
     if is_empty(store):
         own = Blocks(store).stored(with_shared=False)
         Blocks(stage).ensure({label: block for label, (_, block) in own.items()})
+
+
+def _copy_links(store: AgentStore, heir: int) -> None:
+    Blocks(store).copy_links(heir)
+    Archives(store).copy_links(heir)
 
 
 def _step(store: AgentStore) -> str | None:
@@ -124,13 +121,12 @@ def _finish(store: AgentStore) -> None:
 
 
 def _hand_over(stage: AgentStore, store: AgentStore) -> None:
-    db, old, new = store.db, stage.scope().id, store.scope(create=True).id
+    heir = store.scope(create=True).id
     # A running app may have made first values again since the erasure.
-    Blocks(store).delete(db.column("SELECT id FROM blocks WHERE owner = ?", own_owner(new)))
-    db.run("UPDATE blocks SET owner = ? WHERE owner = ?", own_owner(new), own_owner(old))
-    for table in ("block_links", "archive_links"):
-        db.run(f"UPDATE {table} SET agent = ? WHERE agent = ?", new, old)
-    db.run("UPDATE scopes SET name = ? WHERE id = ?", store.agent_id, stage.scope("archive").id)
+    Blocks(store).delete(Blocks(store).own())
+    Blocks(stage).hand_over(heir)
+    _copy_links(stage, heir)
+    store.db.run("UPDATE scopes SET name = ? WHERE id = ?", store.agent_id, stage.scope("archive").id)
 
 
 def _copy_thread(source: Log, store: AgentStore) -> None:
@@ -148,4 +144,4 @@ def _open_thread(store: AgentStore, name: str) -> Thread:
 
 
 def mark_consolidated(store: AgentStore, name: str, upto: int) -> None:
-    store.db.run("UPDATE threads SET consolidated = ? WHERE id = ?", upto, _open_thread(store, name).id)
+    Threads(store).mark_consolidated(_open_thread(store, name).id, upto)

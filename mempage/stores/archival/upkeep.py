@@ -1,0 +1,81 @@
+"""Erases, redacts and rebuilds an archive. The caller holds its scope, and each step can be repeated."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from mempage.errors import EmbeddingError, StorageError
+from mempage.models.embeddings import Matrix
+from mempage.stores import embedding
+from mempage.stores.archival.passages import Archive, StoredPassage, batch_of
+from mempage.stores.redactor import Redactor
+
+_DERIVED = ("passage_tags", "tag_counts", "citations")
+
+
+def erase(archive: Archive) -> None:
+    with archive.store.dropping(archive.scope):
+        for table in ("passages", *_DERIVED, "files", "archive_links"):
+            archive.store.db.run(f"DELETE FROM {table} WHERE scope = ?", archive.scope.id)
+
+
+def _redacted(filed: StoredPassage, redactor: Redactor) -> StoredPassage:
+    tags = tuple(dict.fromkeys(map(redactor.text, filed.tags)))
+    sources = {redactor.text(path): page for path, page in filed.sources.items()}
+    return replace(filed, text=redactor.text(filed.text) or "…", tags=tags, sources=sources)
+
+
+def changed_by(redactor: Redactor, archive: Archive) -> list[tuple[StoredPassage, StoredPassage]]:
+    return [(old, new) for page in archive.pages() for old in page if (new := _redacted(old, redactor)) != old]
+
+
+def redact(archive: Archive, redactor: Redactor) -> None:
+    store, scope = archive.store, archive.scope
+
+    def embedded(text: str) -> Matrix:
+        try:
+            vector: Matrix = store.embedder.documents([text])[0]
+            embedding.check_embedder(store, scope, len(vector))
+        except EmbeddingError as error:
+            # Removing the text matters more. Keywords still find the passage, and reindex mends this.
+            store.embedder.warn_once(error)
+            return np.ones(scope.dimension or 1, dtype=np.float32)
+        return vector
+
+    def batches() -> Iterator[embedding.Batch]:
+        for batch in store.storage.vectors.pages(scope, "embeddings", "documents"):
+            held = dict(zip(batch["ids"], zip(batch["documents"], batch["embeddings"], strict=True), strict=True))
+            page = [_redacted(filed, redactor) for filed in archive.by_uid(batch["ids"])]
+            yield batch_of(page, [held[f.uid][1] if held[f.uid][0] == f.text else embedded(f.text) for f in page])
+
+    # Rebuilt even if no passage has the text now: one that was edited or deleted may have had it.
+    embedding.replace(store, scope, batches(), scope.embedder)
+    with store.db.transaction():
+        archive.index(changed_by(redactor, archive))
+        for path, _ in archive.files():
+            if redactor.text(path) != path:
+                archive.drop_file(path)
+
+
+def rebuild(archive: Archive) -> None:
+    store, scope, db = archive.store, archive.scope, archive.store.db
+    try:
+        for batch in store.storage.vectors.pages(scope, "documents", "metadatas"):
+            with db.transaction():
+                for uid, text, metadata in zip(batch["ids"], batch["documents"], batch["metadatas"], strict=True):
+                    archive.save(StoredPassage.of((0, scope.id, uid, metadata["time"], metadata["details"], text)))
+    except StorageError:
+        # A damaged collection is rebuilt from the copy in SQL. One that is only out of reach fails below.
+        if not db.row("SELECT 1 FROM passages WHERE scope = ? LIMIT 1", scope.id):
+            raise
+    with db.transaction():
+        store.storage.keywords.purge("passages", scope.id)
+        for table in _DERIVED:
+            db.run(f"DELETE FROM {table} WHERE scope = ?", scope.id)
+        db.run("UPDATE scopes SET size = 0 WHERE id = ?", scope.id)
+        for page in archive.pages():
+            archive.index([(None, filed) for filed in page])
+    if store.embedder.enabled:
+        batches = (batch_of(page, store.embedder.documents([f.text for f in page])) for page in archive.pages())
+        embedding.replace(store, scope, batches, store.embedder.identity)

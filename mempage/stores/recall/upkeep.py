@@ -1,0 +1,130 @@
+"""Erases, redacts and rebuilds recall memory. Each step can be repeated."""
+
+from collections.abc import Iterator
+
+from mempage.entries import StoredEntry
+from mempage.stores import embedding
+from mempage.stores.agent_store import AgentStore, Scope
+from mempage.stores.locks import turn_lock
+from mempage.stores.recall.corpus import vectors_of
+from mempage.stores.recall.log import Log, search_text, stored
+from mempage.stores.recall.threads import Thread, Threads
+from mempage.stores.redactor import Redactor
+
+_PAGE = 500
+
+
+def delete_thread(store: AgentStore, thread: Thread) -> None:
+    """The caller holds the thread's turn lock."""
+    scope, log = store.scope(), Log(store, thread)
+    _delete_checkpoints(store, thread)
+    with store.holding(scope) as scope:
+        rows = [str(row.row) for page in log.pages() for row, searchable in page if searchable]
+        store.storage.vectors.delete(scope, rows)
+        with store.db.transaction():
+            log.checkout(None)
+            for page in log.pages():
+                indexed = [(row.row, search_text(row.entry)) for row, searchable in page if searchable]
+                store.storage.keywords.remove("messages", scope.id, indexed)
+            _delete_rows(store, thread)
+
+
+def _delete_checkpoints(store: AgentStore, thread: Thread) -> None:
+    if Threads(store).is_reachable(thread):
+        store.storage.saver.delete_thread(thread.thread_id)
+    else:
+        Threads(store).mark_erased(thread.thread_id)
+
+
+def _delete_rows(store: AgentStore, thread: Thread) -> None:
+    with store.db.transaction():
+        store.db.run("DELETE FROM messages WHERE thread = ?", thread.id)
+        store.db.run("DELETE FROM threads WHERE id = ?", thread.id)
+    store.storage.windows.pop(thread.id)
+
+
+def erase(store: AgentStore) -> None:
+    """All threads. Their words and vectors go with the agent's scope."""
+    while threads := Threads(store).all(hidden=True):
+        for thread in threads:
+            with store.storage.locks.hold(turn_lock(thread.thread_id)):
+                _delete_checkpoints(store, thread)
+                _delete_rows(store, thread)
+
+
+def changed_by(redactor: Redactor, log: Log) -> Iterator[tuple[StoredEntry, StoredEntry, bool]]:
+    """Old, new, and whether it is in the search index."""
+    for page in log.pages():
+        for row, searchable in page:
+            if (entry := redactor(row.entry)) is not row.entry:
+                yield row, StoredEntry(row.row, entry), searchable
+
+
+def redact(store: AgentStore, thread: Thread, redactor: Redactor) -> Thread | None:
+    """Returns the thread as it was when it was clean. Follow with `drop_stale_vectors`."""
+    db, keywords, log = store.db, store.storage.keywords, Log(store, thread)
+    with store.storage.locks.hold(turn_lock(thread.thread_id)):
+        if Threads(store).is_reachable(thread):
+            store.storage.saver.rewrite(thread.thread_id, redactor)
+        with store.holding(store.scope()):
+            for old, new, searchable in changed_by(redactor, log):
+                with db.transaction():
+                    log.overwrite(new)
+                    db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", thread.agent)
+                    if searchable:
+                        keywords.remove("messages", thread.agent, [(old.row, search_text(old.entry))])
+                        keywords.add("messages", thread.agent, [(new.row, search_text(new.entry))])
+                        db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
+        return Threads(store).find(thread.thread_id)
+
+
+def drop_stale_vectors(store: AgentStore, scope: Scope) -> None:
+    """Keep only the vectors of messages that still say what was embedded. The rest are made anew later."""
+
+    def batches() -> Iterator[embedding.Batch]:
+        for batch in store.storage.vectors.pages(scope, "embeddings"):
+            rows = list(map(int, batch["ids"]))
+            good = set(store.db.column("SELECT id FROM messages WHERE id IN (*) AND unembedded = 0", rows))
+            keep = [at for at, row in enumerate(rows) if row in good]
+            yield {"ids": [batch["ids"][at] for at in keep], "embeddings": batch["embeddings"][keep]}
+
+    if scope.exists:
+        embedding.replace(store, scope, batches(), scope.embedder)
+
+
+def restore(store: AgentStore, thread: Thread) -> bool:
+    """Put back each entry of the thread's checkpoints. Rows keep their ids, which the model has seen."""
+    saver, log = store.storage.saver, Log(store, thread)
+    latest = saver.get_tuple({"configurable": {"thread_id": thread.thread_id}})
+    if not latest or "head" not in latest.checkpoint["channel_values"]:
+        return False
+    previous: set[str] = set()
+    for journal in saver.journals(thread.thread_id):
+        with store.db.transaction():
+            for entry in journal:
+                if entry["key"] not in previous:
+                    log.restore(entry)
+        previous = {entry["key"] for entry in journal}
+    log.relight(latest.checkpoint["channel_values"]["head"])
+    return True
+
+
+def rebuild(store: AgentStore, scope: Scope) -> None:
+    """Keywords and vectors, from the rows. The caller holds the scope."""
+    db, keywords = store.db, store.storage.keywords
+    searchable = "FROM messages WHERE scope = ? AND searchable = 1"
+    select = "SELECT id, body FROM messages WHERE id IN (*) ORDER BY id"
+    with db.transaction():
+        # Written first, so that on Postgres the agent's turns wait for the new word lists.
+        db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", scope.id)
+        keywords.purge("messages", scope.id)
+        ids = db.column(f"SELECT id {searchable} ORDER BY id", scope.id)
+        pages = [ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE)]
+        for rows in pages:
+            keywords.add("messages", scope.id, [(r.row, search_text(r.entry)) for r in stored(db.rows(select, rows))])
+        db.run(f"UPDATE scopes SET size = (SELECT count(*) {searchable} AND live = 1) WHERE id = ?", scope.id, scope.id)
+    if store.embedder.enabled:
+        batches = (vectors_of(store, stored(db.rows(select, rows))) for rows in pages)
+        embedding.replace(store, scope, batches, store.embedder.identity)
+        for rows in pages:
+            db.run("UPDATE messages SET unembedded = 0 WHERE id IN (*) AND unembedded = 1", rows)
