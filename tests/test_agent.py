@@ -348,12 +348,11 @@ def test_without_an_embedder_chat_and_keywords_go_on_with_one_warning(make_agent
     model = FakeModel([call("archival_memory_insert", content="A note")], default=say("OK"))
     agent = make_agent(model=model, embeddings=BrokenEmbeddings())
     agent.send("My parrot is called Gus")
-    assert "pass embeddings=" in model.requests[-1].last.text
     agent.send("Tell me about my parrot", "other")
     assert "Gus" in model.requests[-1].text
     assert "Gus" in agent.memory.recall.search("parrot called")[0].text
-    with pytest.raises(errors.EmbeddingError, match="pass embeddings="):
-        agent.memory.archival.add("A note")
+    assert agent.memory.archival.search("note")[0].text == "A note"
+    assert "pass embeddings=" in caplog.text
     assert len([record for record in caplog.records if record.name == "mempage"]) == 1
 
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from mempage import Block
-from mempage.errors import ConflictError, EmbeddingError, InputError, NotFoundError, StorageError
+from mempage.errors import ConflictError, InputError, NotFoundError, StorageError
 from mempage.stores.agent_store import agent_ids
 from mempage.transfer.importing import agent_name_in, import_file
-from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
+from tests.support.embeddings import WordEmbeddings
 
 
 def chat(count):
@@ -241,12 +241,15 @@ def test_an_export_survives_windows_and_pretty_printing(ada, exported, make_memo
         assert everything(copy) == everything(ada)
 
 
-@pytest.mark.parametrize("embeddings", [False, BrokenEmbeddings()])
-def test_a_failure_halfway_leaves_nothing_and_costs_nothing(exported, old, make_memory, embeddings):
+def test_a_failure_halfway_leaves_nothing_and_costs_nothing(exported, old, make_memory):
+    class Interrupted(WordEmbeddings):
+        def embed_documents(self, texts):
+            raise KeyboardInterrupt
+
     before = everything(old)
     for agent_id in ("new", "old"):
-        with pytest.raises(EmbeddingError):
-            make_memory(agent_id, embeddings=embeddings).load(exported, overwrite=True)
+        with pytest.raises(KeyboardInterrupt):
+            make_memory(agent_id, embeddings=Interrupted()).load(exported, overwrite=True)
     assert agents(old) == ["ada", "old"]
     assert everything(old) == before
 

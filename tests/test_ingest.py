@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from mempage.context.tokens import estimate
 from mempage.documents.chunks import CHUNK_TOKENS, chunks
 from mempage.documents.files import decode
-from mempage.errors import EmbeddingError, InputError
+from mempage.errors import InputError
 from tests.support.documents import pdf, word
 from tests.support.embeddings import WordEmbeddings
 
@@ -285,11 +285,11 @@ def test_an_interrupted_run_resumes(make_memory, docs):
 
 
 def test_a_file_put_back_after_a_failed_run_loses_the_half_that_was_stored(make_memory, docs):
-    memory = make_memory(embeddings=StopsAfter(2, OSError))
+    memory = make_memory(embeddings=StopsAfter(2, KeyboardInterrupt))
     (docs / "a.txt").write_text("The original.")
     memory.archival.ingest(docs)
     (docs / "a.txt").write_text("\n\n".join(long_paragraphs(600)))
-    with pytest.raises(EmbeddingError):
+    with pytest.raises(KeyboardInterrupt):
         memory.archival.ingest(docs)
     (docs / "a.txt").write_text("The original.")
     memory.archival.ingest(docs)

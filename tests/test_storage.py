@@ -18,10 +18,11 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import Memory, build_graph, errors
+from mempage.stores.archival.passages import Archives
 from mempage.stores.sql import migrations
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
-from tests.support.embeddings import WordEmbeddings
+from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
 from tests.support.stored import files_of, stored_bytes
 
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
@@ -293,3 +294,26 @@ def test_blocks_are_versioned_snapshots(memory):
         memory.core["nobody"]
     assert first.value == memory.core.revert("human", first.version).value == "One"
     assert memory.core.set("notes", "x" * 3000, limit=5000).version == 1
+
+
+@pytest.mark.parametrize("off", [True, False], ids=["off", "unreachable"])
+def test_passages_wait_for_their_vectors_and_are_found_by_keywords_meanwhile(make_memory, off):
+    lacking = WordEmbeddings()
+    lacking.embed_query = BrokenEmbeddings().embed_query
+    first, without = make_memory().archival, make_memory(embeddings=False if off else lacking).archival
+    early = without.add("Goats eat thistles")
+    edited, tagged = first.add(["Cats purr", "Bees hum"])
+    without.update(edited, "Cats hiss")
+    without.update(tagged, tags=["insects"])
+    without.delete(without.add("Soon gone"))
+    assert without.add("Goats eat thistles", ["farm"]) == early
+    assert [without.search(word)[0].id for word in ("thistles", "hiss", "hum")] == [early, edited, tagged]
+    make_memory(embeddings=False).reindex()
+    assert (without.get(edited).text, without.get(tagged).tags) == ("Cats hiss", ("insects",))
+
+    store = make_memory(embeddings=(embeddings := WordEmbeddings()))._store
+    for _ in range(2):
+        Archives(store).catch_up()
+    assert embeddings.embedded == ["Cats hiss", "Goats eat thistles"]
+    (held,) = store.storage.vectors.pages(store.scope("archive"), "documents")
+    assert sorted(held["documents"]) == ["Bees hum", "Cats hiss", "Goats eat thistles"]

@@ -55,17 +55,19 @@ def _within(store: AgentStore, text: str, seconds: float) -> Matrix | None:
         return None
 
 
-def upsert(store: AgentStore, scope: Scope, batch: Batch) -> None:
-    """The caller holds the scope."""
+def upsert(store: AgentStore, scope: Scope, batch: Batch) -> Scope:
+    """The caller holds the scope. Returns it as it is afterwards."""
     dimension = len(batch["embeddings"][0])
     check_embedder(store, scope, dimension)
-    if scope.kind != "recall" and scope.size and not store.storage.vectors.exists(scope):
+    if not scope.dimension:
+        replace(store, scope, [batch], store.embedder.identity)
+    elif scope.kind == "recall" or not scope.size or store.storage.vectors.exists(scope):
+        store.storage.vectors.upsert(scope, batch)
+    else:
         raise StorageError(
             f"The Chroma collection {scope.collection} of {scope.name!r} is missing. `mempage reindex` rebuilds it."
         )
-    if not scope.dimension:
-        _record(store, scope._replace(dimension=dimension), store.embedder.identity)
-    store.storage.vectors.upsert(scope, batch)
+    return store.fresh(scope)
 
 
 def replace(store: AgentStore, scope: Scope, batches: Iterable[Batch], embedder: str | None) -> None:

@@ -1,6 +1,7 @@
 """Archival memory. Chroma holds the record; SQL holds a copy for keywords and for when Chroma is down.
 
 Chroma is written first, under ids made from the text, so a write that is cut short can be repeated.
+A passage that cannot be embedded yet waits in SQL alone, marked `unembedded`.
 """
 
 import hashlib
@@ -11,8 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mempage.entries import checked_name, checked_text, storable
-from mempage.errors import ConflictError, InputError, NotFoundError
-from mempage.models.embeddings import Matrix
+from mempage.errors import ConflictError, EmbedderMismatchError, EmbeddingError, InputError, NotFoundError, StorageError
 from mempage.records import Passage
 from mempage.stores import embedding
 from mempage.stores.agent_store import AgentStore, Scope
@@ -117,6 +117,12 @@ class Archives:
         shared = [scope for scope in shared if not (alone and self._db.value(linked, scope.id) > 1)]
         return [scope for scope in [self.store.scope("archive"), *shared] if scope.exists]
 
+    def catch_up(self) -> None:
+        """Before a search: embed a small backlog now, and leave a large one to the background."""
+        for archive in (Archive(self.store, scope) for scope in self.visible() if scope.size):
+            if archive.embed_owed():
+                self.store.storage.background.submit(archive.scope.lock, archive.embed_owed)
+
     def copy_links(self, heir: int) -> None:
         links = "SELECT ?, scope, read_only FROM archive_links WHERE agent = ?"
         self._db.run(f"INSERT INTO archive_links {links} ON CONFLICT DO NOTHING", heir, self.store.scope().id)
@@ -212,7 +218,7 @@ class Archive:
         for start in range(0, len(rows), _BATCH):
             yield self.by_row(rows[start : start + _BATCH])
 
-    def embed_new(self, drafts: Sequence[StoredPassage]) -> dict[str, Matrix]:
+    def embed_new(self, drafts: Sequence[StoredPassage]) -> dict[str, Any]:
         """Vectors for the texts that are not stored yet. This is the slow part, so it takes no lock."""
         embedding.check_embedder(self.store, self.store.fresh(self.scope))
         texts = {draft.text for draft in drafts}
@@ -222,7 +228,7 @@ class Archive:
         self,
         drafts: Sequence[StoredPassage],
         done: Callable[[list[StoredPassage]], None] | None = None,
-        vectors: dict[str, Matrix] | None = None,
+        vectors: dict[str, Any] | None = None,
     ) -> list[StoredPassage]:
         """Store what is new, and merge the rest into the passages that have the same text.
 
@@ -233,24 +239,62 @@ class Archive:
             wanted[draft.text] = wanted[draft.text].merged(draft) if draft.text in wanted else draft
         vectors = self.embed_new(drafts) if vectors is None else vectors
         with self.store.holding(self.scope) as self.scope:
+            if not self.scope.exists:
+                # Erased meanwhile. Rows under no scope could never be found or erased.
+                self.store.scope(create=True)
+                self.scope = self.store.scope(self.scope.kind, self.scope.name, create=True)
             known = self.by_text(list(wanted))
             new = self._named([draft for text, draft in wanted.items() if text not in known])
             vectors |= self._embedded({filed.text for filed in new} - vectors.keys())
-            if new:
-                embedding.upsert(self.store, self.scope, batch_of(new, [vectors[f.text] for f in new]))
+            owed = self._write_vectors(new, vectors)
             changes = [(old, old.merged(wanted[text])) for text, old in known.items()]
             changes = [(old, merged) for old, merged in changes if merged != old]
             self._write_details([merged for _, merged in changes])
             with self._db.transaction():
                 known |= {filed.text: filed for filed in self.index([(None, f) for f in new] + [*changes])}
+                self.mark_unembedded(owed)
                 result = [known[draft.text] for draft in drafts]
                 if done:
                     done(result)
         return result
 
-    def _embedded(self, texts: set[str]) -> dict[str, Matrix]:
-        ordered = sorted(texts)
-        return dict(zip(ordered, self.store.embedder.documents(ordered), strict=True)) if texts else {}
+    def _embedded(self, texts: set[str]) -> dict[str, Any]:
+        """None for each, while the embedder is off or fails."""
+        ordered, embedder = sorted(texts), self.store.embedder
+        try:
+            if texts and embedder.enabled:
+                return dict(zip(ordered, embedder.documents(ordered), strict=True))
+        except EmbeddingError as error:
+            embedder.warn_once(error)
+        return dict.fromkeys(ordered)
+
+    def _write_vectors(self, passages: Sequence[StoredPassage], vectors: dict[str, Any]) -> list[str]:
+        """Returns the ids of those that have none."""
+        if ready := [filed for filed in passages if vectors[filed.text] is not None]:
+            self.scope = embedding.upsert(self.store, self.scope, batch_of(ready, [vectors[f.text] for f in ready]))
+        return [filed.uid for filed in passages if vectors[filed.text] is None]
+
+    def mark_unembedded(self, uids: list[str], mark: bool = True) -> None:
+        if uids:
+            self._db.run(
+                "UPDATE passages SET unembedded = ? WHERE scope = ? AND uid IN (*)", int(mark), self.scope.id, uids
+            )
+
+    def embed_owed(self) -> bool:
+        """Embed some passages that have no vector yet, and say whether there may be more."""
+        if not (self.store.embedder.enabled and (owed := self._select("unembedded = 1 LIMIT ?", _BATCH))):
+            return False
+        try:
+            embedding.check_embedder(self.store, self.store.fresh(self.scope))
+            vectors = self._embedded({filed.text for filed in owed})
+            with self.store.holding(self.scope) as self.scope:
+                same = [f for f in self.by_row([f.row for f in owed]) if vectors.get(f.text) is not None]
+                self._write_vectors(same, vectors)
+                self.mark_unembedded([filed.uid for filed in same], False)
+        except (EmbedderMismatchError, StorageError) as error:
+            self.store.embedder.warn_once(error)
+            return False
+        return len(same) == _BATCH
 
     def _named(self, drafts: list[StoredPassage]) -> list[StoredPassage]:
         """An edited passage keeps its id, so the id that a text would get may be taken."""
@@ -268,7 +312,8 @@ class Archive:
 
     def _write_details(self, changed: Sequence[StoredPassage]) -> None:
         batch = {"ids": [filed.uid for filed in changed], "metadatas": [filed.metadata for filed in changed]}
-        self.store.storage.vectors.upsert(self.scope, batch)
+        if self.scope.dimension:
+            self.store.storage.vectors.upsert(self.scope, batch)
 
     def edit(
         self,
@@ -292,11 +337,15 @@ class Archive:
                 if text != old.text:
                     # No file says this, so it must neither cite one nor go when that file changes.
                     new = replace(new, text=text, time=self.store.now().timestamp(), sources={}, noted=True)
-                embedding.upsert(self.store, self.scope, batch_of([new], [vectors[text]]))
-            else:
+            owed = self._write_vectors([new], vectors) if new else []
+            if new and owed and new.text == old.text:
+                self._write_details([new])
+                owed = []
+            elif owed or not new:
                 self.store.storage.vectors.delete(self.scope, [uid])
             with self._db.transaction():
                 self.index([(old, new)])
+                self.mark_unembedded(owed)
                 if done:
                     done([new or old])
         return old, new

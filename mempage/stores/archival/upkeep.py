@@ -3,10 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from mempage.errors import EmbeddingError, StorageError
-from mempage.models.embeddings import Matrix
+from mempage.errors import StorageError
 from mempage.stores import embedding
 from mempage.stores.archival.passages import Archive, StoredPassage, batch_of
 from mempage.stores.redactor import Redactor
@@ -31,23 +28,16 @@ def changed_by(redactor: Redactor, archive: Archive) -> list[tuple[StoredPassage
 
 
 def redact(archive: Archive, redactor: Redactor) -> None:
+    """A passage that changes is left without a vector."""
     store, scope = archive.store, archive.scope
-
-    def embedded(text: str) -> Matrix:
-        try:
-            vector: Matrix = store.embedder.documents([text])[0]
-            embedding.check_embedder(store, scope, len(vector))
-        except EmbeddingError as error:
-            # Removing the text matters more. Keywords still find the passage, and reindex mends this.
-            store.embedder.warn_once(error)
-            return np.ones(scope.dimension or 1, dtype=np.float32)
-        return vector
 
     def batches() -> Iterator[embedding.Batch]:
         for batch in store.storage.vectors.pages(scope, "embeddings", "documents"):
-            held = dict(zip(batch["ids"], zip(batch["documents"], batch["embeddings"], strict=True), strict=True))
+            held = dict(zip(zip(batch["ids"], batch["documents"], strict=True), batch["embeddings"], strict=True))
             page = [_redacted(filed, redactor) for filed in archive.by_uid(batch["ids"])]
-            yield batch_of(page, [held[f.uid][1] if held[f.uid][0] == f.text else embedded(f.text) for f in page])
+            archive.mark_unembedded([filed.uid for filed in page if (filed.uid, filed.text) not in held])
+            same = [filed for filed in page if (filed.uid, filed.text) in held]
+            yield batch_of(same, [held[filed.uid, filed.text] for filed in same])
 
     # Rebuilt even if no passage has the text now: one that was edited or deleted may have had it.
     embedding.replace(store, scope, batches(), scope.embedder)
@@ -79,3 +69,4 @@ def rebuild(archive: Archive) -> None:
     if store.embedder.enabled:
         batches = (batch_of(page, store.embedder.documents([f.text for f in page])) for page in archive.pages())
         embedding.replace(store, scope, batches, store.embedder.identity)
+        db.run("UPDATE passages SET unembedded = 0 WHERE scope = ? AND unembedded = 1", scope.id)

@@ -92,8 +92,14 @@ _POSTGRES_1 += "".join(
     passages_words.word""".split()
 )
 
+_TABLES_2 = """
+ALTER TABLE passages ADD unembedded SMALLINT NOT NULL DEFAULT 0;
+CREATE INDEX passages_unembedded ON passages (scope, id) WHERE unembedded = 1
+"""
+
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
+    {"sqlite": _TABLES_2, "postgres": _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"')},
 ]
 
 

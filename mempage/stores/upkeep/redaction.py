@@ -48,6 +48,7 @@ def redact(store: AgentStore, text: str) -> None:
     for scope in Archives(store).changeable():
         with store.holding(scope) as scope:
             archival.redact(Archive(store, scope), redactor)
+    Archives(store).catch_up()
     # A turn that was running may have saved the text, and a later one may have found it.
     for thread in threads.all(hidden=True):
         if thread not in cleaned:
