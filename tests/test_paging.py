@@ -1,4 +1,4 @@
-"""The window never overflows, and nothing leaves it unread."""
+"""The window never overflows, and nothing leaves it unread: in the graph and in the middleware alike."""
 
 import base64
 import json
@@ -14,6 +14,8 @@ from langchain_core.tools import tool
 
 from mempage.context import tokens
 from mempage.context.markup import shown
+from tests.support.apps import App
+from tests.support.embeddings import WordEmbeddings
 from tests.support.provider import OpenAI, Provider, Refusal, call, count_tokens, prompt_tokens, say, text_of
 
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
@@ -27,6 +29,16 @@ SAMPLES = {
     "base64": base64.b64encode(random.Random(0).randbytes(900)).decode(),
     "numbers": json.dumps([n / 7 for n in range(90)]),
 }
+
+
+@pytest.fixture(params=["graph", "middleware"])
+def make_agent(make_agent, storage, request):
+    def make_app(agent_id="ada", **options):
+        app = App(make_agent(agent_id, **options), **options, **storage, embeddings=WordEmbeddings())
+        request.addfinalizer(app.close)
+        return app
+
+    return make_agent if request.param == "graph" else make_app
 
 
 @pytest.fixture
@@ -249,3 +261,27 @@ def test_prefetch_shows_what_is_out_of_view_within_a_twentieth_of_the_window(mak
     assert count_tokens(recalled) <= 4096 / 20
     agent.send("Thanks!")
     assert "[RECALLED]" not in provider.requests[-1].text
+
+
+@pytest.mark.parametrize("earlier_turns", [0, 1])
+def test_a_filtered_turn_fails_alone(make_agent, provider, earlier_turns):
+    def censor(request):
+        return Refusal(400, "Blocked by the content filter") if "taboo" in request.text else say("Noted.")
+
+    provider.policy = censor
+    agent = make_agent(**provider.options, context_window=4096)
+    for _ in range(earlier_turns):
+        agent.send("Hello")
+    with pytest.raises(Exception, match="content filter"):
+        agent.send("Something taboo")
+    provider.script = [Refusal(401, "Bad key")]
+    with pytest.raises(Exception, match="Bad key"):
+        agent.send("Are you there?")
+    assert agent.send("And now?").text == "Noted."
+    assert "Are you there?" in provider.requests[-1].text
+
+
+def test_edits_and_compactions_are_events(agent, provider):
+    events = [event for text in ["My name is Ada", *[FILLER * 6] * 12] for event in agent.stream(text)]
+    assert [event.after for event in events if event.type == "memory_edit"] == ["Name: Ada"]
+    assert {event.summary for event in events if event.type == "compaction"} == {"They talked."}

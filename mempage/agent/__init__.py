@@ -15,8 +15,8 @@ from mempage.flow import in_thread
 from mempage.graph.consolidation import Consolidator
 from mempage.graph.wiring import wire
 from mempage.memory import Memory
-from mempage.paging.spec import Setup
-from mempage.paging.view import Pager
+from mempage.paging.conversation import Conversation
+from mempage.paging.spec import chat_spec
 from mempage.records import ToolUse
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
 from mempage.stores.core import Blocks
@@ -42,18 +42,17 @@ class Agent:
         where = {name: value for name, value in options.items() if name in MemorySettings.model_fields}
         self.memory = Memory(agent_id, **cast(MemoryOptions, where))
         lease = self.memory._lease
+        self._consolidator = Consolidator(settings, lease)
         try:
-            self._setup = Setup(settings, lease, agent_id)
-            Blocks(lease.store(agent_id)).ensure(self._setup.first_blocks)
+            self._spec = chat_spec(settings, lease, self._consolidator.after_turn, agent_id)
+            Blocks(lease.store(agent_id)).ensure(self._spec.first_blocks)
         except BaseException:
             self.memory.close()
             raise
-        self._consolidator = Consolidator(settings, lease)
-        self._setup.after_turn = self._consolidator.after_turn
-        self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(self._setup, self.memory.checkpointer)
+        self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(self._spec, self.memory.checkpointer)
 
     def _turn(self, thread: str, config: RunnableConfig | None = None) -> Turn:
-        return Turn(self.graph, self._setup, self.agent_id, thread, config)
+        return Turn(self.graph, self._spec, self.agent_id, thread, config)
 
     def send(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
@@ -111,16 +110,14 @@ class Agent:
 
     def context(self, thread: str = "main") -> Context:
         """The prompt that the thread's next turn starts from, with its tokens by part."""
-        setup, store = self._setup, self._setup.lease.store(self.agent_id)
+        spec, store = self._spec, self._spec.lease.store(self.agent_id)
         found = Threads(store).lookup(thread) or _NO_THREAD
         saved = self.graph.get_state({"configurable": {"thread_id": found.thread_id}}).values if found.ours else {}
-        budget = setup.budget(setup.default_model, saved.get("scale", 1.0)).eased()
-        name = setup.default_model.name if setup.default_model else ""
-        pager = Pager(Log(store, found), budget, name, setup.instructions, setup.tool_tokens)
-        view = pager.view(saved.get("head", found.head))
+        model, head = spec.models.for_measuring, saved.get("head", found.head)
+        view = Conversation(Log(store, found), spec.frame, model, head, saved.get("scale", 1.0)).view()
         messages: Any = [message.model_copy(deep=True) for message in view.messages()[1:]]
         return Context(
-            system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=budget.window
+            system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=model.window
         )
 
     def consolidate(self) -> Consolidation:
@@ -159,5 +156,5 @@ class Agent:
         await in_thread(self.close)
 
     def __repr__(self) -> str:
-        model = self._setup.default_model
+        model = self._spec.models.default
         return f"Agent({self.agent_id!r}, model={model and model.name!r})"

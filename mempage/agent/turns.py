@@ -1,7 +1,7 @@
 """One turn of an `Agent`: its input, its run on the graph and its `Reply`."""
 
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import aclosing, closing
+from contextlib import aclosing, closing, suppress
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
@@ -9,9 +9,9 @@ from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Interrupt
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
-from mempage.entries import Entry, checked_name, checked_text, new_id, opens_turn, thoughts_of
+from mempage.entries import Entry, checked_name, checked_text, is_model_step, new_id, opens_turn, thoughts_of
 from mempage.entries.convert import entry_of, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply
@@ -20,7 +20,7 @@ from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME
 from mempage.paging.intake import take_in
-from mempage.paging.spec import Setup
+from mempage.paging.spec import AgentSpec
 from mempage.records import ToolUse
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
@@ -30,7 +30,6 @@ Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
 """Text, a message, a list of content blocks, or a history that ends in the new message."""
 
 _EVENTS: TypeAdapter[Event] = TypeAdapter(Event)
-_EVENT_TYPES = {"text", "retract", "thought", "tool_call", "tool_result", "memory_edit", "compaction"}
 _PASSED_ON = ("callbacks", "tags", "metadata", "run_name", "run_id", "max_concurrency")
 _OUTPUT = ["journal", "turn"]
 # Listening for messages is what makes LangChain stream the model's answer.
@@ -70,14 +69,14 @@ class Turn:
     def __init__(
         self,
         graph: CompiledStateGraph[Any, Any, Any, Any],
-        setup: Setup,
+        spec: AgentSpec,
         agent_id: str,
         thread: str,
         config: RunnableConfig | None,
     ) -> None:
         self._graph = graph
-        self._setup = setup
-        self._store = setup.lease.store(agent_id)
+        self._spec = spec
+        self._store = spec.lease.store(agent_id)
         self._thread_id = Threads(self._store).id_for(checked_name(thread, "A thread's name"))
         given: dict[str, Any] = dict(config or {})
         # A calling graph's own checkpoint coordinates must not become ours.
@@ -92,7 +91,7 @@ class Turn:
         self._result: dict[str, Any] = {}
 
     def message(self, given: Input, message_id: str | None) -> dict[str, Any]:
-        self._setup.model()
+        self._spec.models.get()
         messages = [message.model_copy() for message in _messages(given)]
         messages[-1].id = self._message_id = message_id or messages[-1].id or new_id()
         for message in messages:
@@ -130,7 +129,7 @@ class Turn:
         return _requests(self._graph.get_state(self._config).interrupts)
 
     def decision(self, answer: Any) -> Command[Any]:
-        self._setup.model()
+        self._spec.models.get()
         state = self._graph.get_state(self._config)
         if not state.interrupts:
             raise InputError("Nothing is waiting on this thread.")
@@ -138,7 +137,7 @@ class Turn:
             calls = _requests(state.interrupts)
             answer = read_decisions(answer, len(calls))
             for call, decision in zip(calls, answer, strict=True):
-                if decision["type"] != "reject" and call.name not in (*MEMORY_TOOLS, *self._setup.user_tools):
+                if decision["type"] != "reject" and call.name not in (*MEMORY_TOOLS, *self._spec.user_tools):
                     raise InputError(f"This agent was opened without the tool {call.name!r} (tools=, or --tools).")
         # By id, so that it cannot answer a later pause if someone else resumes this one first.
         return Command(resume={state.interrupts[0].id: answer})
@@ -174,16 +173,18 @@ class Turn:
         if mode == "values":
             self._result = chunk
         # The user's tools can write to the custom stream too.
-        elif mode == "custom" and isinstance(chunk, dict) and chunk.get("type") in _EVENT_TYPES:
-            yield _EVENTS.validate_python(chunk)
+        elif mode == "custom" and isinstance(chunk, dict):
+            with suppress(ValidationError):
+                yield _EVENTS.validate_python(chunk)
 
     def _reply(self) -> Reply:
         interrupts = self._result.get("__interrupt__", ())
         if "turn" not in self._result:
             self._result = self._graph.get_state(self._config).values
         turn = self._result["turn"]
-        steps = [entry for entry in self._result["journal"] if "tokens" in entry]
-        steps = steps[-turn["steps"] :] if turn["steps"] else []
+        steps = list(filter(is_model_step, self._result["journal"])) if turn["steps"] else []
+        # A tool's final answer comes on top of the model's steps.
+        steps = steps[-turn["steps"] - sum(not step["tokens"][0] for step in steps) :]
         # A message that was sent again may have set off the answer to a later one, which was waiting.
         is_new = steps and any(entry["id"] == self._message_id for entry in self._result["journal"])
         said = steps if is_new else self._earlier_answer() or steps
@@ -191,7 +192,7 @@ class Turn:
         return Reply(
             text=SEPARATOR.join(step["text"] for step in said if step["text"]),
             thoughts=[thought for step in said for thought in thoughts_of(step)],
-            steps=len(steps),
+            steps=min(len(steps), turn["steps"]),
             usage={"input_tokens": spent[0], "output_tokens": spent[1], "total_tokens": sum(spent)},
             stop_reason="interrupted" if interrupts else turn["stop_reason"],
             pending=_requests(interrupts),

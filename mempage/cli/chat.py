@@ -122,7 +122,7 @@ def login_event(agent: Agent) -> str:
 def chat(args: Namespace) -> int:
     with open_agent(args) as agent, Session(agent, args.thread) as session:
         ask, failed = _reader(agent, args.thread), False
-        model = agent._setup.model().name
+        model = agent._spec.models.get().name
         terminal.note(f"Agent {agent.agent_id!r}, thread {args.thread!r}, model {model}. /help lists commands.")
         line: Any = SystemMessage(login_event(agent)) if args.greet and not agent.pending(args.thread) else ""
         while line not in ("/quit", "/exit"):

@@ -129,6 +129,15 @@ def is_spoken(entry: Entry) -> bool:
     return entry["role"] == "user" or (entry["role"] == "assistant" and bool(entry["text"]))
 
 
+def is_model_step(entry: Entry) -> bool:
+    """Written by the model in a turn, unlike an assistant's message that came with a history."""
+    return "tokens" in entry
+
+
+def replies(entries: Iterable[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry["text"] and is_model_step(entry)]
+
+
 def opens_turn(entry: Entry) -> bool:
     return entry["role"] == "user" or (entry["role"] == "event" and entry.get("notice") in (None, "transcript"))
 

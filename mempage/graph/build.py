@@ -7,7 +7,7 @@ from langgraph.types import Checkpointer
 
 from mempage.graph.consolidation import Consolidator
 from mempage.graph.wiring import wire
-from mempage.paging.spec import Setup
+from mempage.paging.spec import chat_spec
 from mempage.settings import AgentOptions, AgentSettings
 from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.lease import Lease
@@ -25,7 +25,6 @@ def build_graph(
         # `memory.checkpointer` brings the place of that memory with it.
         given |= checkpointer.place
     settings = AgentSettings.resolve(given)
-    setup = Setup(settings, Lease(settings))
-    setup.lease.finish_erasures("default")
-    setup.after_turn = Consolidator(settings, setup.lease).after_turn
-    return wire(setup, checkpointer)
+    lease = Lease(settings)
+    lease.finish_erasures("default")
+    return wire(chat_spec(settings, lease, Consolidator(settings, lease).after_turn), checkpointer)

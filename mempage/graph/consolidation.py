@@ -17,12 +17,14 @@ from mempage.events import Consolidation, MemoryEdit
 from mempage.graph.guard import AgentGraph
 from mempage.graph.wiring import wire
 from mempage.nodes.run import THREAD_NAME
-from mempage.paging.spec import Setup
+from mempage.paging.conversation import Conversation
+from mempage.paging.spec import AgentSpec, consolidation_spec
 from mempage.settings import AgentSettings
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.background import Background
 from mempage.stores.lease import Lease
 from mempage.stores.locks import consolidation_lock, turn_lock
+from mempage.stores.recall.corpus import embed_later
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads, thread_id_for
 from mempage.stores.upkeep import erasure
@@ -39,15 +41,16 @@ class Consolidator:
         self._background = Background("mempage-consolidate", patience=5)
 
     @cached_property
-    def _setup(self) -> Setup:
-        return Setup(self._settings, self._lease, consolidating=True)
+    def _spec(self) -> AgentSpec:
+        return consolidation_spec(self._settings, self._lease)
 
     @cached_property
     def _graph(self) -> AgentGraph:
-        return wire(self._setup, self._lease.storage.saver)
+        return wire(self._spec, self._lease.storage.saver)
 
-    def after_turn(self, agent_id: str) -> None:
-        every = self._settings.consolidate_every
+    def after_turn(self, conversation: Conversation) -> None:
+        embed_later(conversation.store)
+        agent_id, every = conversation.store.agent_id, self._settings.consolidate_every
 
         def job() -> bool:
             store = self._lease.store(agent_id)
@@ -61,7 +64,7 @@ class Consolidator:
 
     def run(self, agent_id: str) -> Consolidation:
         store = self._lease.store(agent_id)
-        threads, model = Threads(store), self._setup.model()
+        threads, model = Threads(store), self._spec.models.get()
         edits: list[MemoryEdit] = []
         read = 0
         with store.storage.locks.hold(consolidation_lock(agent_id)):
@@ -81,7 +84,7 @@ class Consolidator:
 
     def _pieces(self, store: AgentStore, thread: Thread) -> Iterator[tuple[int, list[str]]]:
         # Room is left for a model that counts more tokens than we estimate.
-        limit = self._setup.budget(self._setup.model(), 1.2).eased().input - _FRAME_TOKENS
+        limit = self._spec.frame.budget(self._spec.models.get(), 1.2).eased().input - _FRAME_TOKENS
         lines: list[str] = []
         used = end = 0
         for row in Log(store, thread).entries(thread.consolidated):
@@ -98,7 +101,7 @@ class Consolidator:
 
     def _finish(self, store: AgentStore, name: str, lines: list[str] | None, edits: list[MemoryEdit]) -> bool:
         """Run a piece or, with no lines, resume it. Says whether it now counts as read."""
-        threads, window = Threads(store), self._setup.model().window
+        threads, window = Threads(store), self._spec.models.get().window
         thread_id = thread_id_for(store.agent_id, f"\0{name}")
         config: RunnableConfig = {"configurable": {"thread_id": thread_id, THREAD_NAME: (name, thread_id)}}
         state = None if lines else self._graph.get_state(config)
@@ -106,6 +109,7 @@ class Consolidator:
         # A piece of a thread that has been deleted since is not read on.
         started = bool(lines or (state and state.created_at and threads.names([int(thread)])))
         if started:
+            threads.open(thread_id, name, ours=True, hidden=True)
             source: Any = {"messages": [SystemMessage("\n".join(lines))]} if lines else None
             context = {"agent_id": store.agent_id}
             for mode, event in self._graph.stream(source, config, context=context, stream_mode=["custom", "updates"]):
@@ -113,7 +117,7 @@ class Consolidator:
                     edits.append(MemoryEdit(**event))
                 if self._background.closed:
                     return False
-        if done := started and self._setup.model().window == window:
+        if done := started and self._spec.models.get().window == window:
             threads.mark_consolidated(int(thread), int(end))
         with store.storage.locks.hold(turn_lock(thread_id)):
             if scratch := threads.find(thread_id):

@@ -12,8 +12,9 @@ from langgraph.types import Checkpointer
 
 from mempage.errors import InputError
 from mempage.flow import in_thread
-from mempage.nodes.run import NOT_YOURS, RESUMED, THREAD_NAME, run_context
-from mempage.paging.spec import Setup
+from mempage.nodes.run import RESUMED, THREAD_NAME
+from mempage.paging.run_context import NOT_YOURS, run_context
+from mempage.paging.spec import AgentSpec
 from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
 from mempage.stores.recall.threads import Threads
 
@@ -40,13 +41,13 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     """Adds one turn at a time per thread, durable steps, and a recursion limit that fits `max_steps`."""
 
     @property
-    def _setup(self) -> Setup:
-        return cast(Builder, self.builder).setup
+    def _spec(self) -> AgentSpec:
+        return cast(Builder, self.builder).spec
 
     def _plan(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> _Plan:
         merged = ensure_config(config)
         configurable = (self.config or {}).get("configurable", {}) | merged["configurable"]
-        limit = self._setup.settings.max_steps * _NODES_PER_STEP + _SPARE_NODES
+        limit = self._spec.settings.max_steps * _NODES_PER_STEP + _SPARE_NODES
         # Inside an LCEL pipe the limit is 25, whatever the graph was built with.
         config = {**(config or {}), "recursion_limit": max(limit, merged["recursion_limit"])}
         thread_id = configurable.get("thread_id")
@@ -63,11 +64,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     def _claim(self, plan: _Plan, context: Any) -> None:
         """Check whose thread it is. Before our saver stores anything, note that, so that erasing finds it."""
-        lease = self._setup.lease
+        lease = self._spec.lease
         ours = self.checkpointer is lease.storage.saver
         if plan.thread_id is None or (self.checkpointer and not ours):
             return
-        asked = run_context(context, plan.config).agent_id or self._setup.agent_id
+        asked = run_context(context, plan.config).agent_id or self._spec.agent_id
         threads = Threads(lease.store(asked or "default"))
         owners = threads.owners(plan.thread_id, ours=ours)
         if owners and asked and asked not in owners:
@@ -76,16 +77,16 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             # With no checkpointer, no state remembers it.
             plan.config["configurable"]["agent_id"] = owners[0]
         if ours and not owners:
-            threads.open(plan.thread_id, plan.name or "", ours=True, hidden=self._setup.consolidating)
+            threads.open(plan.thread_id, plan.name or "", ours=True)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        plan, locks = self._plan(input, config, options), self._setup.lease.storage.locks
+        plan, locks = self._plan(input, config, options), self._spec.lease.storage.locks
         with locks.hold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             self._claim(plan, options.get("context"))
             yield from super().stream(input, plan.config, **options)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        plan, locks = self._plan(input, config, options), self._setup.lease.storage.locks
+        plan, locks = self._plan(input, config, options), self._spec.lease.storage.locks
         async with locks.ahold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             await in_thread(self._claim, plan, options.get("context"))
             async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:
@@ -94,12 +95,12 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
 
 class Builder(StateGraph[Any, Any, Any, Any]):
-    """Holds the set-up, because a compiled graph's copies keep their builder."""
+    """Holds the spec, because a compiled graph's copies keep their builder."""
 
-    setup: Setup
+    spec: AgentSpec
 
-    def compile_guarded(self, setup: Setup, checkpointer: Checkpointer) -> AgentGraph:
-        self.setup = setup
+    def compile_guarded(self, spec: AgentSpec, checkpointer: Checkpointer) -> AgentGraph:
+        self.spec = spec
         graph = self.compile(checkpointer, name="mempage")
         graph.__class__ = AgentGraph
         return cast(AgentGraph, graph)

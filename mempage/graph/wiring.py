@@ -5,12 +5,10 @@ START → receive → compile_context → call_model → (approve) → dispatch_
                     compact   └──────────── heartbeat ─────────────┘
 """
 
-from typing import Any
-
-from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.graph import END, START, MessagesState
 from langgraph.types import Checkpointer
 
+from mempage.graph import edges
 from mempage.graph.guard import AgentGraph, Builder
 from mempage.nodes.approve import approve
 from mempage.nodes.call_model import call_model
@@ -19,38 +17,30 @@ from mempage.nodes.compile_context import compile_context
 from mempage.nodes.dispatch_tools import dispatch_tools
 from mempage.nodes.receive import receive
 from mempage.nodes.run import Node
-from mempage.nodes.state import Route, RunContext, State
-from mempage.paging.spec import Setup
+from mempage.nodes.state import State
+from mempage.paging.run_context import RunContext
+from mempage.paging.spec import AgentSpec
 
 
-def _next_node(state: Route) -> str:
-    return state["turn"]["next"]
-
-
-class _Edge(RunnableLambda[Route, str]):
-    """Untraced: a run of its own would cost more than the lookup, and tell nothing."""
-
-    def invoke(self, input: Route, config: RunnableConfig | None = None, **_: Any) -> str:
-        return _next_node(input)
-
-    async def ainvoke(self, input: Route, config: RunnableConfig | None = None, **_: Any) -> str:
-        return _next_node(input)
-
-
-_next = _Edge(_next_node)
-
-
-def wire(setup: Setup, checkpointer: Checkpointer) -> AgentGraph:
-    builder = Builder(State, RunContext, input_schema=MessagesState, output_schema=MessagesState)
+def wire(spec: AgentSpec, checkpointer: Checkpointer) -> AgentGraph:
+    graph = Builder(State, RunContext, input_schema=MessagesState, output_schema=MessagesState)
     for step in (receive, compile_context, compact, call_model, approve, dispatch_tools):
-        builder.add_node(step.__name__, Node(setup, step))
-    builder.add_edge(START, "receive")
-    builder.add_conditional_edges("receive", _next, ["compile_context", END])
-    # Back to receive when `update_state` has edited the conversation.
-    builder.add_conditional_edges("compile_context", _next, ["call_model", "compact", "receive"])
-    builder.add_edge("compact", "compile_context")
-    # Back to compile_context when the provider found the prompt too long.
-    builder.add_conditional_edges("call_model", _next, ["dispatch_tools", "approve", "compile_context"])
-    builder.add_edge("approve", "dispatch_tools")
-    builder.add_conditional_edges("dispatch_tools", _next, ["compile_context", END])
-    return builder.compile_guarded(setup, checkpointer)
+        graph.add_node(step.__name__, Node(spec, step))
+    branch = graph.add_conditional_edges
+
+    graph.add_edge(START, "receive")
+    branch("receive", edges.anything_to_answer, ["compile_context", END])
+    branch(
+        "compile_context",
+        edges.prompt_ready,
+        {"call_model": "call_model", "window full": "compact", "edited": "receive"},
+    )
+    graph.add_edge("compact", "compile_context")
+    branch(
+        "call_model",
+        edges.model_answered,
+        {"dispatch_tools": "dispatch_tools", "approve": "approve", "retry": "compile_context"},
+    )
+    graph.add_edge("approve", "dispatch_tools")
+    branch("dispatch_tools", edges.heartbeat, {"heartbeat": "compile_context", END: END})
+    return graph.compile_guarded(spec, checkpointer)

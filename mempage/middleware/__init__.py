@@ -1,8 +1,11 @@
 """mempage's memory for an agent made with LangChain's `create_agent`."""
 
+import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, NotRequired, Unpack
+from itertools import count
+from typing import Annotated, Any, NotRequired, Unpack, cast
 
 from langchain.agents.middleware.types import (
     AgentMiddleware,
@@ -21,31 +24,33 @@ from langgraph.runtime import Runtime
 from langgraph.types import Command
 
 from mempage import flow
-from mempage.context import prompt, tokens
-from mempage.context.budget import MIN_FREE_TOKENS, Budget
-from mempage.entries import Entry, chain, new_id, opening_of, opens_turn
-from mempage.entries.convert import entry_of, link_results
-from mempage.errors import InputError
+from mempage.context import prompt
+from mempage.context.budget import MIN_FREE_TOKENS
+from mempage.entries import new_id, opening_of, opens_turn
+from mempage.entries.convert import entry_of
+from mempage.errors import ConfigError, InputError, ProviderError
+from mempage.lru import Lru
 from mempage.middleware.originals import Originals
-from mempage.models import faults
 from mempage.models.chat import ChatModel, prefix_digest
-from mempage.nodes.run import NOT_YOURS, open_log, run_context
-from mempage.nodes.state import fingerprint
-from mempage.paging import calibration
-from mempage.paging.intake import take_in
-from mempage.paging.spec import check_fit, schema_tokens
-from mempage.paging.summarising import summarise
-from mempage.paging.view import Pager, View, notice
+from mempage.models.faults import Refused
+from mempage.paging.conversation import Conversation
+from mempage.paging.frame import Frame, schema_tokens
+from mempage.paging.intake import fingerprint
+from mempage.paging.run_context import NOT_YOURS, run_context
+from mempage.paging.threadless import open_log
+from mempage.paging.view import View
 from mempage.settings import AgentSettings, PagingOptions
 from mempage.stores.core import Blocks, first_values
 from mempage.stores.lease import Lease
-from mempage.stores.lru import Lru
 from mempage.stores.recall.corpus import embed_later
-from mempage.stores.recall.log import Log
-from mempage.stores.recall.threads import Threads
 from mempage.tools.outcome import ToolContext, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
-from mempage.tools.schemas import builtin_schema
+
+log = logging.getLogger("mempage")
+
+_GRAPH_ONLY = ("model", "tools", "instructions", "max_steps", "consolidate_every", "consolidation_model")
+# The fields of a conversation that the app's state keeps between model calls.
+_KEPT = ("head", "scale", "recalled", "began")
 
 
 class MemoryState(AgentState[Any]):
@@ -68,6 +73,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
     def __init__(self, agent_id: str = "default", **options: Unpack[PagingOptions]) -> None:
         self._agent_id = agent_id
         self._settings = AgentSettings.resolve(options)
+        if self._settings.require_approval:
+            raise ConfigError("MemoryMiddleware has no require_approval. Add LangChain's HumanInTheLoopMiddleware.")
+        if ignored := [name for name in _GRAPH_ONLY if dict(options).get(name) is not None]:
+            log.warning("MemoryMiddleware ignores %s: create_agent runs the loop.", ", ".join(ignored))
         self._first_blocks = first_values(self._settings.blocks)
         summariser = self._settings.summary_model
         self._summariser = ChatModel(summariser, self._settings) if summariser else None
@@ -85,10 +94,12 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             index = [call["id"] for call in step.tool_calls].index(runtime.tool_call_id)
             context = ToolContext.of(store, seen["page"], str(step.id), seen["blocks"], set(seen["rows"]))
             outcome = run_memory_tool(context, name, args, receipt_key(str(step.id), index))
+            if outcome.edit:
+                runtime.stream_writer(outcome.edit.model_dump())
             status = "error" if outcome.failed else "success"
             return ToolMessage(outcome.text, name=name, tool_call_id=runtime.tool_call_id, status=status)
 
-        schema = builtin_schema(name)["function"]
+        schema = MEMORY_TOOLS[name].schema["function"]
         return StructuredTool(name=name, description=schema["description"], args_schema=schema["parameters"], func=run)
 
     def before_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
@@ -109,37 +120,52 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         return await flow.arun(self._call(request, handler))
 
     def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> flow.Flow[ExtendedModelResponse[Any]]:
-        config, state = get_config(), dict[str, Any](request.state).get("mempage", {})
-        if _is_trespassing(state, request.runtime):
-            raise InputError(NOT_YOURS)
-        asked = run_context(request.runtime.context, config).agent_id
-        store = self._lease.store(state.get("agent_id") or asked or self._agent_id)
-        log = open_log(store, config, state.get("thread"), request.messages)
-        Blocks(store).ensure(self._first_blocks, log.thread.agent)
-        # Keyed by identity; the entry keeps the object alive, so the key cannot be reused.
-        _, model = self._models.get(id(request.model)) or self._models.put(
-            id(request.model), (request.model, ChatModel(request.model, self._settings))
-        )
-        call = _Call(log, state, model, request, sum(map(self._cost, request.tools)), self._settings.prefetch)
-        call.take_in(request.messages)
-        for attempt in range(1, calibration.MAX_OVERFLOWS + 1):
-            view = call.view()
-            if view.must_compact:
-                summary = yield from summarise(call.pager, view, self._summariser or model, config)
-                view = call.record([summary.entry] if summary.entry else [])
-            if view.must_warn:
-                view = call.record([notice("pressure", prompt.PRESSURE_WARNING, store.now().timestamp())])
-            system, *messages = call.messages(view)
+        state = dict[str, Any](request.state).get("mempage", {})
+        conversation, originals = self._open(request, state)
+        intake, prefixes = conversation.read(request.messages, state.get("heard")), state.get("prefixes", {})
+        conversation.take_in(intake)
+        if any(map(opens_turn, intake.rewritten + intake.new)):
+            conversation.begin_turn()
+            prefixes = {}
+        for attempt in count(1):
+            if (view := conversation.view()).must_compact:
+                yield from conversation.compact(self._summariser, get_config())
+                view = conversation.view()
+            sent = (view := conversation.warned(view)).messages()
+            system, *messages = originals.restore(sent, prefixes)
             ask = partial(handler, request.override(system_message=SystemMessage(system.content), messages=messages))  # type: ignore[arg-type]
             try:
                 response: ModelResponse[Any] = yield flow.Wait(ask, ask)
                 break
             except Exception as error:
-                if not isinstance(overflow := model.fault(error).error, faults.Overflow):
+                if not conversation.recover(conversation.model.fault(error).error, view, attempt):
                     raise
-                call.scale = calibration.after_overflow(overflow, attempt, model, view, call.scale, call.budget)
-        embed_later(store)
-        return ExtendedModelResponse(response, Command(update=call.finish(view, request.messages, response.result)))
+        _record(conversation, view, response.result)
+        if not isinstance((answer := response.result[0]).content, str):
+            prefixes = prefixes | {str(answer.id): prefix_digest(sent, ())}
+        embed_later(conversation.store)
+        update = _update(conversation, view, request.messages, response.result)
+        update["mempage"]["prefixes"] = prefixes
+        return ExtendedModelResponse(response, Command(update=update))
+
+    def _open(self, request: ModelRequest[Any], state: dict[str, Any]) -> tuple[Conversation, Originals]:
+        if _is_trespassing(state, request.runtime):
+            raise InputError(NOT_YOURS)
+        asked = run_context(request.runtime.context, get_config()).agent_id
+        store = self._lease.store(state.get("agent_id") or asked or self._agent_id)
+        thread = open_log(store, get_config(), state.get("thread"), request.messages)
+        Blocks(store).ensure(self._first_blocks, thread.thread.agent)
+        # Keyed by identity; the entry keeps the object alive, so the key cannot be reused.
+        _, model = self._models.get(id(request.model)) or self._models.put(
+            id(request.model), (request.model, ChatModel(request.model, self._settings))
+        )
+        instructions = f"{request.system_prompt or ''}\n\n{prompt.MEMORY_GUIDE}".strip()
+        frame = Frame(instructions, sum(map(self._cost, request.tools)), self._settings.prefetch, speaks_by_tool=False)
+        originals = Originals(request.messages, (frame.check_fit(model).free - MIN_FREE_TOKENS) // 2)
+        kept = {"head": thread.thread.head} | {name: state[name] for name in _KEPT if name in state}
+        conversation = Conversation(thread, replace(frame, reserved=originals.tokens), model, **kept)  # type: ignore[arg-type]
+        conversation.emit = lambda event: request.runtime.stream_writer(event.model_dump())
+        return conversation, originals
 
     def _cost(self, tool: Any) -> int:
         known = self._tool_tokens.get(id(tool))
@@ -149,95 +175,34 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._lease.close()
 
 
-class _Call:
-    """One model call's view of the thread."""
+def _record(conversation: Conversation, view: View, result: list[BaseMessage]) -> None:
+    for message in result:
+        message.id = message.id or new_id()
+    entries = [entry_of(message, conversation.now()) for message in result]
+    conversation.account(entries[0], view, getattr(result[0], "usage_metadata", None))
+    conversation.record(entries)
+    try:
+        conversation.model.check(cast(AIMessage, result[0]))
+    except ProviderError as fault:
+        # The app gets the refusal as its model gave it, and later requests go without that turn.
+        if isinstance(fault, Refused):
+            conversation.recover(fault, view, 1)
 
-    def __init__(
-        self, log: Log, state: dict[str, Any], model: ChatModel, request: ModelRequest[Any], tools: int, prefetch: bool
-    ) -> None:
-        self._log = log
-        self._state = state
-        self._model = model
-        self._instructions = f"{request.system_prompt or ''}\n\n{prompt.MEMORY_GUIDE}".strip()
-        self._tools = tools
-        self._prefetch = prefetch
-        self._recalled: list[str] = state.get("recalled", [])
-        self._head: str | None = state.get("head", log.thread.head)
-        self.scale: float = state.get("scale", 1.0)
-        self._began: float | None = state.get("began")
-        self._prefixes: dict[str, str] = state.get("prefixes", {})
-        self._sent: list[BaseMessage] = []
-        self._originals = Originals((), 0)
-        self._originals = Originals(request.messages, (check_fit(self.budget(model, 1.0)).free - MIN_FREE_TOKENS) // 2)
 
-    def budget(self, model: ChatModel, scale: float) -> Budget:
-        fixed = tokens.estimate(self._instructions) + 2 * tokens.MESSAGE_OVERHEAD + self._tools + self._originals.tokens
-        return Budget(model.window, model.reply_tokens(model.window), fixed, scale, self._prefetch)
-
-    @property
-    def pager(self) -> Pager:
-        budget = self.budget(self._model, self.scale).eased()
-        return Pager(self._log, budget, self._model.name, self._instructions, self._tools, speaks_by_tool=False)
-
-    def view(self) -> View:
-        return self.pager.view(self._head, self._recalled, self._began)
-
-    def messages(self, view: View) -> list[BaseMessage]:
-        self._sent = view.messages()
-        return self._originals.restore(self._sent, self._prefixes)
-
-    def _append(self, entries: list[Entry]) -> None:
-        if linked := chain(entries, self._head):
-            self._log.append(linked)
-            self._head = linked[-1]["key"]
-
-    def record(self, entries: list[Entry]) -> View:
-        self._append(entries)
-        return self.view()
-
-    def take_in(self, messages: list[Any]) -> None:
-        store, (count, _) = self._log.store, self._state.get("heard", (0, 0))
-        settled = count if fingerprint(messages[:count]) == self._state.get("heard") else 0
-        if self._head and not self._log.has(self._head):
-            self._head, settled = None, count if Threads(store).was_erased(self._log.thread.thread_id) else 0
-        self._log.checkout(self._head)
-        window = self.pager.window(self._head)
-        intake = take_in(self._log, window, messages[settled:], store.now().timestamp(), whole=not settled)
-        link_results([*(row.entry for row in window.rows[-1:]), *intake.new])
-        self._head = intake.head
-        self._append(intake.rewritten + intake.new)
-        if any(map(opens_turn, intake.rewritten + intake.new)):
-            self._recalled, self._began, self._prefixes = self.pager.prefetch(self._head), store.now().timestamp(), {}
-
-    def finish(self, view: View, messages: list[Any], result: list[BaseMessage]) -> dict[str, Any]:
-        """Record the answer, and return the update to the app's state."""
-        for message in result:
-            message.id = message.id or new_id()
-        entries = [entry_of(message, self._log.store.now().timestamp()) for message in result]
-        usage = getattr(result[0], "usage_metadata", None) or {"input_tokens": 0, "output_tokens": 0}
-        entries[0]["tokens"] = [view.prompt_tokens, usage["input_tokens"], usage["output_tokens"]]
-        if not calibration.was_truncated(self._model, view, usage["input_tokens"], self.budget):
-            self.scale = calibration.calibrated(self.scale, view.prompt_tokens, usage["input_tokens"])
-        self._append(entries)
-        if not isinstance(result[0].content, str):
-            self._prefixes = self._prefixes | {str(result[0].id): prefix_digest(self._sent, ())}
-        rows = view.window.rows
-        shown = {row.entry["id"] for row in rows}
-        kept = [message for message in messages if message.id in shown or not message.id or not view.window.summary]
-        staying = {message.id for message in kept}
-        return {
-            "messages": [RemoveMessage(id=message.id) for message in messages if message.id not in staying],
-            "mempage": {
-                "agent_id": self._log.store.agent_id,
-                "thread": self._log.thread.thread_id,
-                "head": self._head,
-                "heard": fingerprint([*kept, *result]),
-                "recalled": self._recalled,
-                "scale": self.scale,
-                "began": self._began,
-                "prefixes": self._prefixes,
-                "page": self.pager.budget.page,
-                "blocks": {label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
-                "rows": [row.row for row in rows[opening_of(rows) :]],
-            },
-        }
+def _update(conversation: Conversation, view: View, messages: list[Any], result: list[BaseMessage]) -> dict[str, Any]:
+    rows = view.window.rows
+    shown = {row.entry["id"] for row in rows}
+    kept = [message for message in messages if message.id in shown or not message.id or not view.window.summary]
+    staying = {message.id for message in kept}
+    return {
+        "messages": [RemoveMessage(id=message.id) for message in messages if message.id not in staying],
+        "mempage": {
+            **{name: getattr(conversation, name) for name in _KEPT},
+            "agent_id": conversation.store.agent_id,
+            "thread": conversation.log.thread.thread_id,
+            "heard": fingerprint([*kept, *result]),
+            "page": conversation.pager.budget.page,
+            "blocks": {label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
+            "rows": [row.row for row in rows[opening_of(rows) :]],
+        },
+    }

@@ -19,7 +19,8 @@ _FORMS = '"approve", "reject", {"type": "reject", "message": ...} or {"type": "e
 
 
 def awaiting_approval(run: Run, step: Entry) -> list[Call]:
-    return [call for call in step.get("calls", ()) if call["name"] in run.setup.needs_approval and "error" not in call]
+    names = run.spec.settings.require_approval
+    return [call for call in step.get("calls", ()) if call["name"] in names and "error" not in call]
 
 
 def read_decisions(answer: Any, count: int) -> list[dict[str, Any]]:
@@ -48,7 +49,7 @@ def _decision(given: Any) -> dict[str, Any]:
 
 def approve(run: Run) -> Update:
     # Named by the turn, so that a graph built without require_approval, such as the CLI's, can resume it.
-    calls = [call for call in run.journal[-1]["calls"] if call["id"] in run.turn["decisions"]]
+    calls = [call for call in run.conversation.journal[-1]["calls"] if call["id"] in run.turn["decisions"]]
     request: dict[str, Any] = {
         "action_requests": [{"name": call["name"], "args": own_args(call)} for call in calls],
         "review_configs": [{"action_name": call["name"], "allowed_decisions": _KINDS} for call in calls],

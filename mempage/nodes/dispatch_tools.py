@@ -1,40 +1,60 @@
-"""Runs every call of the model's step, and decides whether the heartbeat goes on."""
+"""Runs every call of the model's step, and asks the heartbeat whether the turn goes on."""
 
 from typing import Any
 
+from langchain_core.messages import AIMessage
 from langgraph.graph import END
 
 from mempage.context.prompt import NO_ANSWER
-from mempage.entries import HEARTBEAT, Call, Entry, opening_of, own_args, to_json
-from mempage.events import ToolCall, ToolResult
+from mempage.entries import Call, Entry, new_id, opening_of, own_args, replies, to_json
+from mempage.entries.convert import public_message
+from mempage.events import Text, ToolCall, ToolResult
 from mempage.flow import Flow
+from mempage.nodes.heartbeat import stop_reason
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
-from mempage.paging.view import notice
-from mempage.stores.recall.corpus import embed_later
+from mempage.paging.conversation import Conversation
+from mempage.paging.intake import fingerprint
 from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.user import side_by_side
 
 
 def dispatch_tools(run: Run) -> Flow[Update]:
-    step = run.journal[-1]
+    conversation, step = run.conversation, run.conversation.journal[-1]
     decisions = run.turn.get("decisions", {})
     run.turn = {name: value for name, value in run.turn.items() if name != "decisions"}  # type: ignore[assignment]
     calls = {at: _decided(call, decisions) for at, call in enumerate(step.get("calls", ())) if "sent" not in call}
     for call in calls.values():
-        run.emit(ToolCall(name=call["name"], args=own_args(call)))
+        conversation.emit(ToolCall(name=call["name"], args=own_args(call)))
     outcomes = yield from _run_all(run, step, calls)
-    run.record([_result(run, call, outcomes[at], decisions.get(call["id"])) for at, call in calls.items()])
+    conversation.record([_result(conversation, c, outcomes[at], decisions.get(c["id"])) for at, c in calls.items()])
 
-    heartbeat = any(call["args"].get(HEARTBEAT) in (True, "true", "True") for call in step.get("calls", ()))
-    if heartbeat or run.turn["waiting"] or any(outcome.must_read for outcome in outcomes.values()):
-        if run.turn["steps"] >= run.setup.settings.max_steps:
-            return _end(run, "max_steps")
-        if run.turn["waiting"] and not calls:
-            run.record([notice("nudge", NO_ANSWER, run.now())])
+    said = replies(conversation.journal)
+    if command := next((outcome.command for outcome in outcomes.values() if outcome.command), None):
+        run.spec.after_turn(conversation)
+        update = command["update"] | {"messages": list(map(public_message, said))}
+        return run.then("compile_context", command=command | {"update": update})
+    waiting, left = run.turn["waiting"], run.spec.settings.max_steps - run.turn["steps"]
+    reason = stop_reason(
+        step.get("calls", ()), outcomes.values(), user_waits=waiting, replied=bool(said), steps_left=left
+    )
+    if not reason:
+        if waiting and not calls:
+            conversation.notice("nudge", NO_ANSWER)
         return run.then("compile_context")
-    return _end(run, "reply" if any(entry["text"] and "tokens" in entry for entry in run.journal) else "silent")
+    answers = [_answer(conversation, outcome.text) for outcome in outcomes.values() if outcome.final]
+    run.spec.after_turn(conversation)
+    update = run.then(END, stop_reason=reason, heard=fingerprint(answers, run.turn["heard"]))
+    return update | {"messages": answers} if answers else update
+
+
+def _answer(conversation: Conversation, text: str) -> AIMessage:
+    """A tool's result as the agent's own words."""
+    entry = Entry(id=new_id(), role="assistant", text=text, time=conversation.now(), tokens=[0, 0, 0])
+    conversation.record([entry])
+    conversation.emit(Text(text=text))
+    return AIMessage(text, id=entry["id"])
 
 
 def _decided(call: Call, decisions: dict[str, Any]) -> Call:
@@ -47,39 +67,41 @@ def _decided(call: Call, decisions: dict[str, Any]) -> Call:
 
 def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Outcome]]:
     """Memory tools run in order; the user's tools then run side by side."""
-    setup, outcomes, context = run.setup, {}, None
+    spec, outcomes, context = run.spec, {}, None
     for at, call in calls.items():
         if "error" in call:
             outcomes[at] = failure(call["error"])
         elif call["name"] in MEMORY_TOOLS:
             context = context or _tool_context(run, step)
             outcomes[at] = run_memory_tool(context, call["name"], own_args(call), receipt_key(step["id"], at))
-        elif call["name"] not in setup.user_tools:
-            names = ", ".join(schema["function"]["name"] for schema in setup.schemas)
+        elif call["name"] not in spec.user_tools:
+            names = ", ".join(schema["function"]["name"] for schema in spec.schemas)
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
     if own := [at for at in calls if at not in outcomes]:
-        pairs = [(setup.user_tools[calls[at]["name"]], calls[at]) for at in own]
+        pairs = [(spec.user_tools[calls[at]["name"]], calls[at]) for at in own]
         outcomes |= zip(own, (yield side_by_side(pairs, dict(run.state))), strict=True)
     return outcomes
 
 
 def _tool_context(run: Run, step: Entry) -> ToolContext:
-    rows = run.pager.window(run.head).rows
+    conversation, rows = run.conversation, run.conversation.window().rows
     this_turn = {row.row for row in rows[opening_of(rows) :]}
-    context = ToolContext.of(run.store, run.budget.page, step["id"], run.state["blocks"], this_turn)
-    if run.setup.consolidating:
-        context.consolidating_since = run.journal[0]["time"]
+    context = ToolContext.of(
+        conversation.store, conversation.pager.budget.page, step["id"], run.state["blocks"], this_turn
+    )
+    if conversation.journal[0].get("notice") == "transcript":
+        context.consolidating_since = conversation.journal[0]["time"]
     return context
 
 
-def _result(run: Run, call: Call, outcome: Outcome, decision: dict[str, Any] | None) -> Entry:
+def _result(conversation: Conversation, call: Call, outcome: Outcome, decision: dict[str, Any] | None) -> Entry:
     text = outcome.text
     if decision and decision["type"] == "edit":
         text = f"(A person changed the arguments to {to_json(call['args'])}.) {text}"
     if outcome.edit:
-        run.emit(outcome.edit)
-    run.emit(ToolResult(name=call["name"], text=text, failed=outcome.failed))
-    entry = Entry(id="", role="tool", text=text, time=run.now(), name=call["name"], call_id=call["id"])
+        conversation.emit(outcome.edit)
+    conversation.emit(ToolResult(name=call["name"], text=text, failed=outcome.failed))
+    entry = Entry(id="", role="tool", text=text, time=conversation.now(), name=call["name"], call_id=call["id"])
     if args := own_args(call):
         entry["args"] = args
     if outcome.failed:
@@ -87,10 +109,3 @@ def _result(run: Run, call: Call, outcome: Outcome, decision: dict[str, Any] | N
     if outcome.media:
         entry["media"] = outcome.media
     return entry
-
-
-def _end(run: Run, stop_reason: str) -> Update:
-    if not run.setup.consolidating:
-        embed_later(run.store)
-        run.setup.after_turn(run.agent_id)
-    return run.then(END, stop_reason=stop_reason)

@@ -1,17 +1,9 @@
-"""The graph's state and run context."""
+"""The graph's state."""
 
-import logging
-import zlib
-from collections.abc import Sequence
-from operator import attrgetter
 from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langgraph.graph import MessagesState
-from pydantic import BaseModel, Field, model_validator
 from typing_extensions import TypedDict
-
-log = logging.getLogger("mempage")
 
 Update = dict[str, Any]
 
@@ -23,7 +15,7 @@ class Owner(TypedDict):
 
 class Progress(TypedDict, total=False):
     next: str
-    """The node that runs next."""
+    """The node that runs next. `graph/edges.py` gives each of these ways its name."""
     steps: int
     waiting: bool
     """The user has no reply yet."""
@@ -39,6 +31,8 @@ class Progress(TypedDict, total=False):
     """Why the run must fail. A node that has to clean up first leaves raising to the next."""
     filtered: bool
     stop_reason: str
+    command: dict[str, Any]
+    """A hand-off to the parent graph. It too is left to the next node, so that its results are stored first."""
 
 
 class State(MessagesState, total=False):
@@ -60,29 +54,3 @@ class State(MessagesState, total=False):
 
 class Route(TypedDict):
     turn: Progress
-
-
-class RunContext(BaseModel):
-    """What a run may choose. Endpoints, keys and paths are fixed when the graph is built."""
-
-    agent_id: str | None = Field(default=None, description="Whose memory to use. A thread keeps its first.")
-    model: str | None = Field(default=None, description='A model on the configured endpoint, or "offline".')
-    persona: str | None = Field(default=None, description='Sets the "agent" block whenever you change it.')
-    context_window: int | None = Field(default=None, ge=0, description="Tokens for prompt and reply together.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _lenient(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        if given.get("agent_id") is not None:
-            return given | {"agent_id": str(given["agent_id"])}
-        if strange := given.keys() - cls.model_fields.keys():
-            log.warning("The run's context has %s but no agent_id, so a new thread is the default agent's.", strange)
-        return given
-
-
-def fingerprint(messages: Sequence[BaseMessage], earlier: list[int] | None = None) -> list[int]:
-    count, checksum = earlier or (0, 0)
-    text = "".join(map("%s\0%s".__mod__, map(attrgetter("id", "content"), messages)))
-    return [count + len(messages), zlib.crc32(text.encode(errors="replace"), checksum)]

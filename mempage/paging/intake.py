@@ -1,9 +1,11 @@
 """Tells what is new among the messages that a caller sent, what was sent before and what was edited."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import attrgetter
 
 from langchain_core.messages import BaseMessage
 
@@ -23,6 +25,17 @@ class Intake:
     """The edited message and what still follows it."""
     new: list[Entry] = field(default_factory=list)
     known: dict[str, StoredEntry] = field(default_factory=dict)
+    settled: int = 0
+    """How many of the caller's messages were heard before, and not looked at again."""
+    erased: bool = False
+    """Those belong to a thread that has been erased since."""
+
+
+def fingerprint(messages: Sequence[BaseMessage], earlier: list[int] | None = None) -> list[int]:
+    """Their number and checksum, which go on from those of the `earlier` messages."""
+    count, checksum = earlier or (0, 0)
+    text = "".join(map("%s\0%s".__mod__, map(attrgetter("id", "content"), messages)))
+    return [count + len(messages), zlib.crc32(text.encode(errors="replace"), checksum)]
 
 
 def take_in(

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
 
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import digest
@@ -15,7 +16,12 @@ _CANDIDATES = 20
 _COMPARED = 60
 
 
-def thread_of(store: AgentStore, messages: Sequence[BaseMessage]) -> Thread:
+def open_log(store: AgentStore, config: RunnableConfig, pinned: str | None, messages: Sequence[BaseMessage]) -> Log:
+    thread_id = config.get("configurable", {}).get("thread_id", pinned)
+    return Log(store, _thread_of(store, messages) if thread_id is None else Threads(store).open(str(thread_id)))
+
+
+def _thread_of(store: AgentStore, messages: Sequence[BaseMessage]) -> Thread:
     """By a message's id or, failing that, by how the conversation began and what it was last told."""
     threads = Threads(store)
     said = [message for message in messages if message.type in ("human", "ai")]

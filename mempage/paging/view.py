@@ -1,4 +1,4 @@
-"""Builds the prompt from stored state. The graph and the middleware both page through this."""
+"""Builds the prompt from stored state."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,15 +7,16 @@ from typing import Any
 from langchain_core.messages import BaseMessage, SystemMessage
 
 from mempage.context import eviction, prompt, tokens
-from mempage.context.budget import COMPACT_AT, COMPACT_TO, WARN_AT, Budget
+from mempage.context.budget import COMPACT_AT, COMPACT_TO, WARN_AT
 from mempage.context.markup import section
 from mempage.context.render import Group, Style, conversation, groups_of
-from mempage.entries import Entry, opening_of
+from mempage.entries import opening_of
 from mempage.errors import NotFoundError
+from mempage.models.chat import ChatModel
+from mempage.paging.frame import Frame
 from mempage.records import Block
 from mempage.stores.archival.passages import SHARED_TAG, Archives
 from mempage.stores.core import Blocks
-from mempage.stores.finding import prefetch
 from mempage.stores.recall.log import Log, Window, read_ref
 from mempage.tools.hits import Line, fitted, message_line, passage_line
 
@@ -79,29 +80,11 @@ class View:
         return {"prompt": {"system": self.system, "summary": self.summary}, "blocks": blocks, "tokens": self.tokens}
 
 
-def notice(kind: str, text: str, time: float) -> Entry:
-    return Entry(id="", role="event", text=text, time=time, notice=kind)
-
-
 class Pager:
-    def __init__(
-        self, log: Log, budget: Budget, model: str, instructions: str, tool_tokens: int, *, speaks_by_tool: bool = True
-    ) -> None:
-        self.log = log
-        self.store = log.store
-        self.budget = budget
-        self._instructions = instructions
-        self._tool_tokens = tool_tokens
-        self._style = Style(budget.input, budget.step, model, speaks_by_tool)
-
-    def window(self, head: str | None) -> Window:
-        return self.log.window(head, self.store.scope().epoch)
-
-    def prefetch(self, head: str | None) -> list[str]:
-        rows = self.window(head).rows
-        if not (self.budget.prefetch and rows):
-            return []
-        return prefetch(self.store, rows[opening_of(rows)].entry["text"], {row.row for row in rows})
+    def __init__(self, log: Log, frame: Frame, model: ChatModel, scale: float) -> None:
+        self.log, self.store, self._frame = log, log.store, frame
+        self.budget = frame.budget(model, scale).eased()
+        self._style = Style(self.budget.input, self.budget.step, model.name, frame.speaks_by_tool)
 
     def view(self, head: str | None, recalled: Sequence[str] = (), began: float | None = None) -> View:
         """The clock stands still at `began`, so that each step of a turn extends the one before."""
@@ -125,14 +108,14 @@ class Pager:
             window,
             blocks,
             core.cut,
-            "\n\n".join(filter(None, [self._instructions, core.text, summary])),
+            "\n\n".join(filter(None, [self._frame.instructions, core.text, summary])),
             f"{memories}\n{status}".lstrip(),
             groups,
             used,
             room,
             {
-                "instructions": budget.fixed - self._tool_tokens,
-                "tools": self._tool_tokens,
+                "instructions": budget.fixed - self._frame.tool_tokens,
+                "tools": self._frame.tool_tokens,
                 "core": core.tokens,
                 "summary": summary_tokens,
                 "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),

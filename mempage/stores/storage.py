@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from mempage.errors import ConfigError, StorageError
+from mempage.lru import Lru
 from mempage.settings import MemorySettings
 from mempage.stores.background import Background
 from mempage.stores.checkpoints.compact import CompactSaver
 from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import FileLocks, Locks
-from mempage.stores.lru import Lru
 from mempage.stores.sql.database import Database, Sqlite
 from mempage.stores.sql.keywords import Keywords, PostgresKeywords, SqliteKeywords
 from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version

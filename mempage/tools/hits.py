@@ -7,12 +7,17 @@ from typing import NamedTuple
 from mempage.context import tokens
 from mempage.context.markup import defuse
 from mempage.entries import StoredEntry, full_text
+from mempage.errors import InputError
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.search.excerpt import excerpt
 from mempage.stores.search.query import parse
+from mempage.tools.outcome import Outcome, ToolContext
 
+HEADING_TOKENS = 25
 _MIN_TEXT_TOKENS = 30
+_TOKENS_PER_HIT = 100
+_MAX_SEARCH_PAGE = 200
 
 
 class Line(NamedTuple):
@@ -48,3 +53,20 @@ def fitted(store: AgentStore, lines: Sequence[Line], query: str | None, limit: i
             return tokens.head(defuse(text), limit)
         kept.pop()
     return ""
+
+
+def page_of(context: ToolContext, page: int) -> tuple[int, int]:
+    """One more than a page holds, to learn whether there is a next one; and the offset."""
+    if page > _MAX_SEARCH_PAGE:
+        raise InputError(f"A search has {_MAX_SEARCH_PAGE} pages at most. Narrow it instead.")
+    size = max(1, min(10, context.page_tokens // _TOKENS_PER_HIT))
+    return size + 1, size * (page - 1)
+
+
+def results(context: ToolContext, lines: list[Line], query: str | None, page: int, limit: int) -> Outcome:
+    if not lines:
+        return Outcome(text="No results." if page == 1 else f"No results on page {page}.")
+    heading = f"Page {page}; more on page {page + 1}." if len(lines) == limit else f"Page {page}, the last."
+    return Outcome(
+        text=f"{heading}\n{fitted(context.store, lines[: limit - 1], query, context.page_tokens - HEADING_TOKENS)}"
+    )

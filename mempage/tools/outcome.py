@@ -17,6 +17,10 @@ class Outcome(BaseModel):
     """Whether the model gets another step to read it."""
     edit: MemoryEdit | None = None
     media: list[dict[str, Any]] = []
+    final: bool = False
+    """The turn ends, with `text` as its answer."""
+    command: dict[str, Any] | None = None
+    """The fields of a LangGraph `Command` for the parent graph, which takes over."""
 
 
 def failure(text: str) -> Outcome:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tools import BaseTool, tool
@@ -11,6 +11,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 from langgraph.func import task
+from langgraph.types import Command
 from pydantic import ValidationError
 
 from mempage.entries import HEARTBEAT, THOUGHTS, Call, checked_text, own_args, well_formed
@@ -55,7 +56,7 @@ class UserTool:
             if getattr(self._tool, "coroutine", None) and not getattr(self._tool, "func", None):
                 return run_coroutine(self.arun(call, state, config))
             try:
-                return _outcome(self._runner.invoke(self._input(call, state), config))
+                return self._outcome(self._runner.invoke(self._input(call, state), config))
             except NotImplementedError:
                 # How a BaseTool subclass says that it is async only.
                 if hasattr(self._tool, "func"):
@@ -66,7 +67,7 @@ class UserTool:
 
     async def arun(self, call: Call, state: State, config: RunnableConfig) -> Outcome:
         try:
-            return _outcome(await self._runner.ainvoke(self._input(call, state), config))
+            return self._outcome(await self._runner.ainvoke(self._input(call, state), config))
         except Exception as error:  # noqa: BLE001 - the model can often work around it
             return self._failed(error)
 
@@ -77,16 +78,26 @@ class UserTool:
             return failure(f"bad arguments for {self.name}. {explain(error)}")
         return failure(well_formed(f"{self.name} raised {type(error).__name__}: {error}")[:20_000])
 
+    def _outcome(self, result: Any) -> Outcome:
+        result = result[0] if isinstance(result, list) else result
+        if isinstance(result, Command):
+            return _handed_off(result)
+        message = result["messages"][-1] if isinstance(result, dict) else result
+        text, media = split_content(message.content)
+        if media:
+            text += f"\n({len(media)} attachment(s), stored but not shown)"
+        failed = message.status == "error"
+        final = self._tool.return_direct and not failed
+        return Outcome(text=checked_text(text, "The result"), failed=failed, media=media, final=final)
 
-def _outcome(result: Any) -> Outcome:
-    if isinstance(result, dict) and "messages" in result:
-        result = result["messages"][-1]
-    if not isinstance(result, ToolMessage):
-        return failure("the tool ran, but returned a LangGraph Command, which mempage does not apply.")
-    text, media = split_content(result.content)
-    if media:
-        text += f"\n({len(media)} attachment(s), stored but not shown)"
-    return Outcome(text=checked_text(text, "The result"), failed=result.status == "error", media=media)
+
+def _handed_off(command: Command[Any]) -> Outcome:
+    """The call and its result go to recall. The parent's `messages` has neither."""
+    update = dict(command.update or {})
+    messages = convert_to_messages(update.pop("messages", ()))
+    text = next((message.text for message in reversed(messages) if isinstance(message, ToolMessage)), "Done.")
+    fields = {"goto": command.goto, "update": update} if command.graph == Command.PARENT else None
+    return Outcome(text=checked_text(text, "The result"), command=fields)
 
 
 def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Wait:
@@ -98,10 +109,10 @@ def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Wait:
 
     def as_task(user_tool: UserTool, call: Call, *, awaited: bool) -> Any:
         def run() -> dict[str, Any]:
-            return user_tool.run(call, state, config()).model_dump()
+            return dict(user_tool.run(call, state, config()))
 
         async def arun() -> dict[str, Any]:
-            return (await user_tool.arun(call, state, config())).model_dump()
+            return dict(await user_tool.arun(call, state, config()))
 
         return task(name="call_tool")(cast(Any, arun if awaited else run))()
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from mempage.documents.files import checked_path
 from mempage.documents.writing import private_file
-from mempage.entries import Entry, own_args, thoughts_of, to_json, well_formed
+from mempage.entries import Entry, is_model_step, own_args, thoughts_of, to_json, well_formed
 from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, Archives
@@ -103,7 +103,7 @@ def _message(store: AgentStore, entry: Entry) -> dict[str, Any]:
         "calls": calls,
         "id": calls and entry["id"],
         "tokens": entry.get("tokens"),
-        "at": "tokens" in entry and entry["time"],
+        "at": is_model_step(entry) and entry["time"],
         "notice": entry.get("notice"),
         "failed": entry.get("failed"),
         "attachments": len(entry.get("media", ())),

@@ -22,10 +22,10 @@ from langgraph.checkpoint.base import (
 
 from mempage.entries import Entry
 from mempage.errors import ThreadBusyError
+from mempage.lru import Lru
 from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
 from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.checkpoints.values import Values, row_range
-from mempage.stores.lru import Lru
 from mempage.stores.sql import codec
 from mempage.stores.sql.database import Row, Sqlite
 

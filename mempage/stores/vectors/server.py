@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from mempage.errors import MempageError, StorageError
-from mempage.stores.lru import Lru
+from mempage.lru import Lru
 from mempage.stores.vectors import CONFIGURATION, T, Vectors
 from mempage.stores.vectors.address import ChromaAddress
 

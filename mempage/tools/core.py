@@ -1,17 +1,20 @@
-"""The tools that change core and archival memory."""
+"""The tools that change core memory."""
 
 from collections.abc import Callable
 from difflib import get_close_matches
+
+from pydantic import Field
 
 from mempage.context.markup import defuse
 from mempage.entries import storable
 from mempage.errors import ConflictError, EmbeddingError, InputError, StorageError
 from mempage.events import MemoryEdit
 from mempage.records import Block
-from mempage.stores.archival.passages import SHARED_TAG, Archives, StoredPassage, checked_passage, checked_tags
+from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.core import BlockFullError, Blocks
-from mempage.tools import schemas
+from mempage.tools.archival import file_note
 from mempage.tools.outcome import Outcome, ToolContext
+from mempage.tools.tool import Arguments, Tool
 
 
 def _edit_block(context: ToolContext, label: str, change: Callable[[Block], str], note: str = "") -> Outcome:
@@ -29,28 +32,35 @@ def _edit_block(context: ToolContext, label: str, change: Callable[[Block], str]
     return Outcome(text=text, must_read=False, edit=edit)
 
 
-def _file(context: ToolContext, content: str, tags: list[str], result: str, shared: str | None = None) -> Outcome:
-    draft = StoredPassage(checked_passage(content), context.store.now().timestamp(), checked_tags(tags))
-    archive = Archives(context.store).writable(shared)
-    (filed,) = archive.add([draft], lambda stored: context.done(result.replace("{id}", stored[0].uid)))
-    edit = MemoryEdit(tier="archival", target=filed.uid, before="", after=filed.text)
-    return Outcome(text=result.replace("{id}", filed.uid), must_read=False, edit=edit)
+class CoreSave(Arguments):
+    """Add a line to a core memory block. section is the block's name."""
+
+    section: str
+    memory: str = Field(min_length=1)
 
 
-def core_memory_save(context: ToolContext, args: schemas.CoreSave) -> Outcome:
+def core_memory_save(context: ToolContext, args: CoreSave) -> Outcome:
     try:
         return _edit_block(context, args.section, lambda b: f"{b.value}\n{args.memory}" if b.value else args.memory)
     except BlockFullError:
         full, advice = f"Block {args.section!r} is full", "Condense the block with core_memory_rewrite."
     try:
         result = f"{full}, so this went to archival memory as {{id}}. {advice}"
-        outcome = _file(context, args.memory, [args.section], result)
+        outcome = file_note(context, args.memory, [args.section], result)
     except (EmbeddingError, StorageError) as error:
         raise InputError(f"{full}. {advice} Then save this again; archival memory could not take it: {error}") from None
     return outcome.model_copy(update={"must_read": True})
 
 
-def core_memory_replace(context: ToolContext, args: schemas.CoreReplace) -> Outcome:
+class CoreReplace(Arguments):
+    """Replace text that occurs exactly once in a block."""
+
+    section: str
+    old: str = Field(min_length=1)
+    new: str
+
+
+def core_memory_replace(context: ToolContext, args: CoreReplace) -> Outcome:
     def replaced(block: Block) -> str:
         # The model quotes the prompt, where markers are defused. That moves no offset.
         text = block.value if args.old in block.value else defuse(block.value)
@@ -66,7 +76,14 @@ def core_memory_replace(context: ToolContext, args: schemas.CoreReplace) -> Outc
     return _edit_block(context, args.section, replaced)
 
 
-def core_memory_rewrite(context: ToolContext, args: schemas.CoreRewrite) -> Outcome:
+class CoreRewrite(Arguments):
+    """Replace a whole block, to condense it."""
+
+    section: str
+    memory: str
+
+
+def core_memory_rewrite(context: ToolContext, args: CoreRewrite) -> Outcome:
     def rewritten(block: Block) -> str:
         if context.seen.get(block.label) != block.version:
             raise ConflictError(f"Not rewritten: {block.label!r} changed since you saw it. It now says:\n{block.value}")
@@ -84,20 +101,8 @@ def core_memory_rewrite(context: ToolContext, args: schemas.CoreRewrite) -> Outc
     return _edit_block(context, args.section, rewritten, note)
 
 
-def archival_memory_insert(context: ToolContext, args: schemas.ArchivalInsert) -> Outcome:
-    tags = [tag for tag in args.tags or () if tag]
-    shared = next((tag.removeprefix(SHARED_TAG) for tag in tags if tag.startswith(SHARED_TAG)), None)
-    return _file(
-        context, args.content, [tag for tag in tags if not tag.startswith(SHARED_TAG)], "Filed as {id}.", shared
-    )
-
-
-def archival_memory_edit(context: ToolContext, args: schemas.ArchivalEdit) -> Outcome:
-    content = checked_passage(args.content) if args.content.strip() else None
-    text = f"{'Updated' if content else 'Deleted'} {args.id}."
-    archive = Archives(context.store).holder_of(args.id)
-    old, _ = archive.edit(
-        args.id, content, unchanged_since=context.consolidating_since, done=lambda _: context.done(text)
-    )
-    edit = MemoryEdit(tier="archival", target=args.id, before=old.text, after=content or "")
-    return Outcome(text=text, must_read=False, edit=edit)
+TOOLS = [
+    Tool(core_memory_save, CoreSave, "core"),
+    Tool(core_memory_replace, CoreReplace, "core"),
+    Tool(core_memory_rewrite, CoreRewrite, "core"),
+]

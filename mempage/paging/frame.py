@@ -1,0 +1,44 @@
+"""What every request carries besides memory and messages, and so the budget for those."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from mempage.context import tokens
+from mempage.context.budget import MIN_FREE_TOKENS, STATUS_TOKENS, Budget
+from mempage.errors import ConfigError
+from mempage.models.chat import ChatModel
+from mempage.tools.tool import Schema
+
+
+def schema_tokens(schemas: list[Schema]) -> int:
+    return tokens.estimate(json.dumps(schemas, ensure_ascii=False))
+
+
+@dataclass(frozen=True)
+class Frame:
+    instructions: str
+    tool_tokens: int
+    prefetching: bool
+    input_share: float = Budget.input_share
+    speaks_by_tool: bool = True
+    reserved: int = 0
+    """Tokens for what the caller adds to the rendered messages."""
+
+    @cached_property
+    def _fixed(self) -> int:
+        return tokens.estimate(self.instructions) + 2 * tokens.MESSAGE_OVERHEAD + self.tool_tokens + self.reserved
+
+    def budget(self, model: ChatModel, scale: float) -> Budget:
+        reply = model.reply_tokens(model.window)
+        return Budget(model.window, reply, self._fixed, scale, self.prefetching, self.input_share)
+
+    def check_fit(self, model: ChatModel) -> Budget:
+        if not (budget := self.budget(model, 1.0)).workable:
+            needed = budget.fixed + budget.reply + STATUS_TOKENS + MIN_FREE_TOKENS
+            raise ConfigError(
+                f"A window of {budget.window} tokens is too small: instructions and tools take about {budget.fixed}, "
+                f"the reply {budget.reply}, and memory and messages need {STATUS_TOKENS + MIN_FREE_TOKENS}, "
+                f"{needed} in all. Raise context_window, or use fewer tools or shorter instructions."
+            )
+        return budget

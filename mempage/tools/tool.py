@@ -1,0 +1,65 @@
+"""What a built-in tool is, and how the model sees any tool. Every word of a schema is paid for in every request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from mempage.entries import HEARTBEAT, THOUGHTS
+from mempage.tools.outcome import Outcome, ToolContext
+
+Schema = dict[str, Any]
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) and value else value or None
+
+
+Tags = Annotated[list[str] | None, BeforeValidator(listed)]
+Page = Annotated[int, BeforeValidator(lambda page: page or 1), Field(ge=1)]
+
+
+class Arguments(BaseModel):
+    """The docstring of a subclass is its tool's description."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+@dataclass(frozen=True)
+class Tool:
+    run: Callable[[ToolContext, Any], Outcome]
+    arguments: type[Arguments]
+    tier: Literal["core", "recall", "archival", "any"]
+
+    @property
+    def name(self) -> str:
+        return self.run.__name__
+
+    @cached_property
+    def schema(self) -> Schema:
+        return schema_of(self.name, self.arguments)
+
+
+def schema_of(name: str, arguments: type[Arguments]) -> Schema:
+    full = arguments.model_json_schema()
+    properties = {
+        argument: {key: value for key, value in spec.get("anyOf", [spec])[0].items() if key in ("type", "items")}
+        for argument, spec in full["properties"].items()
+    }
+    parameters = {"type": "object", "properties": properties}
+    if "required" in full:
+        parameters["required"] = full["required"]
+    return {
+        "type": "function",
+        "function": {"name": name, "description": full["description"], "parameters": parameters},
+    }
+
+
+def with_thoughts(schema: Schema) -> Schema:
+    """Thoughts come first, so that the model writes them before it acts."""
+    function = schema["function"]
+    parameters = function.get("parameters") or {"type": "object"}
+    properties = {THOUGHTS: {"type": "string"}, **parameters.get("properties", {}), HEARTBEAT: {"type": "boolean"}}
+    return {**schema, "function": {**function, "parameters": {**parameters, "properties": properties}}}
