@@ -121,7 +121,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> flow.Flow[ExtendedModelResponse[Any]]:
         state = dict[str, Any](request.state).get("mempage", {})
-        conversation, originals = self._open(request, state)
+        conversation, originals, page = self._open(request, state)
         intake, prefixes = conversation.read(request.messages, state.get("heard")), state.get("prefixes", {})
         conversation.take_in(intake)
         if any(map(opens_turn, intake.rewritten + intake.new)):
@@ -145,10 +145,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             prefixes = prefixes | {str(answer.id): prefix_digest(sent, ())}
         embed_later(conversation.store)
         update = _update(conversation, view, request.messages, response.result)
-        update["mempage"]["prefixes"] = prefixes
+        update["mempage"] |= {"prefixes": prefixes, "page": page}
         return ExtendedModelResponse(response, Command(update=update))
 
-    def _open(self, request: ModelRequest[Any], state: dict[str, Any]) -> tuple[Conversation, Originals]:
+    def _open(self, request: ModelRequest[Any], state: dict[str, Any]) -> tuple[Conversation, Originals, int]:
         if _is_trespassing(state, request.runtime):
             raise InputError(NOT_YOURS)
         asked = run_context(request.runtime.context, get_config()).agent_id
@@ -161,11 +161,12 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         )
         instructions = f"{request.system_prompt or ''}\n\n{prompt.MEMORY_GUIDE}".strip()
         frame = Frame(instructions, sum(map(self._cost, request.tools)), self._settings.prefetch, speaks_by_tool=False)
-        originals = Originals(request.messages, (frame.check_fit(model).free - MIN_FREE_TOKENS) // 2)
+        originals = Originals(request.messages, room := (frame.check_fit(model).free - MIN_FREE_TOKENS) // 2)
         kept = {"head": thread.thread.head} | {name: state[name] for name in _KEPT if name in state}
         conversation = Conversation(thread, replace(frame, reserved=originals.tokens), model, **kept)  # type: ignore[arg-type]
         conversation.emit = lambda event: request.runtime.stream_writer(event.model_dump())
-        return conversation, originals
+        # As if the originals took all their room: pages that changed in size between calls would skip text.
+        return conversation, originals, replace(frame, reserved=room).budget(model, conversation.scale).eased().page
 
     def _cost(self, tool: Any) -> int:
         known = self._tool_tokens.get(id(tool))
@@ -201,7 +202,6 @@ def _update(conversation: Conversation, view: View, messages: list[Any], result:
             "agent_id": conversation.store.agent_id,
             "thread": conversation.log.thread.thread_id,
             "heard": fingerprint([*kept, *result]),
-            "page": conversation.pager.budget.page,
             "blocks": {label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
             "rows": [row.row for row in rows[opening_of(rows) :]],
         },

@@ -27,6 +27,8 @@ class App:
         self._app = create_agent(
             ChatOpenAI(model=model, base_url=base_url, api_key=api_key),
             tools,
+            # An app's prompt and replies are lighter than the graph's. This fills its window about as fast.
+            system_prompt="Be brief. " * 330,
             middleware=[self._middleware, plain_replies],
             checkpointer=onlooker.memory.checkpointer,
         )
