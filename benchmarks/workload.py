@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 
 from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Agent
-from mempage.models.embeddings import DEFAULT_MODEL, LocalEmbeddings
+from mempage.models.local_embeddings import DEFAULT_MODEL, LocalEmbeddings
 
 MESSAGES_PER_TURN = 4
 _SENTENCES = sentences(20_000)

@@ -1,4 +1,8 @@
+import sqlite3
+import zipfile
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, example, given, settings
@@ -6,6 +10,7 @@ from hypothesis import strategies as st
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from benchmarks import assistant_chat, nested_kv
+from mempage.stores.sql.keywords import Where
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
 
@@ -80,6 +85,43 @@ def test_unspaced_scripts(search_in):
     search = search_in(list(wanted))
     for text, queries in wanted.items():
         assert [search(query)[0] for query in queries] == [text] * len(queries)
+
+
+def test_a_word_is_found_as_people_type_it(make_memory):
+    wanted = {
+        "İstanbul çok güzel.": ["istanbul", "ISTANBUL", "İSTANBUL"],
+        "Diyarbakır sıcak.": ["DİYARBAKIR", "diyarbakir"],
+        "أحب القَهْوَة كثيرا": ["القهوة", "القَهوة", "احب"],
+        "אמרתי שָׁלוֹם אתמול": ["שלום"],
+        "Tôi sống ở Đà Nẵng.": ["da", "đà"],
+        "Mieszkam w Łodzi.": ["lodzi"],
+        "Born in Tromsø, schooled in Ærø.": ["tromso", "aero"],
+        "Donau\u00addampfer": ["donaudampfer"],
+        "I write C# at work.": ["C#", "c# work", "用C#"],
+        "I write C++17 at work.": ["C++", "ｃ＋＋"],
+        "I write C at work.": ["C"],
+    }
+    recall = make_memory(embeddings=False).recall
+    recall.add(apart(wanted))
+    assert {q: recall.search(q)[0].text for queries in wanted.values() for q in queries} == {
+        q: text for text, queries in wanted.items() for q in queries
+    }
+
+
+@pytest.mark.parametrize("outside", [5, 15, 60])
+def test_a_tag_loses_no_match_to_nearer_passages_outside_it(make_memory, monkeypatch, outside):
+    class Topics(WordEmbeddings):
+        def embed_query(self, text):
+            nearness = {"canine": 90, "dog": 9, "puppy": 2}.get(text.split()[0], 0)
+            return [nearness, *super().embed_query(text)]
+
+    monkeypatch.setattr("mempage.stores.search.corpus._WIDTHS", (10, 20))
+    monkeypatch.setattr("mempage.stores.search.ranker._NEAREST", 10)
+    monkeypatch.setattr("mempage.stores.search.ranker._SEEDS", 10)
+    archival = make_memory(embeddings=Topics()).archival
+    archival.add([f"dog {n}" for n in range(outside)], tags=["handbook"])
+    archival.add(["puppy Rex", *(f"invoice {n}" for n in range(30))], tags=["mine"])
+    assert texts(archival.search("canine", tags=["mine"], limit=1)) == ["puppy Rex"]
 
 
 def test_any_query_is_safe(memory):
@@ -195,3 +237,17 @@ def test_agents_do_not_find_each_others_memories(make_memory):
 def test_nested_keys_are_followed_through_the_graph(storage):
     passages, chains = nested_kv.task(140, 1)
     assert nested_kv.solved(passages, chains, embeddings=WordEmbeddings(), **storage) == [True] * 5
+
+
+def test_the_word_lists_of_format_1_are_rebuilt(make_memory, data_dir):
+    with zipfile.ZipFile(Path(__file__).with_name("data") / "format-1.zip") as archive:
+        archive.extractall(data_dir)
+    # A text with the words under which that format listed it.
+    with closing(sqlite3.connect(next(data_dir.glob("*.sqlite3")))) as db, db:
+        row, scope = db.execute("SELECT id, scope FROM passages WHERE text LIKE 'Bees like%'").fetchone()
+        db.execute("UPDATE passages SET text = text || ' İstanbul' WHERE id = ?", [row])
+        db.execute("INSERT INTO passages_words (rowid, words) VALUES (?, ?)", [row, f"{scope}xi {scope}xstanbul"])
+    memory = make_memory(embeddings=False)
+    assert texts(memory.archival.search("istanbul")) == ["Bees like thyme. İstanbul"]
+    assert memory._store.storage.keywords.find("passages", scope, ["stanbul"], Where(), 1) == []
+    assert memory.recall.search("spare key")[0].text == "The spare key is under the blue pot."

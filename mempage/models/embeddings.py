@@ -1,10 +1,8 @@
 """The embedder: a local ONNX model by default, or any LangChain `Embeddings`."""
 
 import logging
+import math
 import os
-import threading
-import time
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -14,95 +12,27 @@ from typing import Any, Literal
 import numpy as np
 from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
-from platformdirs import user_cache_path
 
 from mempage.context import tokens
-from mempage.errors import EmbeddingError
+from mempage.errors import ConfigError, EmbeddingError
+from mempage.models.local_embeddings import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings, weights_in
 from mempage.models.secrets import scrubbed
 
 Matrix = NDArray[np.float32]
 log = logging.getLogger("mempage")
 
-DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 # What is past this is beyond the reach of small embedders anyway, and keywords cover it.
 MAX_EMBEDDED_CHARS = 2000
-_RETRY_SECONDS = 60
-_BATCH = 32
-_FILES = ("onnx/model.onnx", "config.json", "special_tokens_map.json", "tokenizer_config.json", "tokenizer.json")
+_ALIASES = {"local": DEFAULT_MODEL, "multilingual": MULTILINGUAL_MODEL}
+_MAX_BATCH = 1000
+# llama.cpp and Ollama answer 500 to a text that is too long.
+_REFUSALS = (400, 413, 422, 500)
+_SHORTEST_TRY = 200
+_FOREIGN_TEXTS = 5
 
 
-class LocalEmbeddings(Embeddings):
-    """A fastembed model, downloaded from Hugging Face on first use."""
-
-    def __init__(self, model: str) -> None:
-        self.model = model
-        self._loaded: Any = None
-        self._failure: tuple[float, Exception] | None = None
-        self._loading = threading.Lock()
-
-    def _engine(self) -> Any:
-        with self._loading:
-            if self._loaded is None:
-                # Without a network each attempt takes seconds, which no turn should pay twice.
-                if self._failure and time.monotonic() - self._failure[0] < _RETRY_SECONDS:
-                    raise self._failure[1]
-                try:
-                    self._loaded = _load_patiently(self.model)
-                except Exception as error:
-                    self._failure = (time.monotonic(), error)
-                    raise
-            return self._loaded
-
-    def embed_documents(self, texts: list[str]) -> list[list[float]]:
-        # A batch is padded to its longest text, so texts of like length go together.
-        order = sorted(range(len(texts)), key=lambda index: len(texts[index]))
-        vectors = self._engine().embed([texts[index] for index in order], batch_size=_BATCH)
-        return [vector.tolist() for _, vector in sorted(zip(order, vectors, strict=True), key=lambda p: p[0])]
-
-    def embed_query(self, text: str) -> list[float]:
-        vector: list[float] = next(iter(self._engine().query_embed(text))).tolist()
-        return vector
-
-    def count_tokens(self, text: str) -> int:
-        return int(self._engine().token_count(text))
-
-
-def _load_patiently(name: str) -> Any:
-    # Under pytest an import parses source, which Python 3.11.7 can fail at if another thread parses too.
-    for _ in range(3):
-        with suppress(SystemError):
-            return _load(name)
-    return _load(name)
-
-
-def _load(name: str) -> Any:
-    # In Jupyter without ipywidgets, fastembed's imports would print this in red.
-    warnings.filterwarnings("ignore", "IProgress not found")
-    import onnxruntime  # type: ignore[import-untyped]
-    from fastembed import TextEmbedding
-    from fastembed.common.model_description import ModelSource, PoolingType
-    from loguru import logger
-
-    onnxruntime.disable_telemetry_events()
-    # Its failures reach the user as one warning of ours.
-    logger.disable("fastembed")
-    if name != DEFAULT_MODEL:
-        # fastembed's own default is the temporary folder, which a reboot empties.
-        folder = os.environ.get("FASTEMBED_CACHE_PATH") or user_cache_path("mempage", appauthor=False)
-        return TextEmbedding(name, cache_dir=str(folder))
-    if all(model["model"] != name for model in TextEmbedding.list_supported_models()):
-        TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
-    return TextEmbedding(name, specific_model_path=_download(name))
-
-
-def _download(name: str) -> str:
-    """fastembed would sleep between attempts for most of a minute when there is no network."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-    for file in _FILES:
-        cached = try_to_load_from_cache(name, file)
-        path = cached if isinstance(cached, str) else hf_hub_download(name, file)
-    return str(Path(path).parent)
+class _RefusedError(EmbeddingError):
+    """The embedder may take fewer texts, or other ones."""
 
 
 @cache
@@ -125,7 +55,28 @@ def _named(name: str) -> Embeddings | None:
             check_embedding_ctx_length=False,
             timeout=60,
         )
-    return _local(DEFAULT_MODEL if name == "local" else name)
+    folder = Path(name).expanduser()
+    if name not in _ALIASES and (os.path.isdir(folder) or folder.is_absolute() or name.startswith(".")):
+        try:
+            weights_in(folder)
+        except OSError as error:
+            raise ConfigError(f"Bad option embeddings: {error}.") from None
+        return _local(str(folder.resolve()))
+    return _local(_ALIASES.get(name, name))
+
+
+def _local_identity(model: str) -> str:
+    """A folder that is named after one of our two models holds that model."""
+    known = {Path(name).name: name for name in _ALIASES.values()} if Path(model).is_absolute() else {}
+    return f"local:{known.get(Path(model).name, model)}"
+
+
+@cache
+def _advise_multilingual() -> None:
+    log.warning(
+        "Most of this text is in a script that the English embedder cannot read, so it is found by keywords alone. "
+        'To find it by meaning too, pass embeddings="multilingual" (--embeddings multilingual) and reindex once.'
+    )
 
 
 class Embedder:
@@ -134,10 +85,13 @@ class Embedder:
             choice = "off"
         self._model = choice if isinstance(choice, Embeddings) else _named(choice or "local")
         self._warned = False
+        self._batch = _MAX_BATCH
+        self._foreign_lead = 0.0
         names = (getattr(self._model, field, None) for field in ("model", "model_name", "model_id"))
         name = next((name for name in names if isinstance(name, str)), "")
-        kind = "local" if isinstance(self._model, LocalEmbeddings) else type(self._model).__name__
-        self.identity = f"{kind}:{name}" if name else kind
+        self.identity = type(self._model).__name__ + (f":{name}" if name else "")
+        if isinstance(self._model, LocalEmbeddings):
+            self.identity = _local_identity(name)
         self._english_only = name.endswith("all-MiniLM-L6-v2")
 
     @property
@@ -146,19 +100,50 @@ class Embedder:
 
     def reads(self, text: str) -> bool:
         """An English model sees other scripts as unknown tokens, and its vectors of them only add noise."""
-        if not self._english_only or text.isascii():
+        if not self._english_only:
             return self.enabled
-        letters = [char for char in text[:400] if char.isalpha()]
-        return sum(char > "\u024f" for char in letters) * 5 <= len(letters)
+        letters = "" if text.isascii() else [char for char in text[:400] if char.isalpha()]
+        readable = sum(char > "\u024f" for char in letters) * 5 <= len(letters)
+        self._foreign_lead += -1 if readable else 1
+        if self._foreign_lead >= _FOREIGN_TEXTS:
+            self._foreign_lead = -math.inf
+            _advise_multilingual()
+        return readable
 
     def count_tokens(self, text: str) -> int:
         if isinstance(model := self._model, LocalEmbeddings):
-            return int(self._guarded(lambda _: model.count_tokens(text)))
+            with suppress(EmbeddingError):
+                return int(self._guarded(lambda _: model.count_tokens(text)))
         return tokens.estimate(text)
 
     def documents(self, texts: Sequence[str]) -> Matrix:
-        cut = [text[:MAX_EMBEDDED_CHARS] for text in texts]
-        return self._matrix(lambda model: model.embed_documents(cut), len(texts))
+        """A text that the embedder refuses gets zeros, and is found by its words."""
+        vectors = self._in_batches([text[:MAX_EMBEDDED_CHARS] for text in texts], [])
+        return np.array(vectors, np.float32)
+
+    def _in_batches(self, texts: list[str], refused: list[str]) -> list[Matrix]:
+        vectors: list[Matrix] = []
+        while batch := texts[len(vectors) : len(vectors) + self._batch]:
+            vectors += self._or_halves(batch, refused)
+        return vectors
+
+    def _or_halves(self, texts: list[str], refused: list[str]) -> list[Matrix]:
+        try:
+            return list(self._matrix(lambda model: model.embed_documents(texts), len(texts)))
+        except _RefusedError:
+            # If this fails too, the texts are not the cause.
+            blank = 0 * self._matrix(lambda model: model.embed_documents(["hello"]), 1)[0]
+        if len(texts) == 1:
+            refused += texts
+            if len(text := texts[0]) > _SHORTEST_TRY:
+                return self._or_halves([text[: len(text) // 2]], refused)
+            log.warning("The embedding model %s refused a text, which is found by keywords alone.", self.identity)
+            return [blank]
+        half, before = (len(texts) + 1) // 2, len(refused)
+        vectors = self._in_batches(texts[:half], refused) + self._in_batches(texts[half:], refused)
+        if len(refused) == before:
+            self._batch = min(self._batch, half)
+        return vectors
 
     def query(self, text: str) -> Matrix:
         return self._matrix(lambda model: [model.embed_query(text[:MAX_EMBEDDED_CHARS])], 1)
@@ -171,20 +156,28 @@ class Embedder:
 
     def _guarded(self, action: Callable[[Embeddings], Any]) -> Any:
         if self._model is None:
-            raise EmbeddingError("Archival memory needs an embedder, and embeddings are turned off.")
+            raise EmbeddingError("Embeddings are turned off.")
         try:
             return action(self._model)
         except Exception as error:  # noqa: BLE001 - any library's error, as a typed one
             advice = (
                 "Connect to huggingface.co once so that it can be downloaded, or pass embeddings= "
-                "(MEMPAGE_EMBEDDINGS) to use another."
+                "(MEMPAGE_EMBEDDINGS) to use a model's folder or another embedder."
                 if isinstance(self._model, LocalEmbeddings)
                 else "Check its settings, or pass embeddings= to use another."
             )
             cause = scrubbed(str(error) or type(error).__name__, self._model).rstrip(".")
-            raise EmbeddingError(f"The embedding model {self.identity} failed: {cause}. {advice}") from None
+            status = getattr(error, "status_code", getattr(getattr(error, "response", None), "status_code", None))
+            kind = _RefusedError if status in _REFUSALS or isinstance(error, ValueError) else EmbeddingError
+            raise kind(f"The embedding model {self.identity} failed: {cause}. {advice}") from None
 
     def warn_once(self, error: Exception) -> None:
         if not self._warned:
             self._warned = True
             log.warning("Searching by keywords alone. %s", error)
+
+
+@cache
+def embedder_that_made(identity: str) -> Embedder | None:
+    """Only a local one: a service gets no text unless it is asked for."""
+    return Embedder(_local(identity.removeprefix("local:"))) if identity.startswith("local:") else None

@@ -62,6 +62,8 @@ def find_passages(
     store: AgentStore, text: str, tags: Sequence[str] | None, limit: int, offset: int = 0
 ) -> list[FoundPassage]:
     """Best first or, with no query, in the order they were filed."""
+    if text.strip():
+        Archives(store).catch_up()
     corpus = PassageCorpus(store, Archives(store).visible(), tags)
     if not text.strip():
         docs = corpus.load(corpus.between(float("-inf"), float("inf"), offset + limit)[offset : offset + limit])

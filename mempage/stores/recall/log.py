@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from mempage.entries import Entry, StoredEntry, full_text, is_searchable, is_spoken, opening_of, position
+from mempage.entries import Entry, StoredEntry, is_searchable, is_spoken, opening_of, position
+from mempage.entries.searchable import search_text as search_text
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall.threads import Thread
@@ -258,13 +259,6 @@ class Log:
                 *(self.thread.id, start, start + _PAGE),
             )
             yield [(row, bool(raw[2])) for row, raw in zip(stored(rows), rows, strict=True)]
-
-
-def search_text(entry: Entry) -> str:
-    """What the keyword index and the embedder read."""
-    if entry["role"] != "tool" and "name" in entry:
-        return f"{entry['name']}: {entry['text']}"
-    return full_text(entry)
 
 
 def read_ref(store: AgentStore, ref: str) -> StoredEntry | None:

@@ -1,5 +1,7 @@
 """What the ranker needs to know of the things that it searches."""
 
+import heapq
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +14,9 @@ from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.search.meaning import unit
 from mempage.stores.sql.keywords import Table, Where
 
-# Up to this many rows that pass a filter are compared one by one; beyond it, the nearest are filtered.
-_MAX_FILTERED = 1000
+# So many vectors are fetched at once, and so many of the nearest are asked for at first and at most.
+_PAGE = 1000
+_WIDTHS = (1000, 4000, 16_000)
 LONG_CHARS = 8000
 
 
@@ -78,16 +81,24 @@ class Corpus(ABC):
         lists = [find_each(self.table, scope.id, words, self.where, limit) for scope in self.scopes]
         return {word: [row for found in lists for row in found[at]] for at, word in enumerate(words)}
 
-    def nearest(self, vector: Matrix, count: int) -> dict[int, float]:
-        """Cosines by row, of rows that pass the filter."""
+    def nearest(self, vector: Matrix, count: int, enough: int = 10) -> dict[int, float]:
+        """Cosines by row, of rows that pass the filter. Its `enough` nearest are always among them."""
         if not self.where.sql:
             return self._nearest(vector, count)
-        allowed = self.between(float("-inf"), float("inf"), _MAX_FILTERED + 1)
-        if len(allowed) <= _MAX_FILTERED:
-            return self.cosines(vector, allowed)
-        found = self._nearest(vector, max(count, _MAX_FILTERED))
         passing = f"SELECT id FROM {self.table} d WHERE id IN (*) {self.where.sql}"
-        return {row: found[row] for row in self.store.db.column(passing, list(found), *self.where.params)}
+        # The nearest of all rows are filtered, unless it is less work to compare each row that passes.
+        for width in _WIDTHS:
+            if len(allowed := self.between(-math.inf, math.inf, width + 1)) <= width:
+                break
+            found = self._nearest(vector, max(count, width))
+            # Each scope's list ends somewhere else, and only the best of all are sure to have no gaps.
+            sure = heapq.nlargest(max(count, width), found, key=found.__getitem__)
+            if len(rows := self.store.db.column(passing, sure, *self.where.params)) >= enough:
+                return {row: found[row] for row in rows}
+        else:
+            allowed = self.between(-math.inf, math.inf, self.size)
+        pages = (self.cosines(vector, allowed[at : at + _PAGE]) for at in range(0, len(allowed), _PAGE))
+        return {row: cosine for page in pages for row, cosine in page.items()}
 
     def _nearest(self, vector: Matrix, count: int) -> dict[int, float]:
         found: dict[int, float] = {}

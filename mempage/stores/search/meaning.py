@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mempage.errors import EmbeddingError
-from mempage.models.embeddings import DEFAULT_MODEL, Embedder, Matrix
+from mempage.models.embeddings import Embedder, Matrix
+from mempage.models.local_embeddings import DEFAULT_MODEL
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.embedding import query_vector
 

@@ -32,6 +32,8 @@ class Query:
     """Ids, codes and quoted phrases, normalised."""
     period: Period | None
     date_terms: frozenset[str]
+    date_is_text: str
+    """The date's words, if a text that has them is as good as one from then: a name, a code or a calendar date."""
     only_codes: bool
     topical: frozenset[str]
     """The terms that say what it is about. Small talk has none."""
@@ -57,6 +59,16 @@ def _is_code(word: str) -> bool:
     return has_mark and len(word) >= 3 and not _NOT_A_CODE.fullmatch(word)
 
 
+def _as_text(text: str, plain: str, undated: str, period: Period | None) -> str:
+    if not period or period.side:
+        return ""
+    begins = next((at for at, (a, b) in enumerate(zip(plain, undated, strict=False)) if a != b), 0)
+    words = plain[begins : begins + len(plain) - len(undated) + 1]
+    # "Yesterday" in an old message is another day, but "USA Today" is the same paper.
+    is_name = words.title() in text[1:] and words.isascii()
+    return words if is_name or not period.relative else ""
+
+
 def parse(text: str, now: datetime) -> Query:
     text = well_formed(text[:MAX_QUERY_CHARS])
     plain = normalised(text)
@@ -73,6 +85,7 @@ def parse(text: str, now: datetime) -> Query:
         tuple(phrase for phrase in dict.fromkeys(exact) if phrase)[:_MAX_EXACT],
         period,
         frozenset(found).difference(terms(undated)),
+        _as_text(text, plain, undated, period),
         bool(codes) and set(found) <= set(terms(" ".join(codes))),
         frozenset(_topical(undated)).intersection(strongest),
     )

@@ -74,7 +74,7 @@ def gather(
             *ends_of_ties(totals),
             *(words.together(wanted.weights) if totals else ()),
             *_best(_dated(corpus, wanted, words, totals), seeds, skip),
-            *_best(pool.nearest(max(_NEAREST, seeds + min(len(skip), seeds))), seeds, skip),
+            *_best(pool.nearest(max(_NEAREST, seeds + min(len(skip), seeds)), limit), seeds, skip),
         }
     )
     if not pool.docs:
@@ -97,8 +97,8 @@ class _Pool:
         self.docs: dict[int, Doc] = {}
         self.similarities: dict[int, float] = {}
 
-    def nearest(self, count: int) -> dict[int, float]:
-        return self._compare(lambda meaning: self._corpus.nearest(meaning.vector, count))
+    def nearest(self, count: int, enough: int) -> dict[int, float]:
+        return self._compare(lambda meaning: self._corpus.nearest(meaning.vector, count, enough))
 
     def add(self, rows: Iterable[int]) -> bool:
         new = {doc.row: doc for doc in self._corpus.load(sorted(set(rows).difference(self.docs)))}
@@ -117,7 +117,8 @@ class _Pool:
         except StorageError as error:
             self._corpus.store.embedder.warn_once(error)
             self._meaning, cosines = None, {}
-        self.similarities |= {row: meaning.similarity(cosine) for row, cosine in cosines.items()}
+        # Zeros stand in for the vector of a text that the embedder refused.
+        self.similarities |= {row: meaning.similarity(cosine) for row, cosine in cosines.items() if cosine}
         return cosines
 
 
@@ -127,7 +128,7 @@ def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
     period = _inhabited(corpus, query.period) if query.period else None
     # Every message of a speaker carries their name, so it tells nothing of the subject.
     subject = query.weights.keys() - speakers.terms or query.weights.keys()
-    faint = query.date_terms if period and is_chat else frozenset()
+    faint = query.date_terms if period and is_chat and not query.date_is_text else frozenset()
     weights = {
         term: weight * words.rarity(term) * (_DATE_WORD if term in faint else 1)
         for term, weight in query.weights.items()
@@ -139,7 +140,7 @@ def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
         for term, weight in weights.items()
         if term in query.topical and (words.lists[term] or not is_pair(term))
     }
-    return Wanted(query.text, corpus.table, weights, topical, words.lists, speakers, period)
+    return Wanted(query.text, corpus.table, weights, topical, words.lists, speakers, period, query.date_is_text)
 
 
 def _inhabited(corpus: Corpus, period: Period) -> Period | None:

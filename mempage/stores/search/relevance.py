@@ -31,7 +31,7 @@ def relevance(signals: Signals, query: Query) -> Array:
         words_needed = np.where(signals.measured, 0.7, 0.55)
     own = by_meaning + signals.coverage / words_needed + 2 * signals.exact
     if query.asks_about_period:
-        own = own + (signals.period == 1)
+        own = own + (signals.period >= 0.7)
     # A reply such as "Biscuit" is as relevant as the question that it answers.
     with_answers: Array = np.maximum(own, signals.at(-1, own * signals.asks))
     return with_answers

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from mempage.stores.search.corpus import Doc
 from mempage.stores.search.dates import DAY, Period
+from mempage.stores.search.query import contains
 from mempage.stores.search.speakers import Speakers, label_of
 from mempage.stores.sql.terms import terms
 
@@ -112,6 +113,7 @@ class Wanted:
     lists: Mapping[str, list[int]]
     speakers: Speakers
     period: Period | None
+    date_words: str
 
 
 class Signals:
@@ -161,9 +163,14 @@ class Signals:
         times = np.array([doc.time for doc in self.docs])
         if not (period := self.wanted.period):
             return np.zeros_like(times)
-        days_late = (times - period.end.timestamp()) / DAY
+        start, end = period.start.timestamp(), period.end.timestamp()
+        days_late = (times - end) / DAY
         fading = 0.6 * np.exp(-np.abs(days_late) / 7)
-        return np.where(days_late < 0, times >= period.start.timestamp(), fading)
+        days_off = np.abs(times - {"before": end, "after": start}.get(period.side, times)) / DAY
+        sent = np.where(days_late < 0, (times >= start) * (0.7 + 0.3 * np.exp(-days_off / 14)), fading)
+        spelled = [_spells(doc.text or "", self.wanted.date_words) for doc in self.docs]
+        either: Array = np.maximum(sent, spelled)
+        return either
 
     def columns(self) -> dict[str, Array]:
         wanted, readings = self.wanted, self._readings
@@ -216,6 +223,12 @@ class Signals:
         named = np.array([doc.speaker in self.wanted.speakers.names for doc in self.docs])
         related = (self._most_within(2, matches * 1.0) > 0) | (self.period > 0.3) | named
         return np.where(related, total * np.where(echoes, _ECHO, 1) + _EXACT * self.exact, -np.inf)
+
+
+def _spells(text: str, date: str) -> bool:
+    if date == "may":
+        return " May" in text
+    return bool(date) and contains(text, date)
 
 
 def _asks(pattern: re.Pattern[str], wanted: Wanted) -> bool:

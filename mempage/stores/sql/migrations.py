@@ -2,6 +2,7 @@
 
 from mempage.errors import StorageError
 from mempage.stores.sql.database import Database
+from mempage.stores.sql.word_lists import rebuild_word_lists
 
 _TYPES = {
     "sqlite": {"id": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "keyed": " WITHOUT ROWID"},
@@ -101,6 +102,8 @@ MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
     {"sqlite": _TABLES_2, "postgres": _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"')},
 ]
+# The steps at which `terms` changed.
+_NEW_TERMS = {2}
 
 
 def stored_version(db: Database, where: str) -> int:
@@ -125,4 +128,6 @@ def migrate(db: Database, where: str) -> None:
             db.run("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
             for statement in MIGRATIONS[done][db.dialect].format(**_TYPES[db.dialect]).split(";"):
                 db.run(statement)
+            if done + 1 in _NEW_TERMS:
+                rebuild_word_lists(db)
             db.run("INSERT INTO migrations VALUES (?)", done + 1)

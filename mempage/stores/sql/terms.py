@@ -14,7 +14,16 @@ UNSPACED = (
 # Indic vowel signs are not `\w`, yet belong to their words.
 _RUN = re.compile(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[\u0900-\u0963\u0966-\u0dff])+)")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
-_ACCENT = re.compile("[\u0300-\u036f]")
+# What people leave out when they type: accents, the vowel marks of Hebrew, Arabic and Syriac, and invisible marks.
+_OPTIONAL = re.compile(
+    "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7\u0610-\u061a\u0640\u064b-\u065f\u0670"
+    "\u06d6-\u06ed\u0730-\u074a\u00ad\u200c\u200d\u2060\ufe00-\ufe0f]"
+)
+# Letters that Unicode does not take apart.
+_PLAIN = str.maketrans(dict(zip("ıđðłøħŧٱىیک", "iddlohtاييك", strict=True)) | {"æ": "ae", "œ": "oe", "þ": "th"})
+# C#, C++ and B+ are not C and B.
+_SIGNED = re.compile(r"(?<![a-z0-9])([a-z])(#(?![a-z])|\+\+(?![a-z])|\+(?![a-z0-9]))")
+_SIGNS = {"#": "sharp ", "++": "plusplus ", "+": "plus "}
 _MAX_WORD = 40
 _stemmer = SnowballStemmer("english")
 
@@ -31,23 +40,29 @@ _IRREGULAR = {form: base for base, *forms in map(str.split, _FORMS.split(",")) f
 
 
 def normalised(text: str) -> str:
-    return text.lower() if text.isascii() else unicodedata.normalize("NFKC", text).casefold()
+    if text.isascii():
+        return text.lower()
+    apart = unicodedata.normalize("NFKD", unicodedata.normalize("NFKC", text).casefold())
+    return unicodedata.normalize("NFC", _OPTIONAL.sub("", apart)).translate(_PLAIN)
 
 
 @lru_cache(maxsize=50_000)
 def stem(word: str) -> str:
-    if not word.isascii():
-        word = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFD", word)))
+    if len(word) == 2 and word[0] == "0" and word.isdigit():
+        return word[1]  # as in a date or a time
     word = word[:_MAX_WORD]
     return str(_stemmer.stem_word(_IRREGULAR.get(word, word))) if word.isalpha() else word
 
 
 def terms(text: str) -> list[str]:
     """Stems of words; and of unspaced runs, each character and each pair."""
+    text = normalised(text)
+    if "#" in text or "+" in text:
+        text = _SIGNED.sub(lambda found: found[1] + _SIGNS[found[2]], text)
     if text.isascii():
-        return list(map(stem, _ASCII_WORD.findall(text.lower())))
+        return list(map(stem, _ASCII_WORD.findall(text)))
     found: list[str] = []
-    for unspaced, word in _RUN.findall(normalised(text)):
+    for unspaced, word in _RUN.findall(text):
         if word:
             found.append(stem(word))
         else:

@@ -1,0 +1,10 @@
+"""The text by which a message is found."""
+
+from mempage.entries import Entry, full_text
+
+
+def search_text(entry: Entry) -> str:
+    """What the keyword index and the embedder read."""
+    if entry["role"] != "tool" and "name" in entry:
+        return f"{entry['name']}: {entry['text']}"
+    return full_text(entry)
