@@ -11,13 +11,26 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from dateutil.tz import tzlocal
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks
 from langchain_core.tools import BaseTool
 from platformdirs import user_data_path
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    SkipValidation,
+    ValidationError,
+    field_validator,
+)
 from typing_extensions import TypedDict
 
 from mempage.errors import ConfigError
 from mempage.records import Block
+
+ModelChoice = str | Runnable[Any, Any]
+"""A name, "provider:name", or a chat model, which may have `.bind()`, `.with_config()` and `.with_fallbacks()`."""
 
 
 class MemoryOptions(TypedDict, total=False):
@@ -35,17 +48,17 @@ class PagingOptions(MemoryOptions, total=False):
     context_window: int | None
     reply_tokens: int | None
     prefetch: bool
-    summary_model: str | BaseChatModel | None
+    summary_model: ModelChoice | None
 
 
 class AgentOptions(PagingOptions, total=False):
-    model: str | BaseChatModel | None
+    model: ModelChoice | None
     tools: Sequence[BaseTool | Callable[..., Any]] | None
     instructions: str | None
     max_steps: int
     require_approval: Sequence[str] | None
     consolidate_every: int | None
-    consolidation_model: str | BaseChatModel | None
+    consolidation_model: ModelChoice | None
     base_url: str | None
     api_key: str | None
     timeout: float
@@ -118,9 +131,9 @@ class MemorySettings(BaseModel):
 
 
 class AgentSettings(MemorySettings):
-    model: BaseChatModel | str | None = _from_env("MEMPAGE_MODEL")
-    summary_model: BaseChatModel | str | None = None
-    consolidation_model: BaseChatModel | str | None = None
+    model: SkipValidation[ModelChoice | None] = _from_env("MEMPAGE_MODEL")
+    summary_model: SkipValidation[ModelChoice | None] = None
+    consolidation_model: SkipValidation[ModelChoice | None] = None
     base_url: SecretStr | None = _from_env("OPENAI_BASE_URL")
     api_key: SecretStr | None = _from_env("OPENAI_API_KEY")
     timeout: float = Field(default=300, gt=0)
@@ -134,6 +147,7 @@ class AgentSettings(MemorySettings):
     prefetch: bool = True
     require_approval: frozenset[str] = frozenset()
     consolidate_every: int | None = Field(default=None, gt=0)
+    _main_model: ModelChoice | None = PrivateAttr()
 
     @field_validator("api_key", "base_url", mode="before")
     @classmethod
@@ -150,9 +164,24 @@ class AgentSettings(MemorySettings):
     @field_validator("model", "summary_model", "consolidation_model", mode="before")
     @classmethod
     def _chat_model(cls, model: Any) -> Any:
-        if not isinstance(model, BaseChatModel | str | None):
-            raise ValueError("give a name or the chat model itself, without .bind() or .with_retry()")
+        if isinstance(model, RunnableWithFallbacks):
+            for each in model.runnables:
+                cls._chat_model(each)
+        elif isinstance(model, RunnableBinding) and "tools" not in model.kwargs:
+            cls._chat_model(model.bound)
+        elif not isinstance(model, BaseChatModel | str | None):
+            raise ValueError(
+                "give a name or a chat model, without .bind_tools() or .with_retry(): see tools, max_retries"
+            )
         return model
+
+    def model_post_init(self, _: Any, /) -> None:
+        self._main_model = self.model
+
+    @property
+    def main_model(self) -> ModelChoice | None:
+        """The one that `api_key` and `base_url` were given for, even in a copy with another `model`."""
+        return self._main_model
 
 
 def explain(error: ValidationError) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
 from mempage.entries.convert import plain_json
-from mempage.models.chat import Answer
+from mempage.models import reasoning
 from mempage.models.endings import split_thinking as split_thinking
 from mempage.models.endings import was_cut_off
+from mempage.models.exchange import Answer, RawCall
 from mempage.models.listener import SEPARATOR
-from mempage.models.openai_tap import RawCall
 
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
@@ -65,25 +65,10 @@ def _raw_calls(answer: Answer) -> list[RawCall]:
     ]
 
 
-def _reasoning(answer: Answer) -> tuple[list[str], dict[str, Any]]:
-    """The provider's reasoning as thoughts, and the fields that it needs back."""
-    message, exchange = answer
-    blocks = [block for block in message.content if isinstance(block, dict)]
-    thoughts = [exchange.reasoning or message.additional_kwargs.get("reasoning_content")]
-    if blocks:
-        thoughts += [block.get("reasoning") for block in message.content_blocks if block["type"] == "reasoning"] or [
-            block.get("thinking") for block in blocks
-        ]
-    kept: dict[str, Any] = {"reasoning_content": exchange.reasoning} if exchange.reasoning_returns else {}
-    if signed := [block for block in blocks if block.get("type") in ("thinking", "redacted_thinking")]:
-        kept["blocks"] = [{name: value for name, value in block.items() if name != "index"} for block in signed]
-    return [thought for thought in thoughts if isinstance(thought, str)], plain_json(kept)
-
-
 def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: bool) -> Entry:
     """Fill in `step`. Its text is what the user is told; all else that the model wrote is thought."""
     message = answer.message
-    thoughts, kept = _reasoning(answer)
+    thoughts, kept = reasoning.thoughts_in(answer), reasoning.kept_of(answer)
     text, tagged = split_thinking(well_formed(message.text))
     thoughts += tagged
     hidden = any(thought.strip() for thought in thoughts)
@@ -95,9 +80,7 @@ def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: b
     used: set[str] = set()
     cut_off = was_cut_off(message)
     calls = [_call(raw, cut_off and raw is raws[-1], taken_ids, used) for raw in raws]
-    for number, signature in answer.exchange.signatures.items():
-        if number < len(calls):
-            calls[number]["signature"] = plain_json(signature)
+    signed = reasoning.sign(calls, [raw.id for raw in raws], answer)
     if calls or not speaks:
         thoughts.append(text)
         text = ""
@@ -108,7 +91,7 @@ def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: b
         step["calls"] = calls
     if thinking := well_formed("\n".join(thought.strip() for thought in thoughts if thought.strip())):
         step["thoughts"] = thinking
-    if hidden or kept or answer.exchange.signatures:
+    if hidden or kept or signed:
         step["reasoning"] = kept
     return step
 

@@ -1,104 +1,72 @@
-"""A chat model with what mempage adds to it: retries, typed errors and a learned window."""
+"""A chat model with what mempage adds to it: retries, fallbacks, typed errors and a learned window."""
 
 import asyncio
-import hashlib
 import logging
 import random
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from mempage.context.budget import default_reply_tokens
-from mempage.context.render import REASONING
-from mempage.errors import ConfigError, MempageError
+from mempage.errors import ProviderError
 from mempage.flow import Flow, Wait
-from mempage.models import endings, faults, openai_tap
-from mempage.models.listener import Listener
-from mempage.models.offline import OfflineModel
-from mempage.models.secrets import quotes_secret, scrubbed
-from mempage.settings import AgentSettings
+from mempage.models import endings, faults
+from mempage.models.choosing import chosen
+from mempage.models.endpoint import Endpoint, Failure, Question
+from mempage.models.exchange import Answer as Answer
+from mempage.models.exchange import Schema
+from mempage.models.listener import Habit, Listener, habit_in
+from mempage.models.reasoning import prefix_digest as prefix_digest
+from mempage.settings import AgentSettings, ModelChoice
 
 log = logging.getLogger("mempage")
 
 DEFAULT_WINDOW = 32_000
 _MAX_WAIT_SECONDS = 60
 
-Schema = dict[str, Any]
-
-
-class Answer(NamedTuple):
-    message: AIMessage
-    exchange: openai_tap.Exchange
-
-
-def _named(name: str, settings: AgentSettings) -> BaseChatModel:
-    if name == "offline":
-        return OfflineModel()
-    if not (settings.api_key or settings.base_url):
-        raise ConfigError(
-            f"The model {name!r} needs OPENAI_API_KEY, or OPENAI_BASE_URL for a local server. "
-            "To try mempage without either, use --model offline."
-        )
-    url = settings.base_url.get_secret_value() if settings.base_url else "https://api.openai.com/v1"
-    if not url.startswith(("http://", "https://")):
-        raise ConfigError(f"The base URL must start with http:// or https://, unlike {scrubbed('//' + url)[2:]!r}.")
-    from langchain_openai import ChatOpenAI
-    from pydantic import SecretStr
-
-    return ChatOpenAI(
-        model=name,
-        base_url=url,
-        api_key=settings.api_key or SecretStr("none"),
-        max_completion_tokens=settings.reply_tokens,
-        # Some names would switch to the Responses API, which compatible servers lack.
-        use_responses_api=None if url.startswith("https://api.openai.com") else False,
-    )
-
 
 class ChatModel:
-    def __init__(self, choice: BaseChatModel | str, settings: AgentSettings, window: int | None = None) -> None:
-        given = _named(choice, settings) if isinstance(choice, str) else choice
-        self._model = openai_tap.tapped(given, settings.timeout)
-        self._settings = settings
-        self._bound: dict[tuple[str, ...], Runnable[Any, Any]] = {(): self._model}
-        self._quirks: set[str] = set()
-        names = (getattr(given, field, None) for field in ("model_name", "model"))
-        self.name: str = next((name for name in names if isinstance(name, str)), type(given).__name__)
-        url = getattr(getattr(given, "root_client", None), "base_url", None)
-        self._where = self.name + (f" at {scrubbed(str(url)).partition('?')[0].rstrip('/')}" if url else "")
-        known = (given.profile or {}).get("max_input_tokens")
+    def __init__(self, choice: ModelChoice, settings: AgentSettings, window: int | None = None) -> None:
         # A model's full window may be a million tokens, and each turn pays for all that is in it.
-        self.window: int = min(window or settings.context_window or DEFAULT_WINDOW, known or 10**9)
+        window = window or settings.context_window or DEFAULT_WINDOW
+        self._endpoints = [
+            Endpoint(model, window, settings.timeout, is_fallback=bool(number))
+            for number, model in enumerate(chosen(choice, settings))
+        ]
+        self._first = self._endpoints[0]
+        self._settings = settings
+        self._habit: Habit = "unknown"
+        self.name = self._first.name
+        self.window = min(endpoint.window for endpoint in self._endpoints)
+        self.largest_taken = 0
+        """The estimate of the largest prompt that was answered."""
+        self.window_before_guess: int | None = None
+        """Set while a smaller window is on trial."""
 
     def reply_tokens(self, window: int) -> int:
         """The space to keep free. A server may count the model's own `max_tokens` against the window."""
-        own = getattr(self._model, "max_tokens", None)
-        own = own if isinstance(own, int) and 0 < own <= window // 2 else None
+        own = max((e.reply_cap for e in self._endpoints if e.reply_cap <= window // 2), default=0)
         return self._settings.reply_tokens or own or default_reply_tokens(window)
 
-    def _with_tools(self, tools: Sequence[Schema]) -> Runnable[Any, Any]:
-        key = tuple(tool["function"]["name"] for tool in tools)
-        if key not in self._bound:
-            try:
-                self._bound[key] = self._model.bind_tools(list(tools))
-            except NotImplementedError:
-                log.warning("%s cannot call tools, so it can talk but cannot edit or search its memory.", self.name)
-                self._bound[key] = self._model
-        return self._bound[key]
-
     def fault(self, error: Exception) -> faults.Fault:
-        return faults.classify(error, self._where, scrubbed(faults.detail_of(error), self._model))
+        return self._first.fault(error)
 
     def check(self, message: AIMessage) -> None:
         """Raises what `ask` would, for an answer that was got elsewhere."""
-        endings.check(message, self._where)
+        endings.check(message, self._first.where)
+
+    def prepared(
+        self, model: BaseChatModel, messages: list[BaseMessage], arguments: dict[str, Any]
+    ) -> tuple[BaseChatModel, list[BaseMessage], dict[str, Any]]:
+        """A request that is made elsewhere, with the window and the cache marks that `ask` would give it."""
+        return self._first.with_window(model), *self._first.marked(messages, arguments)
 
     def ask(
         self,
@@ -113,74 +81,49 @@ class ChatModel:
 
         With a JSON `schema` the call is a narrow one: short, at temperature 0, and held to it where that can be done.
         """
-        model = self._with_tools(tools)
         config = merge_configs(config, {"tags": [TAG_NOSTREAM], "callbacks": [listener] if listener else None})
-        messages, replay = _with_reasoning(messages, tools)
-        failures, may_stream = 0, True
+        question = Question(messages, tools, config, listener, schema)
+        if not listener:
+            return (yield from self._answer(question))
+        listener.habit = self._habit
+        try:
+            answer = yield from self._answer(question)
+        except ProviderError:
+            listener.retract()
+            raise
+        self._habit = habit_in(answer.message) or self._habit
+        return answer
+
+    def _answer(self, question: Question) -> Flow[Answer]:
+        """Each round asks the model and then its fallbacks, and the next those whose failure may pass."""
+        endpoints, rounds = self._endpoints, 0
+        failures: dict[Endpoint, Failure] = {}
         while True:
-            exchange = openai_tap.Exchange(self._quirks, replay, schema)
-            if listener:
-                listener.restart(exchange)
-            try:
-                arguments = (model, messages, config, exchange)
-                message = yield Wait(partial(_invoke, *arguments), partial(_ainvoke, *arguments))
-                self.check(message)
-                return Answer(message, exchange)
-            except MempageError:
-                if listener:
-                    listener.retract()
-                raise
-            except Exception as error:  # noqa: BLE001 - any provider's error, as a typed one
-                fault = self.fault(error)
-                if listener:
-                    listener.retract()
-                if fault.retries == 0 and (quirk := openai_tap.quirk_in(str(error), self._quirks)):
-                    self._quirks.add(quirk)
-                    continue
-                if may_stream and faults.needs_whole_answer(error):
-                    model, may_stream = model.bind(stream=False), False
-                    continue
-                allowed = min(self._settings.max_retries, 10**9 if fault.retries is None else fault.retries)
-                wait = fault.wait if fault.wait is not None else min(0.4 * 2**failures, 8) * random.uniform(1, 1.25)
-                if failures >= allowed or wait > _MAX_WAIT_SECONDS:
-                    raise fault.error from (None if quotes_secret(str(error), self._model) else error)
-            failures += 1
+            waits: dict[Endpoint, float] = {}
+            for endpoint in endpoints:
+                outcome = yield from endpoint.ask(question)
+                if isinstance(outcome, Answer):
+                    if endpoint is not self._first:
+                        log.warning("%s answered instead. %s", endpoint.name, failures[self._first].fault.error)
+                    return outcome
+                if outcome.fault.kind == "overflow":
+                    raise outcome.fault.error from outcome.cause
+                failures[endpoint] = outcome
+                if (wait := self._wait(outcome.fault, rounds)) is not None:
+                    waits[endpoint] = wait
+                if not outcome.falls_back:
+                    break
+            if not waits:
+                # A filter's refusal goes first, since the refused turn has to leave the window.
+                last = min(failures.values(), key=lambda failure: failure.fault.kind != "filter")
+                raise last.fault.error from last.cause
+            if question.listener:
+                question.listener.retract()
+            endpoints, rounds, wait = list(waits), rounds + 1, max(waits.values())
             yield Wait(partial(time.sleep, wait), partial(asyncio.sleep, wait))
 
-
-def _invoke(model: Runnable[Any, Any], messages: Any, config: RunnableConfig, exchange: openai_tap.Exchange) -> Any:
-    token = openai_tap.current.set(exchange)
-    try:
-        return model.invoke(messages, config)
-    finally:
-        openai_tap.current.reset(token)
-
-
-async def _ainvoke(
-    model: Runnable[Any, Any], messages: Any, config: RunnableConfig, exchange: openai_tap.Exchange
-) -> Any:
-    token = openai_tap.current.set(exchange)
-    try:
-        return await model.ainvoke(messages, config)
-    finally:
-        openai_tap.current.reset(token)
-
-
-def prefix_digest(messages: Sequence[BaseMessage], tools: Sequence[Schema]) -> str:
-    seen = [tools, [(message.content, getattr(message, "tool_calls", None)) for message in messages]]
-    return hashlib.blake2b(repr(seen).encode(), digest_size=8).hexdigest()
-
-
-def _with_reasoning(
-    messages: list[BaseMessage], tools: Sequence[Schema]
-) -> tuple[list[BaseMessage], dict[str, dict[str, Any]]]:
-    """Claude takes a thinking block back only behind the very prefix that it was written for."""
-    sent, replay = list(messages), {}
-    for at, message in enumerate(messages):
-        if (kept := message.response_metadata.get(REASONING)) and isinstance(message, AIMessage):
-            if message.tool_calls:
-                replay[str(message.tool_calls[0]["id"])] = kept
-            if "blocks" in kept and kept["prefix"] == prefix_digest(messages[:at], tools):
-                text = [{"type": "text", "text": message.text}] if message.text else []
-                sent[at] = message.model_copy(update={"content": [*kept["blocks"], *text]})
-    return sent, replay
+    def _wait(self, fault: faults.Fault, rounds: int) -> float | None:
+        """The seconds until the next try, if there is to be one."""
+        wait = fault.wait if fault.wait is not None else min(0.4 * 2**rounds, 8) * random.uniform(1, 1.25)
+        used_up = rounds >= self._settings.max_retries or (fault.retries is not None and rounds >= fault.retries)
+        return None if used_up or wait > _MAX_WAIT_SECONDS else wait

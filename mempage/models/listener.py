@@ -1,16 +1,37 @@
-"""Follows a streamed answer, and passes on the words of `send_message` as they come."""
+"""Follows a streamed answer, and passes on the reply's words as they come: plain text, or those of `send_message`."""
 
+import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage
 from pydantic_core import from_json
 
-from mempage.entries import SEND, THOUGHTS
+from mempage.entries import SEND, THOUGHTS, well_formed
 from mempage.events import Retract, Text, Thought
-from mempage.models.openai_tap import Exchange, RawCall
+from mempage.models.endings import split_thinking
+from mempage.models.exchange import Exchange, RawCall
 
 SEPARATOR = "\n\n"
+NO_RETRACTING = "mempage_no_retracting"
+"""In a run's metadata: its caller cannot take words back, so doubtful ones wait."""
+# The remark with which a model leads up to a call is seldom longer.
+_PREFACE_CHARS = 300
+_WRITTEN_CALL = "<tool_call>"
+_OPEN_TAG = re.compile(r"</?[a-z_]{0,9}\Z")
+
+Habit = Literal["unknown", "replies", "prefaces", "thinks"]
+"""What a model's plain text was last time: the reply, a thought before a call, or reasoning with no opening tag."""
+
+
+def habit_in(message: AIMessage) -> Habit | None:
+    if "</think>" in message.text and "<think>" not in message.text:
+        return "thinks"
+    text, written, _ = split_thinking(message.text)[0].partition(_WRITTEN_CALL)
+    if not text.strip():
+        return None
+    return "prefaces" if written or message.tool_calls or message.invalid_tool_calls else "replies"
 
 
 def _so_far(call: RawCall) -> dict[str, Any]:
@@ -22,42 +43,75 @@ def _so_far(call: RawCall) -> dict[str, Any]:
 
 
 class Listener(BaseCallbackHandler):
-    """Plain text is held back: it is a thought if a call follows, and only the end tells."""
+    """Plain text is passed on as the reply, and taken back if a call follows, which makes it a thought."""
 
     run_inline = True
 
     def __init__(self, emit: Callable[[Text | Retract | Thought], None], *, speaks: bool) -> None:
+        self.habit: Habit = "unknown"
+        self.is_sure = True
+        """Whether the words just passed on are likely to stand, for a stream that cannot take any back."""
         self._emit = emit
         self._speaks = speaks
         self._said = ""
         self._thought: set[str] = set()
-        self._exchange = Exchange(set(), {})
-        self._calls: dict[Any, RawCall] = {}
+        self.restart(Exchange())
 
     def restart(self, exchange: Exchange) -> None:
-        self._exchange, self._calls = exchange, {}
+        self.retract()
+        self._exchange, self._text, self._reasoning = exchange, "", ""
+        self._calls: dict[Any, RawCall] = {}
 
     def on_chat_model_start(self, *_: Any, **__: Any) -> None:
         """Without this, LangChain renders the whole prompt as text for `on_llm_start`."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
-        pieces = getattr(getattr(chunk, "message", None), "tool_call_chunks", None)
-        for piece in pieces or ():
+        self._exchange.began = True
+        if not isinstance(message := getattr(chunk, "message", None), AIMessage):
+            return
+        self._text += message.text
+        self._reasoning += message.additional_kwargs.get("reasoning_content") or ""
+        if isinstance(message.content, list):
+            self._reasoning += "".join(b.get("thinking") or "" for b in message.content if isinstance(b, dict))
+        if pieces := getattr(message, "tool_call_chunks", None):
+            self._follow_calls(pieces)
+        elif message.text and self._speaks and not self._calls:
+            self._follow_text()
+
+    def _follow_text(self) -> None:
+        if self.habit == "thinks" and "</think>" not in self._text:
+            return
+        text, tagged = split_thinking(_OPEN_TAG.sub("", self._text)) if "<" in self._text else (self._text.strip(), [])
+        is_long = len(text) > _PREFACE_CHARS
+        if _WRITTEN_CALL in text or not text:
+            self.retract()
+        elif is_long or self.habit != "prefaces":
+            self._pass_on(well_formed(text), tagged, sure=is_long or self.habit == "replies")
+
+    def _follow_calls(self, pieces: list[Any]) -> None:
+        if not self._calls:
+            self.retract()
+        for piece in pieces:
             index = piece["index"] if piece["index"] is not None else ("unnumbered", len(self._calls))
             if not (call := self._calls.get(index)):
                 self._exchange.calls.append(call := self._calls.setdefault(index, RawCall()))
             call.id = call.id or piece["id"] or ""
             call.name += piece["name"] or ""
             call.args += piece["args"] or ""
-        if not (pieces and self._speaks):
+        if not self._speaks:
             return
         parsed = [(call.name, _so_far(call)) for call in self._calls.values()]
         messages = (args.get("message") for name, args in parsed if name == SEND)
         text = SEPARATOR.join(message for message in messages if isinstance(message, str) and message.strip())
-        if text and not self._said:
-            self.think([self._exchange.reasoning, *(args.get(THOUGHTS) for _, args in parsed)])
-        if text.startswith(self._said):
-            self.say(text)
+        if text and text.startswith(self._said):
+            self._pass_on(text, [args.get(THOUGHTS) for _, args in parsed], sure=True)
+
+    def _pass_on(self, text: str, thoughts: list[Any], *, sure: bool) -> None:
+        if not text.startswith(self._said):
+            self.retract()
+        if not self._said:
+            self.think([self._exchange.reasoning or self._reasoning, *thoughts])
+        self.say(text, sure=sure)
 
     def think(self, thoughts: list[Any]) -> None:
         for thought in thoughts:
@@ -69,8 +123,9 @@ class Listener(BaseCallbackHandler):
                     self._thought.add(thought)
                     self._emit(Thought(text=thought))
 
-    def say(self, text: str) -> None:
+    def say(self, text: str, *, sure: bool = True) -> None:
         """Bring what the caller has been told to exactly `text`."""
+        self.is_sure = sure
         if not text.startswith(self._said):
             self.retract()
         if more := text[len(self._said) :]:

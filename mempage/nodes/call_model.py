@@ -1,15 +1,16 @@
 """Makes one model call."""
 
 from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.runnables import RunnableConfig
 from langgraph.graph.message import push_message
 
 from mempage.entries import Entry, new_id, replies, thoughts_of
 from mempage.events import Retract, Text, Thought
 from mempage.flow import Flow
 from mempage.models.answers import step_of
-from mempage.models.chat import prefix_digest
 from mempage.models.faults import Overflow, Refused
-from mempage.models.listener import SEPARATOR, Listener
+from mempage.models.listener import NO_RETRACTING, SEPARATOR, Listener
+from mempage.models.reasoning import prefix_digest
 from mempage.nodes.approve import awaiting_approval
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
@@ -22,25 +23,46 @@ _LAST_STEP_TOOLS = [with_thoughts(SEND_SCHEMA)]
 
 
 class _Voice:
-    """Passes a step's events to the custom stream, and its words to the message stream too."""
+    """Passes a step's events to the custom stream, and its words to the message stream too.
 
-    def __init__(self, conversation: Conversation) -> None:
+    The message stream cannot take words back, so it gets them only once they are likely to stand.
+    """
+
+    def __init__(self, conversation: Conversation, config: RunnableConfig, *, speaks: bool) -> None:
         self._emit = conversation.emit
-        self._after_reply = bool(replies(conversation.journal))
-        self._began = False
+        self._separator = SEPARATOR if replies(conversation.journal) else ""
+        self._events_wait = bool(config.get("metadata", {}).get(NO_RETRACTING))
+        self._held: list[str] = []
+        self._told = ""
         self.message_id = new_id()
+        self.listener = Listener(self._hear, speaks=speaks)
 
-    def __call__(self, event: Text | Retract | Thought) -> None:
+    def _hear(self, event: Text | Retract | Thought) -> None:
         if isinstance(event, Text):
-            push_message(AIMessageChunk(content=event.text, id=self.message_id), state_key=None)
-            if self._after_reply and not self._began:
-                event = Text(text=SEPARATOR + event.text)
-            self._began = True
+            self._held.append(event.text)
+            if not self._events_wait:
+                self._tell(event.text)
+            if self.listener.is_sure:
+                self.release()
         elif isinstance(event, Retract):
-            event = Retract(text=SEPARATOR * self._after_reply + event.text)
-            # The message stream cannot take words back, but it can start a new message.
-            self._began, self.message_id = False, new_id()
-        self._emit(event)
+            if self._told:
+                self._emit(Retract(text=self._told))
+            # What the message stream can do is start a new message.
+            self._held, self._told, self.message_id = [], "", new_id()
+        else:
+            self._emit(event)
+
+    def _tell(self, text: str) -> None:
+        text = text if self._told else self._separator + text
+        self._told += text
+        self._emit(Text(text=text))
+
+    def release(self) -> None:
+        for text in self._held:
+            push_message(AIMessageChunk(content=text, id=self.message_id), state_key=None)
+            if self._events_wait:
+                self._tell(text)
+        self._held = []
 
 
 def call_model(run: Run) -> Flow[Update]:
@@ -49,8 +71,8 @@ def call_model(run: Run) -> Flow[Update]:
     spec, conversation, view, steps = run.spec, run.conversation, run.compiled_view(), run.turn["steps"] + 1
     model, speaks = conversation.model, spec.speaks
     tools = _LAST_STEP_TOOLS if speaks and steps >= spec.settings.max_steps else spec.schemas
-    messages, voice = view.messages(), _Voice(conversation)
-    listener = Listener(voice, speaks=speaks)
+    messages, voice = view.messages(), _Voice(conversation, run.config, speaks=speaks)
+    listener = voice.listener
     try:
         answer = yield from model.ask(messages, tools, run.config, listener)
     except (Overflow, Refused) as fault:
@@ -65,6 +87,7 @@ def call_model(run: Run) -> Flow[Update]:
     step = step_of(answer, blank, view.window.call_ids, speaks=speaks)
     listener.think(thoughts_of(step))
     listener.say(step["text"])
+    voice.release()
     step["id"] = voice.message_id
     if "reasoning" in step:
         step["reasoning"]["model"] = model.name

@@ -1,0 +1,48 @@
+"""Marks the parts of a prompt that Claude is to cache. It caches nothing unasked; other models need no marks."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+
+from mempage.models.choosing import is_a
+
+_FIELD = "cache_control"
+_TAKE_THE_ARGUMENT = ("ChatAnthropic", "ChatOpenRouter", "ChatBedrock", "ChatBedrockConverse")
+
+
+def _takes_marks(model: BaseChatModel, name: str) -> bool:
+    if is_a(model, "BaseChatOpenAI", "ChatOpenRouter"):
+        return bool(re.match("~?anthropic/", name))
+    names = f"{name} {getattr(model, 'base_model_id', '')}"
+    return is_a(model, "ChatAnthropic") or (is_a(model, *_TAKE_THE_ARGUMENT) and "claude" in names)
+
+
+def marked(
+    model: BaseChatModel, name: str, messages: list[BaseMessage], arguments: Mapping[str, Any]
+) -> tuple[list[BaseMessage], dict[str, Any]]:
+    """The messages and the call's arguments, with the four marks that a request may have.
+
+    The argument marks the end, for the turn's next step. But the notes on a turn's opening message are gone by the
+    next turn, so what comes before it needs a mark of its own. So does the place where the turn before had it, since
+    Claude looks back only 20 blocks. The system prompt's outlasts a compaction, and serves other threads.
+    """
+    if not _takes_marks(model, name):
+        return messages, dict(arguments)
+    body = arguments.get("extra_body") or getattr(model, "extra_body", None) or {}
+    # The user's own mark may ask for a longer life, which the earlier ones must then have too.
+    own = {**(getattr(model, "model_kwargs", None) or {}), **body, **arguments}.get(_FIELD)
+    mark = own or {"type": "ephemeral"}
+    sent = list(messages)
+    openings = [at for at, message in enumerate(messages) if message.type == "human" and at]
+    for at in {0, *(at - 1 for at in openings[-2:])}:
+        if isinstance(text := sent[at].content, str) and text:
+            blocks: list[dict[str, Any]] = [{"type": "text", "text": text, _FIELD: mark}]
+            if is_a(model, "ChatBedrockConverse"):
+                life = {"ttl": mark["ttl"]} if "ttl" in mark else {}
+                blocks = [{"type": "text", "text": text}, {"cachePoint": {"type": "default", **life}}]
+            sent[at] = sent[at].model_copy(update={"content": blocks})
+    at_end = {_FIELD: mark} if is_a(model, *_TAKE_THE_ARGUMENT) else {"extra_body": {**body, _FIELD: mark}}
+    return sent, {**arguments, **at_end}
