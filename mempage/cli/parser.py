@@ -69,6 +69,17 @@ COMMANDS = {
         [_words("a decision"), *_TURN, _JSON],
         "(nothing) | approve | reject [REASON] | edit JSON-ARGUMENTS",
     ),
+    "mcp": Command(
+        "serve.mcp",
+        "serve this memory to other assistants",
+        [
+            *_MEMORY,
+            _switch("--read-only", help="offer only the tools that read"),
+            _switch("--http", help="serve Streamable HTTP instead of standard input and output"),
+            _option("--host", metavar="ADDRESS", help="default: 127.0.0.1; beyond loopback, set MEMPAGE_MCP_TOKEN"),
+            _option("--port", type=int, help="default: 8765"),
+        ],
+    ),
     "demo": Command("demo.demo", "watch memory at work, with no key", []),
     "context": Command("turns.context", "show the next prompt and its tokens", [*_TURN, _JSON]),
     "agents": Command("browsing.agents", "list the agents", [*_FOLDER, _JSON]),
