@@ -9,6 +9,7 @@ from langchain_core.runnables.config import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool
 
 from mempage.events import Event, Reply, Retract, Text
+from mempage.models.listener import NO_RETRACTING
 
 if TYPE_CHECKING:
     from mempage.agent import Agent
@@ -19,7 +20,7 @@ def _arguments(config: RunnableConfig | None) -> dict[str, Any]:
     configurable = config["configurable"]
     # `session_id` is what RunnableWithMessageHistory calls it.
     thread = configurable.get("thread_id") or configurable.get("session_id") or "main"
-    return {"thread": str(thread), "config": config}
+    return {"thread": str(thread), "config": config | {"metadata": {**config["metadata"], NO_RETRACTING: True}}}
 
 
 def _fields(reply: Reply) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from typing import Any, cast
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, UsageMetadata, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
@@ -34,6 +34,14 @@ _PASSED_ON = ("callbacks", "tags", "metadata", "run_name", "run_id", "max_concur
 _OUTPUT = ["journal", "turn"]
 # Listening for messages is what makes LangChain stream the model's answer.
 _STREAMS = ["custom", "messages", "values"]
+
+
+def _usage(steps: list[Entry]) -> UsageMetadata:
+    sent, written, read, cached = (sum(sum(step["tokens"][at : at + 1]) for step in steps) for at in range(1, 5))
+    usage = UsageMetadata(input_tokens=sent, output_tokens=written, total_tokens=sent + written)
+    if read or cached:
+        usage["input_token_details"] = {"cache_read": read, "cache_creation": cached}
+    return usage
 
 
 def _is_content_block(item: Any) -> bool:
@@ -188,12 +196,11 @@ class Turn:
         # A message that was sent again may have set off the answer to a later one, which was waiting.
         is_new = steps and any(entry["id"] == self._message_id for entry in self._result["journal"])
         said = steps if is_new else self._earlier_answer() or steps
-        spent = [sum(step["tokens"][side] for step in steps) for side in (1, 2)]
         return Reply(
             text=SEPARATOR.join(step["text"] for step in said if step["text"]),
             thoughts=[thought for step in said for thought in thoughts_of(step)],
             steps=min(len(steps), turn["steps"]),
-            usage={"input_tokens": spent[0], "output_tokens": spent[1], "total_tokens": sum(spent)},
+            usage=_usage(steps),
             stop_reason="interrupted" if interrupts else turn["stop_reason"],
             pending=_requests(interrupts),
             interrupts=[pause.value for pause in interrupts],

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -58,6 +58,17 @@ _recent_estimate = lru_cache(64)(_estimate)
 def estimate_up_to(text: str, limit: int) -> int:
     """The estimate, or any number over `limit` if the text is surely longer than that."""
     return limit + 1 if len(text) > limit * _MAX_CHARS_PER_TOKEN else estimate(text)
+
+
+def credit(counts: Iterable[list[int] | None], limit: int) -> int:
+    """By how much the last request's estimate was too high, if all of it fits in `limit`.
+
+    `counts` are the entries' "tokens", newest first. The result is an amount and not a ratio, because what has been
+    added since may be denser than what was counted.
+    """
+    estimated, reported, *_ = next((count for count in counts if count and count[0]), (0, 0))
+    # Far fewer mean that the server has dropped part of the prompt, or leaves what it had cached out of its count.
+    return max(0, estimated - math.ceil(reported * 1.02)) if estimated / 2 < reported <= limit else 0
 
 
 def media_tokens(block: dict[str, Any]) -> int:

@@ -66,7 +66,7 @@ class Entry(TypedDict):
     calls: NotRequired[list[Call]]
     thoughts: NotRequired[str]
     tokens: NotRequired[list[int]]
-    """Estimated input, reported input and reported output."""
+    """Estimated input, reported input and output; then, if there were any, cache reads and cache writes."""
     reasoning: NotRequired[dict[str, Any]]
     """Provider fields to send back, and the `model` that wrote them."""
 

@@ -132,8 +132,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
                 yield from conversation.compact(self._summariser, get_config())
                 view = conversation.view()
             sent = (view := conversation.warned(view)).messages()
-            system, *messages = originals.restore(sent, prefixes)
-            ask = partial(handler, request.override(system_message=SystemMessage(system.content), messages=messages))  # type: ignore[arg-type]
+            ask = partial(handler, _overridden(request, conversation.model, originals.restore(sent, prefixes)))
             try:
                 response: ModelResponse[Any] = yield flow.Wait(ask, ask)
                 break
@@ -174,6 +173,13 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     def close(self) -> None:
         self._lease.close()
+
+
+def _overridden(request: ModelRequest[Any], model: ChatModel, sent: list[BaseMessage]) -> ModelRequest[Any]:
+    given, (system, *messages), settings = model.prepared(request.model, sent, request.model_settings)
+    return request.override(
+        model=given, system_message=SystemMessage(system.content), messages=cast(Any, messages), model_settings=settings
+    )
 
 
 def _record(conversation: Conversation, view: View, result: list[BaseMessage]) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, UsageMetadata
 
 from mempage.models.choosing import is_a
 
@@ -46,3 +46,14 @@ def marked(
             sent[at] = sent[at].model_copy(update={"content": blocks})
     at_end = {_FIELD: mark} if is_a(model, *_TAKE_THE_ARGUMENT) else {"extra_body": {**body, _FIELD: mark}}
     return sent, {**arguments, **at_end}
+
+
+def cached_tokens(usage: UsageMetadata | None) -> list[int]:
+    """The input tokens that were read from the cache and written to it, or nothing if there were none."""
+    details: Mapping[str, Any] = usage.get("input_token_details", {}) if usage else {}
+    # OpenAI's have the service tier in front, and Claude's writes may be given by their life instead.
+    read, written, by_life = (
+        sum(count or 0 for name, count in details.items() if re.search(kind, name))
+        for kind in ("cache_read$", "cache_creation$", "^ephemeral_")
+    )
+    return [read, written or by_life] if read or written or by_life else []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from mempage.context.budget import Budget
 from mempage.errors import ContextWindowError
 from mempage.models.chat import ChatModel
-from mempage.models.faults import Overflow
+from mempage.models.faults import Overflow, Refused
 from mempage.paging.view import View
 
 log = logging.getLogger("mempage")
@@ -28,8 +28,9 @@ def _with_margin(ratio: float) -> float:
 
 def calibrated(scale: float, estimated: int, reported: int) -> float:
     """Rises at once and falls slowly. Never below 1: the next message may be denser than these were."""
-    wanted = _with_margin(reported / estimated)
-    return wanted if wanted > scale else round(scale - 0.1, 1) if reported and wanted < scale - 0.15 else scale
+    if (wanted := _with_margin(ratio := reported / estimated)) > scale:
+        return wanted
+    return max(wanted, round(scale - 0.1, 1)) if reported and ratio < scale - 0.2 else scale
 
 
 def _shrink(model: ChatModel, window: int, budget_for: BudgetFor) -> bool:
@@ -65,6 +66,33 @@ def after_overflow(
     return after.scale
 
 
+def try_smaller(
+    error: Refused, attempt: int, model: ChatModel, view: View, scale: float, budget_for: BudgetFor
+) -> bool:
+    """Not every wording of an overflow is known. So guess once that this is one, if no prompt so large has worked."""
+    before, sent = model.window, view.prompt_tokens
+    if model.window_before_guess:
+        model.window, model.window_before_guess = model.window_before_guess, None
+    elif error.status in (400, 413) and sent > model.largest_taken and attempt < MAX_OVERFLOWS:
+        wanted = int(sent * scale * 0.7)
+        _shrink(model, wanted + model.reply_tokens(wanted), budget_for)
+        if budget_for(model, scale).eased().prompt < sent:
+            model.window_before_guess = before
+            return True
+        model.window = before
+    return False
+
+
+def after_answer(model: ChatModel, view: View) -> None:
+    model.largest_taken = max(model.largest_taken, view.prompt_tokens)
+    if model.window_before_guess:
+        model.window_before_guess = None
+        log.warning(
+            "%s refused a prompt and took a shorter one. Going on with a window of %d; set context_window to its own.",
+            *(model.name, model.window),
+        )
+
+
 def _fewest_tokens(texts: Iterable[str]) -> int:
     """No tokenizer needs fewer. The estimate may be far too high, as for a small image or a row of dashes."""
     return sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in texts)
@@ -72,11 +100,12 @@ def _fewest_tokens(texts: Iterable[str]) -> int:
 
 def _has_stalled(view: View, reported: int) -> bool:
     """The prompt has grown by a good deal since an earlier step, and the reported count has not."""
-    growth = max(400, view.prompt_tokens // 6)
+    now = view.prompt_tokens + view.credit
+    growth = max(400, now // 6)
     since = view.window.summary.position if view.window.summary else 0
     for at, group in enumerate(view.groups):
-        estimated, then, _ = group.first.entry.get("tokens", (0, 0, 0))
-        if reported <= then * 1.02 and view.prompt_tokens - estimated > growth and group.first.position > since:
+        estimated, then, *_ = group.first.entry.get("tokens", (0, 0, 0))
+        if reported <= then * 1.02 and now - estimated > growth and group.first.position > since:
             return _fewest_tokens(m.text for later in view.groups[at:] for m in later.messages) > growth // 2
     return False
 
@@ -85,7 +114,7 @@ def was_truncated(model: ChatModel, view: View, reported: int, budget_for: Budge
     """Some servers drop the start of a long prompt and say nothing, but report what they read."""
     if reported < _SMALLEST_WINDOW:
         return False
-    estimated = view.prompt_tokens
+    estimated = view.prompt_tokens + view.credit
     too_few = reported < estimated * 0.6 and reported < _fewest_tokens(m.text for m in view.messages()) * 0.9
     if not (too_few or _has_stalled(view, reported)):
         return False

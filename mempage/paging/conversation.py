@@ -15,6 +15,7 @@ from mempage.entries.convert import link_results
 from mempage.errors import ProviderError
 from mempage.events import Compaction
 from mempage.flow import Flow
+from mempage.models.caching import cached_tokens
 from mempage.models.chat import ChatModel
 from mempage.models.faults import Overflow, Refused
 from mempage.paging import calibration
@@ -147,11 +148,15 @@ class Conversation:
             log.warning("Going on without the attachments so far. %s", fault)
             self.notice("attachments", prompt.NO_ATTACHMENTS)
             return True
+        elif isinstance(fault, Refused):
+            return calibration.try_smaller(fault, attempt, self.model, view, self.scale, self.frame.budget)
         return False
 
     def account(self, step: Entry, view: View, usage: UsageMetadata | None, *, all_tools: bool = True) -> None:
         """Note on the step what it cost, and learn from that how the provider counts."""
-        reported = usage["input_tokens"] if usage else 0
-        step["tokens"] = [view.prompt_tokens, reported, usage["output_tokens"] if usage else 0]
+        reported, written = (usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)
+        estimated = view.prompt_tokens + view.credit - (0 if all_tools else self.frame.tool_tokens)
+        step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
+        calibration.after_answer(self.model, view)
         if all_tools and not calibration.was_truncated(self.model, view, reported, self.frame.budget):
-            self.scale = calibration.calibrated(self.scale, view.prompt_tokens, reported)
+            self.scale = calibration.calibrated(self.scale, estimated, reported)

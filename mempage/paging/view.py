@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
@@ -38,6 +39,8 @@ class View:
     used: int
     room: int
     tokens: dict[str, int]
+    credit: int = 0
+    """By how much the provider's last count showed the estimate to be too high. `room` and `tokens` allow for it."""
 
     @property
     def summary(self) -> str:
@@ -52,7 +55,7 @@ class View:
 
     def eviction(self) -> eviction.Split | None:
         """What a compaction would do, if it would free anything."""
-        split = eviction.split(self.groups, int(self.room * COMPACT_TO))
+        split = eviction.split(self.groups, int((self.room - self.credit) * COMPACT_TO))
         return split if len(split.visible) < len(self.groups) else None
 
     @property
@@ -101,9 +104,21 @@ class Pager:
         wanted = replace(self._style, blind_until=window.blind_until) if window.blind_until else self._style
         groups = groups_of(window.rows, wanted, earlier if style == wanted else ())
         window.rendered["groups"] = (wanted, groups)
-        used, room = eviction.cost(groups), budget.messages(core.tokens)
+        counts = (row.entry.get("tokens") for row in islice(reversed(window.rows), window.since_summary))
+        credit = tokens.credit(counts, budget.prompt)
+        used, room = eviction.cost(groups), budget.messages(core.tokens) + credit
         memories = self._recalled(recalled, window) if recalled else ""
         status = self._status(agent.id, agent.size - window.searchable, began)
+        parts = {
+            "instructions": budget.fixed - self._frame.tool_tokens,
+            "tools": self._frame.tool_tokens,
+            "core": core.tokens,
+            "summary": summary_tokens,
+            "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),
+            "recalled": tokens.estimate(memories) if memories else 0,
+            "status": tokens.estimate(status),
+        }
+        share = 1 - credit / max(sum(parts.values()), 2 * credit)
         return View(
             window,
             blocks,
@@ -113,16 +128,8 @@ class Pager:
             groups,
             used,
             room,
-            {
-                "instructions": budget.fixed - self._frame.tool_tokens,
-                "tools": self._frame.tool_tokens,
-                "core": core.tokens,
-                "summary": summary_tokens,
-                "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),
-                "recalled": tokens.estimate(memories) if memories else 0,
-                "status": tokens.estimate(status),
-                "reply": budget.reply,
-            },
+            {part: int(cost * share) for part, cost in parts.items()} | {"reply": budget.reply},
+            credit,
         )
 
     def _status(self, agent: int, out_of_view: int, began: float | None) -> str:

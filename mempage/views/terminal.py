@@ -124,7 +124,7 @@ class TurnPrinter:
             case events.Thought():
                 show(f"  ({_preview(event.text)})", "dim italic")
             case events.Retract():
-                show("  (that was cut off, and does not count)", "yellow")
+                show("  (that was not the reply)", "yellow")
             case events.ToolCall() if event.name not in EDIT_TOOLS:
                 show(f"  {_preview(call_text(event), 200)}", "dim")
             case events.ToolResult() if event.failed:
