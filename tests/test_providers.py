@@ -16,23 +16,9 @@ from langchain_openai import ChatOpenAI
 from mempage import errors, testing
 from tests.support import personalities
 from tests.support.provider import KEY, OpenAI, Provider, Raw, Refusal, call, calls_of, say
+from tests.support.turns import turn
 
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
-
-
-def turn(agent, message, mode):
-    if mode == "send":
-        return agent.send(message)
-    *events, reply = agent.stream(message)
-    shown = ""
-    for event in events:
-        if event.type == "text":
-            shown += event.text
-        elif event.type == "retract":
-            assert shown.endswith(event.text)
-            shown = shown.removesuffix(event.text)
-    assert shown == reply.text
-    return reply
 
 
 @pytest.fixture(params=["send", "stream"])

@@ -1,6 +1,7 @@
 """Marks the parts of a prompt that Claude is to cache. It caches nothing unasked; other models need no marks."""
 
 import re
+from bisect import bisect
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,13 +21,24 @@ def _takes_marks(model: BaseChatModel, name: str) -> bool:
     return is_a(model, "ChatAnthropic") or (is_a(model, *_TAKE_THE_ARGUMENT) and "claude" in names)
 
 
+def _places(model: BaseChatModel, messages: list[BaseMessage], turns: int) -> set[int]:
+    # ChatOpenAI drops a mark from a tool's result.
+    dropped = "tool" if is_a(model, "BaseChatOpenAI") else None
+    fit = [at for at, m in enumerate(messages) if m.content and isinstance(m.content, str) and m.type != dropped]
+    ends = [0, *[at - 1 for at, message in enumerate(messages) if message.type == "human"][-turns:]]
+    if is_a(model, "ChatBedrockConverse"):
+        # It joins a result and the user's next message into one, and adds no second mark to that.
+        ends.append(len(messages))
+    return {at for end in ends for at in fit[: bisect(fit, end)][-1:]}
+
+
 def marked(
-    model: BaseChatModel, name: str, messages: list[BaseMessage], arguments: Mapping[str, Any]
+    model: BaseChatModel, name: str, messages: list[BaseMessage], arguments: Mapping[str, Any], turns: int
 ) -> tuple[list[BaseMessage], dict[str, Any]]:
-    """The messages and the call's arguments, with the four marks that a request may have.
+    """The messages and the call's arguments, with marks. A request may have four.
 
     The argument marks the end, for the turn's next step. But the notes on a turn's opening message are gone by the
-    next turn, so what comes before it needs a mark of its own. So does the place where the turn before had it, since
+    next turn, so what comes before it needs a mark of its own. With two `turns` the one before keeps its mark, since
     Claude looks back only 20 blocks. The system prompt's outlasts a compaction, and serves other threads.
     """
     if not _takes_marks(model, name):
@@ -36,14 +48,11 @@ def marked(
     own = {**(getattr(model, "model_kwargs", None) or {}), **body, **arguments}.get(_FIELD)
     mark = own or {"type": "ephemeral"}
     sent = list(messages)
-    openings = [at for at, message in enumerate(messages) if message.type == "human" and at]
-    for at in {0, *(at - 1 for at in openings[-2:])}:
-        if isinstance(text := sent[at].content, str) and text:
-            blocks: list[dict[str, Any]] = [{"type": "text", "text": text, _FIELD: mark}]
-            if is_a(model, "ChatBedrockConverse"):
-                life = {"ttl": mark["ttl"]} if "ttl" in mark else {}
-                blocks = [{"type": "text", "text": text}, {"cachePoint": {"type": "default", **life}}]
-            sent[at] = sent[at].model_copy(update={"content": blocks})
+    for at in _places(model, messages, turns):
+        text = {"type": "text", "text": sent[at].content}
+        point = {"cachePoint": {**mark, "type": "default"}}
+        blocks = [text, point] if is_a(model, "ChatBedrockConverse") else [text | {_FIELD: mark}]
+        sent[at] = sent[at].model_copy(update={"content": blocks})
     at_end = {_FIELD: mark} if is_a(model, *_TAKE_THE_ARGUMENT) else {"extra_body": {**body, _FIELD: mark}}
     return sent, {**arguments, **at_end}
 

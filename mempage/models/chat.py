@@ -20,8 +20,7 @@ from mempage.flow import Flow, Wait
 from mempage.models import endings, faults
 from mempage.models.choosing import chosen
 from mempage.models.endpoint import Endpoint, Failure, Question
-from mempage.models.exchange import Answer as Answer
-from mempage.models.exchange import Schema
+from mempage.models.exchange import Answer, Schema
 from mempage.models.listener import Habit, Listener, habit_in
 from mempage.models.reasoning import prefix_digest as prefix_digest
 from mempage.settings import AgentSettings, ModelChoice
@@ -66,7 +65,10 @@ class ChatModel:
         self, model: BaseChatModel, messages: list[BaseMessage], arguments: dict[str, Any]
     ) -> tuple[BaseChatModel, list[BaseMessage], dict[str, Any]]:
         """A request that is made elsewhere, with the window and the cache marks that `ask` would give it."""
-        return self._first.with_window(model), *self._first.marked(messages, arguments)
+        if self._endpoints[1:]:
+            return model, messages, arguments
+        # One mark stays free, which LangChain's own caching middleware would put on the tools.
+        return self._first.with_window(model), *self._first.marked(messages, arguments, turns=1)
 
     def ask(
         self,

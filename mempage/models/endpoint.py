@@ -82,11 +82,11 @@ class Endpoint:
         return faults.classify(error, self.where, detail, key, self.reply_cap)
 
     def marked(
-        self, messages: list[BaseMessage], arguments: dict[str, Any]
+        self, messages: list[BaseMessage], arguments: dict[str, Any], turns: int = 2
     ) -> tuple[list[BaseMessage], dict[str, Any]]:
         if Quirk.NO_CACHE_MARKS in self._quirks:
             return messages, arguments
-        return caching.marked(self._model, self.name, messages, arguments)
+        return caching.marked(self._model, self.name, messages, arguments, turns)
 
     def ask(self, question: Question) -> Flow[Answer | Failure]:
         """One try, and one more for each new quirk that a refusal reveals."""

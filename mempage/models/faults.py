@@ -1,7 +1,9 @@
 """Reads a provider's error: what kind is it, is it worth retrying, and what do we tell the user?"""
 
+import json
 import re
 import time
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal, NamedTuple
 
@@ -85,6 +87,9 @@ class Fault(NamedTuple):
 def _body(error: BaseException) -> dict[str, Any]:
     """The error as the provider sent it, wherever this client keeps that."""
     for holder in (getattr(error, "body", None), getattr(error, "response", None), *error.args[:1]):
+        if isinstance(holder, str):
+            with suppress(ValueError):
+                holder = json.loads(holder)
         if isinstance(holder, dict):
             inner = holder.get("error") or holder.get("Error")
             return inner if isinstance(inner, dict) else holder

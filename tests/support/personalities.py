@@ -15,7 +15,7 @@ class TerseOpenAI(OpenAI):
 
 class Vllm(OpenAI):
     def overflow(self, used, body):
-        reply = body.get("max_completion_tokens", 0)
+        reply = body.get("max_tokens", 0)
         raise Refusal(
             400,
             f"This model's maximum context length is {self.window} tokens. However, you requested {used + reply} "

@@ -161,7 +161,7 @@ class OpenAI:
         if re.search(r'"maxLength": \d{4}', json.dumps(body.get("tools", []))):
             raise Refusal(400, "the grammar is too large")
         used = int(prompt_tokens(body) * self.density)
-        if used + body.get("max_completion_tokens", 0) > self.window:
+        if used + body.get("max_tokens", 0) > self.window:
             return self.overflow(used, body)
         return used
 

@@ -1,0 +1,192 @@
+"""A loopback server for the clients that do not speak Chat Completions, and the answers of each one's API.
+
+An answer is a function of the request, so that one script serves whole and streamed calls.
+"""
+
+import json
+import threading
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.provider import KEY
+
+CLAUDE = "claude-sonnet-5-6"
+HI = ("send_message", {"message": "Hi"})
+SEARCH = ("conversation_search", {"query": "tea"})
+
+
+@dataclass
+class Sent:
+    path: str
+    headers: object
+    body: dict
+
+
+class Wire:
+    """Gives the answers in `script` in turn, and the last of them from then on."""
+
+    def __init__(self):
+        self.script, self.requests = [], []
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.wire = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        wire = self.server.wire
+        sent = Sent(self.path, self.headers, json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        wire.requests.append(sent)
+        status, body = (wire.script.pop(0) if wire.script[1:] else wire.script[0])(sent)
+        if streams := isinstance(body, list):
+            text = "".join(f"event: {e.get('type')}\n" * ("type" in e) + f"data: {json.dumps(e)}\n\n" for e in body)
+        self.send_response(status)
+        self.send_header("Content-Type", "text/event-stream" if streams else "application/json")
+        self.send_header("Content-Length", str(len(data := (text if streams else json.dumps(body)).encode())))
+        self.send_header("Retry-After-Ms", "1")
+        self.end_headers()
+        self.wfile.write(data)
+
+
+def client(kind, url, **options):
+    """The provider's own LangChain class, pointed at `url`."""
+    from langchain.chat_models import init_chat_model
+
+    name, defaults = {
+        "anthropic": (CLAUDE, {"base_url": url, "api_key": KEY}),
+        "bedrock_converse": (
+            f"us.anthropic.{CLAUDE}",
+            {"base_url": url, "region_name": "us-east-1", "aws_access_key_id": "id", "aws_secret_access_key": KEY},
+        ),
+        "google_genai": ("gemini-3-flash", {"base_url": url, "api_key": KEY}),
+        "ollama": ("qwen3:8b", {"base_url": url}),
+        "openai": ("test-model", {"base_url": f"{url}/v1", "api_key": KEY}),
+        "openrouter": ("google/gemini-3-flash", {"base_url": url, "api_key": KEY}),
+    }[kind]
+    return init_chat_model(options.pop("model", name), model_provider=kind, **defaults | options)
+
+
+def raw(status, body):
+    return lambda _: (status, body)
+
+
+def error(status, message, **fields):
+    return raw(status, {"type": "error", "error": {"message": message, **fields}})
+
+
+def claude(*parts, stop="end_turn", usage=None, **more):
+    """A part is text, a block, or a call's name and arguments."""
+
+    def block(part):
+        if isinstance(part, tuple):
+            return {"type": "tool_use", "id": "toolu_1", "name": part[0], "input": part[1]}
+        return {"type": "text", "text": part} if isinstance(part, str) else part
+
+    def answer(sent):
+        spent = {"input_tokens": 900, "output_tokens": 9} | (usage or {})
+        frame = {"id": "msg_1", "type": "message", "role": "assistant", "model": CLAUDE, "usage": spent}
+        ending = {"stop_reason": stop, "stop_sequence": None, **more}
+        if not sent.body.get("stream"):
+            return 200, frame | ending | {"content": list(map(block, parts))}
+        events = [{"type": "message_start", "message": frame | {"content": []}}]
+        for index, whole in enumerate(map(block, parts)):
+            deltas = [{"type": f"{f}_delta", f: whole[f]} for f in ("text", "thinking", "signature") if f in whole]
+            if "input" in whole:
+                deltas = [{"type": "input_json_delta", "partial_json": json.dumps(whole["input"])}]
+            empty = {f: type(whole[f])() for f in ("text", "thinking", "signature", "input") if f in whole}
+            events.append({"type": "content_block_start", "index": index, "content_block": whole | empty})
+            events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+            events.append({"type": "content_block_stop", "index": index})
+        return 200, [*events, {"type": "message_delta", "delta": ending, "usage": spent}, {"type": "message_stop"}]
+
+    return answer
+
+
+def responses(*parts, incomplete=None):
+    """OpenAI's Responses API."""
+
+    def item(part):
+        if isinstance(part, tuple):
+            names = {"id": "fc_1", "call_id": "call_1", "name": part[0]}
+            return {"type": "function_call", **names, "arguments": json.dumps(part[1])}
+        content = {"type": "output_text", "text": part, "annotations": []} if isinstance(part, str) else part
+        return {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [content]}
+
+    def answer(sent):
+        status = "incomplete" if incomplete else "completed"
+        whole = {"id": "resp_1", "object": "response", "created_at": 1, "model": sent.body["model"], "status": status}
+        whole |= {"output": list(map(item, parts)), "incomplete_details": incomplete and {"reason": incomplete}}
+        whole |= {"usage": {"input_tokens": 900, "input_tokens_details": {"cached_tokens": 800}, "output_tokens": 9}}
+        if not sent.body.get("stream"):
+            return 200, whole
+        events = []
+        for index, done in enumerate(whole["output"]):
+            at = {"output_index": index, "content_index": 0, "item_id": done["id"]}
+            events.append({"type": "response.output_item.added", **at, "item": done | {"arguments": "", "content": []}})
+            if "arguments" in done:
+                events.append({"type": "response.function_call_arguments.delta", **at, "delta": done["arguments"]})
+            elif "text" in (content := done["content"][0]):
+                events.append({"type": "response.output_text.delta", **at, "delta": content["text"]})
+            else:
+                events.append({"type": "response.refusal.done", **at, "refusal": content["refusal"]})
+        return 200, [*events, {"type": f"response.{status}", "response": whole}]
+
+    return answer
+
+
+def completion(*calls, finish="stop", call_id="call_1", **fields):
+    """Chat Completions with every field that OpenRouter's own client insists on."""
+
+    def answer(sent):
+        functions = [{"name": name, "arguments": json.dumps(args)} for name, args in calls]
+        message = {"role": "assistant", "content": None, **fields}
+        if functions:
+            message["tool_calls"] = [{"index": 0, "id": call_id, "type": "function", "function": f} for f in functions]
+        frame = {"id": "gen-1", "created": 1, "model": sent.body["model"], "system_fingerprint": "fp"}
+        choice = {"index": 0, "finish_reason": finish}
+        if not sent.body.get("stream"):
+            return 200, frame | {"object": "chat.completion", "choices": [choice | {"message": message}]}
+        deltas = [{"role": "assistant", "reasoning_details": [d]} for d in message.pop("reasoning_details", ())]
+        choices = [{"index": 0, "finish_reason": None, "delta": delta} for delta in (*deltas, message)]
+        frame["object"] = "chat.completion.chunk"
+        return 200, [frame | {"choices": [each]} for each in (*choices, choice | {"delta": {}})]
+
+    return answer
+
+
+def gemini(*calls, finish="STOP", blocked=None):
+    def answer(sent):
+        parts = [{"functionCall": {"name": name, "args": args}, "thoughtSignature": "c2lnbmVk"} for name, args in calls]
+        body = {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish}]}
+        body = {"promptFeedback": {"blockReason": blocked}} if blocked else body
+        return 200, [body] if "stream" in sent.path else body
+
+    return answer
+
+
+def bedrock(*parts, stop="end_turn", **usage):
+    def block(part):
+        if isinstance(part, tuple):
+            return {"toolUse": {"toolUseId": "tooluse_1", "name": part[0], "input": part[1]}}
+        return {"text": part} if isinstance(part, str) else part
+
+    message = {"role": "assistant", "content": list(map(block, parts))}
+    usage |= {"inputTokens": 900, "outputTokens": 9, "totalTokens": 909}
+    return raw(200, {"output": {"message": message}, "stopReason": stop, "usage": usage, "metrics": {"latencyMs": 1}})
+
+
+def ollama(text):
+    return raw(
+        200, {"model": "m", "message": {"role": "assistant", "content": text}, "done": True, "done_reason": "stop"}
+    )
