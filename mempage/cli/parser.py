@@ -149,6 +149,11 @@ COMMANDS = {
         "remove a string from all memory",
         [_words("the exact text; none or - reads stdin, which keeps it out of shell history"), *_MEMORY, _YES, _JSON],
     ),
+    "expire": Command(
+        "upkeep.expire",
+        "delete old messages for good",
+        [_option("--before", metavar="DATE", required=True, help="an ISO date or time"), *_MEMORY, _YES, _JSON],
+    ),
     "erase": Command("upkeep.erase", "remove an agent for good", [*_MEMORY, _YES, _JSON]),
     "reindex": Command("upkeep.reindex", "rebuild the search index and vectors", [*_MEMORY, _JSON]),
 }

@@ -64,6 +64,12 @@ def erase(args: Namespace) -> int:
         return _confirmed(args, heading, lambda dry_run: memory.erase(dry_run=dry_run))
 
 
+def expire(args: Namespace) -> int:
+    with open_memory(args, existing=True) as memory:
+        heading = f"What {memory.agent_id!r} has from before {args.before} goes:"
+        return _confirmed(args, heading, lambda dry_run: memory.delete_messages(before=args.before, dry_run=dry_run))
+
+
 def _confirmed(args: Namespace, heading: str, remove: Callable[[bool], ErasureReport]) -> int:
     terminal.show_erasure(remove(True), heading, aside=args.json)
     if not args.yes:

@@ -30,6 +30,8 @@ EDIT_TOOLS = frozenset(
         "archival_memory_edit",
     }
 )
+DELETED = "deleted"
+"""The notice on the empty entry that keeps the place of a deleted one."""
 THOUGHTS = "inner_thoughts"
 HEARTBEAT = "request_heartbeat"
 

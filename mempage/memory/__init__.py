@@ -7,18 +7,19 @@ from typing import Any, Self, Unpack
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from mempage.entries import checked_text
+from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
 from mempage.memory.recall import RecallMemory
 from mempage.records import ErasureReport, ImportReport, ReindexReport
 from mempage.settings import MemoryOptions, MemorySettings
-from mempage.stores.agent_store import AgentStore
+from mempage.stores.agent_store import AgentStore, agent_ids
 from mempage.stores.lease import Lease
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall.corpus import embed_later
 from mempage.stores.recall.threads import Threads
-from mempage.stores.upkeep import erasure, redaction
+from mempage.stores.upkeep import erasure, redaction, retention
 from mempage.stores.upkeep.jobs import run_job
 from mempage.stores.upkeep.reindex import reindex
 
@@ -49,6 +50,10 @@ class Memory:
         """mempage's own saver, for `build_graph`."""
         return self._store.storage.saver
 
+    def agents(self) -> list[str]:
+        """The ids of all agents in the same data folder or database."""
+        return agent_ids(self._store.db)
+
     def threads(self) -> list[str]:
         return list(dict.fromkeys(thread.name for thread in Threads(self._store).all()))
 
@@ -58,6 +63,14 @@ class Memory:
         for found in Threads(store).named(thread):
             with store.storage.locks.hold(turn_lock(found.thread_id)):
                 erasure.delete_thread(store, found)
+
+    def delete_messages(self, *, before: When, dry_run: bool = False) -> ErasureReport:
+        """Destroy older messages, and the summaries made from them. What the agent saved from them stays."""
+        cutoff = timestamp(before, self._store.settings.timezone)
+        report = retention.survey(self._store, cutoff)
+        if report.threads and not dry_run:
+            run_job(self._store, "expire", repr(cutoff))
+        return report
 
     def reindex(self) -> ReindexReport:
         """Rebuild the search index from checkpoints and Chroma, and embed everything anew."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from mempage.entries import (
+    DELETED,
     Entry,
     checked_name,
     checked_text,
@@ -82,6 +83,7 @@ class RecallMemory(Tier):
             messages += (
                 _public(store, entry, thread)
                 for entry in (row.entry for row in log.entries(recent[0].position - 1 if recent else 0))
+                if entry.get("notice") != DELETED
                 if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
             )
         return messages

@@ -19,8 +19,8 @@ _LOCAL = [f"{name}{port}" for name in ("127.0.0.1", "localhost", "[::1]") for po
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 def listen(host: str, port: int, token: str) -> socket.socket:

@@ -13,7 +13,7 @@ from typing import Any
 
 from mempage.documents.files import checked_path
 from mempage.documents.writing import private_file
-from mempage.entries import Entry, is_model_step, own_args, thoughts_of, to_json, well_formed
+from mempage.entries import DELETED, Entry, is_model_step, own_args, thoughts_of, to_json, well_formed
 from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, Archives
@@ -89,7 +89,8 @@ def _versions(store: AgentStore) -> Rows:
 def _messages(store: AgentStore) -> Rows:
     for thread in Threads(store).all():
         for row in Log(store, thread).entries():
-            yield {"thread": thread.name, **_message(store, row.entry)}
+            if row.entry.get("notice") != DELETED:
+                yield {"thread": thread.name, **_message(store, row.entry)}
 
 
 def _message(store: AgentStore, entry: Entry) -> dict[str, Any]:

@@ -22,3 +22,17 @@ def clock_ahead(seconds):
         patch.setattr(checkpoint_ids, "_last_v6_timestamp", None)
         patch.setattr(_checkpoint, "datetime", Ahead)
         yield
+
+
+class Clock:
+    """For `clock=`. It stands still until it is moved."""
+
+    def __init__(self, now):
+        self.now = now
+
+    def __call__(self):
+        return self.now
+
+    def advance(self, **span):
+        self.now += timedelta(**span)
+        return self.now

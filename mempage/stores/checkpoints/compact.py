@@ -247,6 +247,9 @@ class CompactSaver(Saver):
     def _namespaces(self, thread_id: str) -> builtins.list[int]:
         return self._db.column("SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id))
 
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        return self._db.column("SELECT namespace FROM checkpoint_threads WHERE thread_id = ?", thread_id)
+
     def delete_thread(self, thread_id: str) -> None:
         with self._db.transaction():
             for thread in self._namespaces(thread_id):

@@ -32,6 +32,10 @@ class Saver(BaseCheckpointSaver[Any], ABC):
         """
 
     @abstractmethod
+    def namespaces(self, thread_id: str) -> list[str]:
+        """The graph's own, which is empty, and those of graphs that ran inside it."""
+
+    @abstractmethod
     def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
         """Replace each stored value by `change(value)`, which returns its argument if that can stay."""
 

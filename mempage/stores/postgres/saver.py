@@ -172,6 +172,9 @@ class PooledSaver(PostgresSaver, Saver):
             yield rows
             after, last = f"AND ({keys}) > ({', '.join('?' * len(key))})", [*rows[-1][: len(key)]]
 
+    def namespaces(self, thread_id: str) -> builtins.list[str]:
+        return self._db.column("SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?", thread_id)
+
     def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
         columns = "type, CASE WHEN channel = 'journal' AND checkpoint_ns = '' THEN blob END"
         for rows in self._pages("checkpoint_blobs", _BLOB_KEY, columns, thread_id):

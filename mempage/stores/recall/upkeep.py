@@ -1,8 +1,9 @@
 """Erases, redacts and rebuilds recall memory. Each step can be repeated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from mempage.entries import StoredEntry
+from mempage.entries import DELETED, Entry, StoredEntry, is_searchable
 from mempage.stores import embedding
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.locks import turn_lock
@@ -76,6 +77,27 @@ def redact(store: AgentStore, thread: Thread, redactor: Redactor) -> Thread | No
                         keywords.add("messages", thread.agent, [(new.row, search_text(new.entry))])
                         db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
         return Threads(store).find(thread.thread_id)
+
+
+@contextmanager
+def replacing(log: Log, changes: Sequence[tuple[StoredEntry, Entry]]) -> Iterator[None]:
+    """Writes entries that no search finds over these rows. The body runs in the same transaction."""
+    store, db = log.store, log.store.db
+    indexed = [row for row, _ in changes if is_searchable(row.entry)]
+    with store.holding(store.scope()) as scope:
+        store.storage.vectors.delete(scope, [str(row.row) for row in indexed])
+        with db.transaction():
+            store.storage.keywords.remove("messages", scope.id, [(row.row, search_text(row.entry)) for row in indexed])
+            for row, entry in changes:
+                log.overwrite(StoredEntry(row.row, entry))
+            live = db.column(
+                "UPDATE messages SET role = 'event', imported = 1, searchable = 0, spoken = 0, unembedded = 0 "
+                "WHERE id IN (*) RETURNING CASE WHEN live = 1 THEN id END",
+                [row.row for row, entry in changes if entry.get("notice") == DELETED and entry["role"] == "event"],
+            )
+            lost = len(set(live) & {row.row for row in indexed})
+            db.run("UPDATE scopes SET size = size - ?, epoch = epoch + 1 WHERE id = ?", lost, scope.id)
+            yield
 
 
 def drop_stale_vectors(store: AgentStore, scope: Scope) -> None:

@@ -1,4 +1,4 @@
-"""Runs an erasure or a redaction to its end, even if that takes a second process."""
+"""Runs an erasure, a redaction or an expiry to its end, even if that takes a second process."""
 
 import logging
 from dataclasses import replace
@@ -7,12 +7,12 @@ from typing import Literal
 from mempage.errors import StorageError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import consolidation_lock, turns_in_hand
-from mempage.stores.upkeep import erasure, redaction, staging
+from mempage.stores.upkeep import erasure, redaction, retention, staging
 
 log = logging.getLogger("mempage")
 
 
-def run_job(store: AgentStore, kind: Literal["erase", "redact"], text: str = "") -> None:
+def run_job(store: AgentStore, kind: Literal["erase", "redact", "expire"], text: str = "") -> None:
     with store.db.transaction():
         if kind == "erase":
             store.db.run("DELETE FROM erasures WHERE agent = ? AND kind IN ('erase', 'redact')", store.agent_id)
@@ -66,7 +66,12 @@ def _finish(store: AgentStore, job: int, kind: str, text: str) -> None:
     if kind != "scrub":
         # A consolidation would write back what it has read already.
         with store.storage.locks.hold(consolidation_lock(store.agent_id)):
-            erasure.erase(store) if kind == "erase" else redaction.redact(store, text)
+            if kind == "erase":
+                erasure.erase(store)
+            elif kind == "expire":
+                retention.expire(store, float(text))
+            else:
+                redaction.redact(store, text)
     # The job names what it removes, so it is blanked before the files are cleaned.
     store.db.run("UPDATE erasures SET kind = 'scrub', agent = NULL, text = NULL WHERE id = ?", job)
     store.storage.windows.clear()
