@@ -1,13 +1,13 @@
 """`Agent`: the graph, its checkpointer and its memory behind a few methods."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing
 from typing import Any, Self, Unpack, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
+from mempage.agent.runnable import AgentRunnable, agent_tool
 from mempage.agent.turns import Input, Turn
 from mempage.entries import checked_name
 from mempage.events import Consolidation, Context, Event, Reply
@@ -52,44 +52,36 @@ class Agent:
         self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(self._spec, self.memory.checkpointer)
 
     def _turn(self, thread: str, config: RunnableConfig | None = None) -> Turn:
-        return Turn(self.graph, self._spec, self.agent_id, thread, config)
+        return Turn(self.graph, self._spec, self._spec.lease.store(self.agent_id), thread, config or {})
 
     def send(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
     ) -> Reply:
         """Take one turn. A message with an `id` can be sent again safely: it is answered once."""
-        turn = self._turn(thread, config)
-        return turn.run(turn.message(message, id))
+        return self._turn(thread, config).run(Turn.message, message, id)
 
     async def asend(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
     ) -> Reply:
-        turn = await in_thread(self._turn, thread, config)
-        return await turn.arun(await in_thread(turn.message, message, id))
+        return await self._turn(thread, config).arun(Turn.message, message, id)
 
     def stream(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
     ) -> Iterator[Event]:
         """Like `send`, as the events of `mempage.events`. The last is the `Reply`."""
-        turn = self._turn(thread, config)
-        return turn.stream(turn.message(message, id))
+        return self._turn(thread, config).stream(Turn.message, message, id)
 
-    async def astream(
+    def astream(
         self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
     ) -> AsyncIterator[Event]:
-        turn = await in_thread(self._turn, thread, config)
-        async with aclosing(turn.astream(await in_thread(turn.message, message, id))) as events:
-            async for event in events:
-                yield event
+        return self._turn(thread, config).astream(Turn.message, message, id)
 
     def notify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
         """Wake the agent with a system event, which it may answer or pass over in silence."""
-        turn = self._turn(thread, config)
-        return turn.run(turn.event(event))
+        return self._turn(thread, config).run(Turn.event, event)
 
     async def anotify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
-        turn = await in_thread(self._turn, thread, config)
-        return await turn.arun(await in_thread(turn.event, event))
+        return await self._turn(thread, config).arun(Turn.event, event)
 
     def pending(self, thread: str = "main") -> list[ToolUse]:
         """The calls that wait for approval."""
@@ -101,12 +93,10 @@ class Agent:
         A decision is "approve", "reject", {"type": "reject", "message": ...} or {"type": "edit", "args": ...}.
         If one of your tools called `interrupt`, pass the value that it waits for.
         """
-        turn = self._turn(thread, config)
-        return turn.run(turn.decision(decision))
+        return self._turn(thread, config).run(Turn.decision, decision)
 
     async def aresume(self, decision: Any, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
-        turn = await in_thread(self._turn, thread, config)
-        return await turn.arun(await in_thread(turn.decision, decision))
+        return await self._turn(thread, config).arun(Turn.decision, decision)
 
     def context(self, thread: str = "main") -> Context:
         """The prompt that the thread's next turn starts from, with its tokens by part."""
@@ -129,14 +119,10 @@ class Agent:
 
     def as_runnable(self) -> Runnable[Any, Any]:
         """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread."""
-        from mempage.agent.runnable import AgentRunnable
-
         return AgentRunnable(self)
 
     def as_tool(self, name: str, description: str, thread: str = "main") -> BaseTool:
         """This agent as a tool of another."""
-        from mempage.agent.runnable import agent_tool
-
         return agent_tool(self, name, description, thread)
 
     def close(self) -> None:

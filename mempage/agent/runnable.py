@@ -28,19 +28,13 @@ def _fields(reply: Reply) -> dict[str, Any]:
     return {"response_metadata": about, "usage_metadata": reply.usage}
 
 
-class _Chunks:
-    def __init__(self) -> None:
-        self._said = False
-
-    def of(self, event: Event) -> Iterator[AIMessageChunk]:
-        if isinstance(event, Text):
-            self._said = True
-            yield AIMessageChunk(content=event.text)
-        elif isinstance(event, Retract):
-            # Chunks cannot be taken back, so the second attempt starts on a line of its own.
-            yield AIMessageChunk(content="\n\n")
-        elif isinstance(event, Reply):
-            yield AIMessageChunk(content="" if self._said else event.text, chunk_position="last", **_fields(event))
+def _chunk(event: Event, said: bool) -> AIMessageChunk | None:
+    if isinstance(event, Reply):
+        return AIMessageChunk(content="" if said else event.text, chunk_position="last", **_fields(event))
+    if isinstance(event, Text | Retract):
+        # Chunks cannot be taken back, so a second attempt starts on a line of its own.
+        return AIMessageChunk(content=event.text if isinstance(event, Text) else "\n\n")
+    return None
 
 
 class AgentRunnable(Runnable[Any, AIMessage]):
@@ -58,16 +52,19 @@ class AgentRunnable(Runnable[Any, AIMessage]):
         return AIMessage(reply.text, **_fields(reply))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Iterator[AIMessageChunk]:
-        chunks = _Chunks()
+        said = False
         for event in self._agent.stream(input, **_arguments(config)):
-            yield from chunks.of(event)
+            if chunk := _chunk(event, said):
+                said = True
+                yield chunk
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, **_: Any
     ) -> AsyncIterator[AIMessageChunk]:
-        chunks = _Chunks()
+        said = False
         async for event in self._agent.astream(input, **_arguments(config)):
-            for chunk in chunks.of(event):
+            if chunk := _chunk(event, said):
+                said = True
                 yield chunk
 
 

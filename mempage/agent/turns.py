@@ -1,12 +1,13 @@
 """One turn of an `Agent`: its input, its run on the graph and its `Reply`."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, UsageMetadata, convert_to_messages
 from langchain_core.prompt_values import PromptValue
-from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter, ValidationError
@@ -22,6 +23,7 @@ from mempage.nodes.run import THREAD_NAME
 from mempage.paging.intake import take_in
 from mempage.paging.spec import AgentSpec
 from mempage.records import ToolUse
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
 from mempage.tools.registry import MEMORY_TOOLS
@@ -48,11 +50,15 @@ def _is_content_block(item: Any) -> bool:
     return isinstance(item, dict) and "type" in item and not item.keys() & {"role", "content"}
 
 
+def _words(text: str, what: str) -> str:
+    if not (text := checked_text(text, what)).strip():
+        raise InputError(f"{what} is empty.")
+    return text
+
+
 def _messages(given: Input) -> list[BaseMessage]:
     if isinstance(given, str):
-        if not checked_text(given, "The message").strip():
-            raise InputError("The message is empty.")
-        return [HumanMessage(checked_text(given, "The message"), id=new_id())]
+        return [HumanMessage(_words(given, "The message"))]
     if isinstance(given, PromptValue):
         return given.to_messages()
     if isinstance(given, Mapping) and "messages" in given:
@@ -73,30 +79,32 @@ def _requests(interrupts: Sequence[Interrupt]) -> list[ToolUse]:
     return [ToolUse(name=r["name"], args=r["args"]) for value in values for r in value.get("action_requests", ())]
 
 
+@dataclass
 class Turn:
-    def __init__(
-        self,
-        graph: CompiledStateGraph[Any, Any, Any, Any],
-        spec: AgentSpec,
-        agent_id: str,
-        thread: str,
-        config: RunnableConfig | None,
-    ) -> None:
-        self._graph = graph
-        self._spec = spec
-        self._store = spec.lease.store(agent_id)
-        self._thread_id = Threads(self._store).id_for(checked_name(thread, "A thread's name"))
-        given: dict[str, Any] = dict(config or {})
+    """`run` and its kin take the method that makes the input, so that the async ones call it off the loop."""
+
+    _graph: CompiledStateGraph[Any, Any, Any, Any]
+    _spec: AgentSpec
+    _store: AgentStore
+    _thread: str
+    _given: Mapping[str, Any]
+    _message_id: str | None = None
+    _result: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def _thread_id(self) -> str:
+        return Threads(self._store).id_for(checked_name(self._thread, "A thread's name"))
+
+    @cached_property
+    def _config(self) -> Any:
         # A calling graph's own checkpoint coordinates must not become ours.
         own = {
             name: value
-            for name, value in given.get("configurable", {}).items()
+            for name, value in self._given.get("configurable", {}).items()
             if not name.startswith(("__", "checkpoint_")) and name not in ("assistant_id", "agent_id")
         }
-        self._config = cast(RunnableConfig, {name: given[name] for name in _PASSED_ON if name in given})
-        self._config["configurable"] = own | {"thread_id": self._thread_id, THREAD_NAME: (thread, self._thread_id)}
-        self._message_id: str | None = None
-        self._result: dict[str, Any] = {}
+        own |= {"thread_id": self._thread_id, THREAD_NAME: (self._thread, self._thread_id)}
+        return {name: self._given[name] for name in _PASSED_ON if name in self._given} | {"configurable": own}
 
     def message(self, given: Input, message_id: str | None) -> dict[str, Any]:
         self._spec.models.get()
@@ -118,7 +126,7 @@ class Turn:
         if not (thread := Threads(self._store).find(self._thread_id)):
             return messages
         log = Log(self._store, thread)
-        intake = take_in(log, log.window(thread.head, self._store.scope().epoch), messages, 0, whole=False)
+        intake = take_in(log, log.window(thread.head, self._store.scope().epoch), messages, 0, 0)
         if intake.rewritten:
             if len(messages) == 1:
                 raise ConflictError(f"The thread has another message with the id {self._message_id!r}. Use a new id.")
@@ -129,9 +137,7 @@ class Turn:
         return [message for at, message in enumerate(messages) if message.id in new or at >= max(old, default=0)]
 
     def event(self, text: str) -> dict[str, Any]:
-        if not checked_text(text, "The event").strip():
-            raise InputError("The event is empty.")
-        return self.message(SystemMessage(checked_text(text, "The event")), None)
+        return self.message(SystemMessage(_words(text, "The event")), None)
 
     def pending(self) -> list[ToolUse]:
         return _requests(self._graph.get_state(self._config).interrupts)
@@ -150,27 +156,26 @@ class Turn:
         # By id, so that it cannot answer a later pause if someone else resumes this one first.
         return Command(resume={state.interrupts[0].id: answer})
 
-    def run(self, source: Any) -> Reply:
-        for values in self._graph.stream(source, self._config, stream_mode="values", output_keys=_OUTPUT):
-            self._result = values
-        return self._reply()
+    def run(self, begin: Callable[..., Any], *args: Any) -> Reply:
+        return cast(Reply, next(self._stream(begin(self, *args), ["values"])))
 
-    async def arun(self, source: Any) -> Reply:
-        stream: Any = self._graph.astream(source, self._config, stream_mode="values", output_keys=_OUTPUT)
-        async with aclosing(stream):
-            async for values in stream:
-                self._result = values
-        return await in_thread(self._reply)
+    def stream(self, begin: Callable[..., Any], *args: Any) -> Iterator[Event]:
+        return self._stream(begin(self, *args), _STREAMS)
 
-    def stream(self, source: Any) -> Iterator[Event]:
-        stream: Any = self._graph.stream(source, self._config, stream_mode=cast(Any, _STREAMS), output_keys=_OUTPUT)
+    def _stream(self, source: Any, modes: Any) -> Iterator[Event]:
+        stream: Any = self._graph.stream(source, self._config, stream_mode=modes, output_keys=_OUTPUT)
         with closing(stream):
             for mode, chunk in stream:
                 yield from self._events(mode, chunk)
         yield self._reply()
 
-    async def astream(self, source: Any) -> AsyncGenerator[Event]:
-        stream: Any = self._graph.astream(source, self._config, stream_mode=cast(Any, _STREAMS), output_keys=_OUTPUT)
+    async def arun(self, begin: Callable[..., Any], *args: Any) -> Reply:
+        (reply,) = [event async for event in self.astream(begin, *args, modes=["values"])]
+        return cast(Reply, reply)
+
+    async def astream(self, begin: Callable[..., Any], *args: Any, modes: Any = _STREAMS) -> AsyncIterator[Event]:
+        source = await in_thread(begin, self, *args)
+        stream: Any = self._graph.astream(source, self._config, stream_mode=modes, output_keys=_OUTPUT)
         async with aclosing(stream):
             async for mode, chunk in stream:
                 for event in self._events(mode, chunk):
@@ -187,14 +192,13 @@ class Turn:
 
     def _reply(self) -> Reply:
         interrupts = self._result.get("__interrupt__", ())
-        if "turn" not in self._result:
-            self._result = self._graph.get_state(self._config).values
-        turn = self._result["turn"]
-        steps = list(filter(is_model_step, self._result["journal"])) if turn["steps"] else []
+        result = self._result if "turn" in self._result else self._graph.get_state(self._config).values
+        turn = result["turn"]
+        steps = list(filter(is_model_step, result["journal"])) if turn["steps"] else []
         # A tool's final answer comes on top of the model's steps.
         steps = steps[-turn["steps"] - sum(not step["tokens"][0] for step in steps) :]
         # A message that was sent again may have set off the answer to a later one, which was waiting.
-        is_new = steps and any(entry["id"] == self._message_id for entry in self._result["journal"])
+        is_new = steps and any(entry["id"] == self._message_id for entry in result["journal"])
         said = steps if is_new else self._earlier_answer() or steps
         return Reply(
             text=SEPARATOR.join(step["text"] for step in said if step["text"]),
@@ -209,9 +213,8 @@ class Turn:
     def _earlier_answer(self) -> list[Entry]:
         """For a message that was sent again, and had been answered."""
         log = Log(self._store, Threads(self._store).open(self._thread_id))
-        if not (known := log.by_id([self._message_id or ""])):
+        if not (self._message_id and (asked := log.by_id([self._message_id]).get(self._message_id))):
             return []
-        asked = next(iter(known.values()))
         answer: list[Entry] = []
         answered = False
         for entry in (row.entry for row in log.entries(asked.position)):

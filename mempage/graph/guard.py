@@ -6,13 +6,11 @@ from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config
-from langgraph.graph import StateGraph
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Checkpointer
 
 from mempage.errors import InputError
 from mempage.flow import in_thread
-from mempage.nodes.run import RESUMED, THREAD_NAME
+from mempage.nodes.run import RESUMED, THREAD_NAME, Node
 from mempage.paging.run_context import NOT_YOURS, run_context
 from mempage.paging.spec import AgentSpec
 from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
@@ -29,12 +27,9 @@ class _Plan(NamedTuple):
     config: RunnableConfig
     thread_id: str | None
     """None if someone else orders the runs: a parent graph, or LangGraph Server."""
-    name: str | None
-    """The thread's name, when the caller is an `Agent`."""
-
-    @property
-    def patience(self) -> float | None:
-        return None if self.name else _GRACE_SECONDS
+    name: str = ""
+    """The thread's name, when the caller is an `Agent`, whose turns queue."""
+    patience: float | None = _GRACE_SECONDS
 
 
 class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -42,7 +37,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
 
     @property
     def _spec(self) -> AgentSpec:
-        return cast(Builder, self.builder).spec
+        return cast(Node, self.builder.nodes["receive"].runnable).spec
 
     def _plan(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> _Plan:
         merged = ensure_config(config)
@@ -54,13 +49,13 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if input is None:
             config["configurable"] = merged["configurable"] | {RESUMED: thread_id}
         if thread_id is None or configurable.get("checkpoint_ns") or "assistant_id" in configurable:
-            return _Plan(config, None, None)
+            return _Plan(config, None)
         held = (*turns_in_hand(), turn_lock(str(thread_id)))
         config["configurable"] = config.get("configurable", merged["configurable"]) | {HELD_TURNS: held}
         if self.checkpointer and options.get("durability") is None:
             options["durability"] = "sync"
         name, named_id = configurable.get(THREAD_NAME, (None, None))
-        return _Plan(config, str(thread_id), name if named_id == thread_id else None)
+        return _Plan(config, thread_id, name, None) if named_id == thread_id else _Plan(config, str(thread_id))
 
     def _claim(self, plan: _Plan, context: Any) -> None:
         """Check whose thread it is. Before our saver stores anything, note that, so that erasing finds it."""
@@ -77,7 +72,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             # With no checkpointer, no state remembers it.
             plan.config["configurable"]["agent_id"] = owners[0]
         if ours and not owners:
-            threads.open(plan.thread_id, plan.name or "", ours=True)
+            threads.open(plan.thread_id, plan.name, ours=True)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         plan, locks = self._plan(input, config, options), self._spec.lease.storage.locks
@@ -92,15 +87,3 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:
                 async for chunk in chunks:
                     yield chunk
-
-
-class Builder(StateGraph[Any, Any, Any, Any]):
-    """Holds the spec, because a compiled graph's copies keep their builder."""
-
-    spec: AgentSpec
-
-    def compile_guarded(self, spec: AgentSpec, checkpointer: Checkpointer) -> AgentGraph:
-        self.spec = spec
-        graph = self.compile(checkpointer, name="mempage")
-        graph.__class__ = AgentGraph
-        return cast(AgentGraph, graph)

@@ -5,11 +5,13 @@ START → receive → compile_context → call_model → (approve) → dispatch_
                     compact   └──────────── heartbeat ─────────────┘
 """
 
-from langgraph.graph import END, START, MessagesState
+from typing import cast
+
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Checkpointer
 
 from mempage.graph import edges
-from mempage.graph.guard import AgentGraph, Builder
+from mempage.graph.guard import AgentGraph
 from mempage.nodes.approve import approve
 from mempage.nodes.call_model import call_model
 from mempage.nodes.compact import compact
@@ -23,7 +25,7 @@ from mempage.paging.spec import AgentSpec
 
 
 def wire(spec: AgentSpec, checkpointer: Checkpointer) -> AgentGraph:
-    graph = Builder(State, RunContext, input_schema=MessagesState, output_schema=MessagesState)
+    graph = StateGraph(State, RunContext, input_schema=MessagesState, output_schema=MessagesState)
     for step in (receive, compile_context, compact, call_model, approve, dispatch_tools):
         graph.add_node(step.__name__, Node(spec, step))
     branch = graph.add_conditional_edges
@@ -43,4 +45,6 @@ def wire(spec: AgentSpec, checkpointer: Checkpointer) -> AgentGraph:
     )
     graph.add_edge("approve", "dispatch_tools")
     branch("dispatch_tools", edges.heartbeat, {"heartbeat": "compile_context", END: END})
-    return graph.compile_guarded(spec, checkpointer)
+    compiled = graph.compile(checkpointer, name="mempage")
+    compiled.__class__ = AgentGraph
+    return cast(AgentGraph, compiled)

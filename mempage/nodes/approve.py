@@ -8,7 +8,7 @@ from typing import Any
 
 from langgraph.types import interrupt
 
-from mempage.entries import Call, Entry, own_args
+from mempage.entries import own_args
 from mempage.entries.convert import plain_json
 from mempage.errors import InputError
 from mempage.nodes.run import Run
@@ -16,11 +16,6 @@ from mempage.nodes.state import Update
 
 _KINDS = ["approve", "edit", "reject"]
 _FORMS = '"approve", "reject", {"type": "reject", "message": ...} or {"type": "edit", "args": {...}}'
-
-
-def awaiting_approval(run: Run, step: Entry) -> list[Call]:
-    names = run.spec.settings.require_approval
-    return [call for call in step.get("calls", ()) if call["name"] in names and "error" not in call]
 
 
 def read_decisions(answer: Any, count: int) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """Makes one model call."""
 
-from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.messages import AIMessageChunk
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.message import push_message
 
@@ -11,11 +11,9 @@ from mempage.models.answers import step_of
 from mempage.models.faults import Overflow, Refused
 from mempage.models.listener import NO_RETRACTING, SEPARATOR, Listener
 from mempage.models.reasoning import prefix_digest
-from mempage.nodes.approve import awaiting_approval
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.paging.conversation import Conversation
-from mempage.paging.intake import fingerprint
 from mempage.tools.registry import SEND_SCHEMA
 from mempage.tools.tool import with_thoughts
 
@@ -94,16 +92,8 @@ def call_model(run: Run) -> Flow[Update]:
         if "blocks" in step["reasoning"]:
             step["reasoning"]["prefix"] = prefix_digest(messages, tools)
     conversation.account(step, view, answer.message.usage_metadata, all_tools=tools is spec.schemas)
-    conversation.record([step])
-
-    reply = [AIMessage(step["text"], id=step["id"])] if step["text"] else []
-    if undecided := awaiting_approval(run, step):
-        run.turn = {**run.turn, "decisions": dict.fromkeys(call["id"] for call in undecided)}
-    update = run.then(
-        "approve" if undecided else "dispatch_tools",
-        view,
-        steps=steps,
-        waiting=run.turn["waiting"] and not reply,
-        heard=fingerprint(reply, run.turn["heard"]),
-    )
-    return update | {"messages": reply} if reply else update
+    run.speak(step)
+    guarded = spec.settings.require_approval
+    if undecided := [call["id"] for call in step.get("calls", ()) if call["name"] in guarded and "error" not in call]:
+        run.turn["decisions"] = dict.fromkeys(undecided)
+    return run.then("approve" if undecided else "dispatch_tools", view, steps=steps)

@@ -18,5 +18,4 @@ def compile_context(run: Run) -> Update:
     view = run.conversation.view()
     if view.must_compact and not run.turn.get("summariser_failed"):
         return run.then("compact")
-    view = run.conversation.warned(view)
-    return run.hand_on(view, run.then("call_model", view))
+    return run.then("call_model", run.conversation.warned(view))

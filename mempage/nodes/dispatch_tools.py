@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from langchain_core.messages import AIMessage
 from langgraph.graph import END
 
 from mempage.context.prompt import NO_ANSWER
@@ -14,7 +13,6 @@ from mempage.nodes.heartbeat import stop_reason
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.paging.conversation import Conversation
-from mempage.paging.intake import fingerprint
 from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.user import side_by_side
@@ -22,8 +20,7 @@ from mempage.tools.user import side_by_side
 
 def dispatch_tools(run: Run) -> Flow[Update]:
     conversation, step = run.conversation, run.conversation.journal[-1]
-    decisions = run.turn.get("decisions", {})
-    run.turn = {name: value for name, value in run.turn.items() if name != "decisions"}  # type: ignore[assignment]
+    decisions = run.turn.pop("decisions", {})
     calls = {at: _decided(call, decisions) for at, call in enumerate(step.get("calls", ())) if "sent" not in call}
     for call in calls.values():
         conversation.emit(ToolCall(name=call["name"], args=own_args(call)))
@@ -43,18 +40,11 @@ def dispatch_tools(run: Run) -> Flow[Update]:
         if waiting and not calls:
             conversation.notice("nudge", NO_ANSWER)
         return run.then("compile_context")
-    answers = [_answer(conversation, outcome.text) for outcome in outcomes.values() if outcome.final]
+    for text in (outcome.text for outcome in outcomes.values() if outcome.final):
+        run.speak(Entry(id=new_id(), role="assistant", text=text, time=conversation.now(), tokens=[0, 0, 0]))
+        conversation.emit(Text(text=text))
     run.spec.after_turn(conversation)
-    update = run.then(END, stop_reason=reason, heard=fingerprint(answers, run.turn["heard"]))
-    return update | {"messages": answers} if answers else update
-
-
-def _answer(conversation: Conversation, text: str) -> AIMessage:
-    """A tool's result as the agent's own words."""
-    entry = Entry(id=new_id(), role="assistant", text=text, time=conversation.now(), tokens=[0, 0, 0])
-    conversation.record([entry])
-    conversation.emit(Text(text=text))
-    return AIMessage(text, id=entry["id"])
+    return run.then(END, stop_reason=reason)
 
 
 def _decided(call: Call, decisions: dict[str, Any]) -> Call:
@@ -79,7 +69,7 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
     if own := [at for at in calls if at not in outcomes]:
         pairs = [(spec.user_tools[calls[at]["name"]], calls[at]) for at in own]
-        outcomes |= zip(own, (yield side_by_side(pairs, dict(run.state))), strict=True)
+        outcomes |= zip(own, (yield from side_by_side(pairs, dict(run.state))), strict=True)
     return outcomes
 
 

@@ -47,16 +47,16 @@ def _receive(run: Run) -> Update:
     if mid_turn and conversation.head and not (intake.new or intake.rewritten):
         # As after a redaction during a pause: the turn itself goes on.
         return run.then("compile_context", heard=fingerprint(messages))
-    conversation.take_in(intake, notice=None if run.spec.speaks else "transcript")
+    for entry in () if run.spec.speaks else intake.new:
+        entry["notice"] = "transcript"
     kept = _tail(messages, intake)
+    conversation.take_in(intake)
     run.turn = {"steps": 0}
     spoken = next((row.entry for row in reversed(conversation.window().rows) if is_spoken(row.entry)), None)
     waiting = spoken is not None and spoken["role"] == "user"
     if waiting or any(entry["role"] == "event" for entry in intake.new[-1:]):
         conversation.begin_turn()
-        update = run.then("compile_context", waiting=waiting, heard=fingerprint(kept))
-        if conversation.recalled:
-            update["turn"]["recalled"] = conversation.recalled
+        update = run.then("compile_context", waiting=waiting, heard=fingerprint(kept), recalled=conversation.recalled)
     else:
         update = run.then(END, heard=fingerprint(kept), stop_reason="reply")
     staying = {message.id for message in kept}
@@ -95,7 +95,8 @@ def _prepare_blocks(run: Run) -> None:
 def _tail(messages: Sequence[BaseMessage], intake: Intake) -> list[BaseMessage]:
     """The public conversation, in order, without repeats and within bounds."""
     new = {entry["id"] for entry in intake.new if is_spoken(entry)}
-    settled = [] if intake.erased else messages[: intake.settled]
+    # With no head to go on from, what was heard before has been erased since.
+    settled = messages[: intake.settled] if intake.head or intake.rewritten else []
     kept, position = list(settled), 0
     for message in messages[intake.settled :]:
         known = intake.known.get(str(message.id))

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, cast
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.runtime import get_runtime
 
 from mempage import flow
 from mempage.entries import Entry, opens_turn
+from mempage.entries.convert import public_message
 from mempage.errors import InputError
 from mempage.lru import Lru
 from mempage.nodes.state import Progress, State, Update
@@ -24,7 +26,7 @@ from mempage.paging.view import View
 THREAD_NAME = "__mempage_thread"
 # Set to the thread's id on a run that has no input, and so goes on from a checkpoint.
 RESUMED = "__mempage_resumed"
-# By the id of a turn's progress, which is held too, so that the id cannot be reused.
+# Building the view twice adds 3% to a turn. The key is the id of a progress, which is held so that it is not reused.
 _handed_on: Lru[int, tuple[Progress, View]] = Lru(32)
 
 
@@ -33,9 +35,10 @@ class Run:
         self.spec, self.state, self.config = spec, state, config
         self._runtime = get_runtime()
         self.context = run_context(self._runtime.context, config)
-        self.turn: Progress = state.get("turn") or {}
+        self.turn: Progress = {**state.get("turn", {})}
         asked = self.context.agent_id or spec.agent_id
         self.agent_id = state["owner"]["agent_id"] if "owner" in state else asked or "default"
+        self._said: list[BaseMessage] = []
         self.trespassing = asked not in (None, self.agent_id)
 
     @cached_property
@@ -58,13 +61,9 @@ class Run:
             lambda event: write(event.model_dump()),
         )
 
-    def hand_on(self, view: View, update: Update) -> Update:
-        """Keep the view for the node that gets this very update. One that starts from a checkpoint builds its own."""
-        _handed_on.put(id(update["turn"]), (update["turn"], view))
-        return update
-
     def compiled_view(self) -> View:
-        handed = _handed_on.pop(id(self.turn))
+        """A node that starts from a checkpoint builds its own."""
+        handed = _handed_on.pop(id(self.state["turn"]))
         return handed[1] if handed else self.conversation.view()
 
     @property
@@ -72,11 +71,22 @@ class Run:
         """False after `update_state` has changed the conversation in the middle of a turn."""
         return fingerprint(self.state["messages"]) == self.turn.get("heard")
 
+    def speak(self, step: Entry) -> None:
+        """Record a step of the agent's. Its words, if it has any, join the public messages."""
+        self.conversation.record([step])
+        if step["text"]:
+            self._said.append(public_message(step))
+            self.turn.update({"waiting": False, "heard": fingerprint(self._said[-1:], self.turn["heard"])})
+
     def then(self, node: str, view: View | None = None, **turn: Any) -> Update:
         """The node's update. It leaves out what has not changed, which checkpointers would store again."""
         conversation, update = self.conversation, Update(turn={**self.turn, **turn, "next": node})
         if conversation.head and conversation.head != self.state.get("head"):
             update |= {"head": conversation.head, "journal": conversation.journal}
+        if view and node == "call_model":
+            _handed_on.put(id(update["turn"]), (update["turn"], view))
+        if self._said:
+            update["messages"] = self._said
         shown = view.for_state() if view else {}
         if conversation.scale != self.state.get("scale", 1.0):
             shown["scale"] = conversation.scale
@@ -88,11 +98,11 @@ class Node(Runnable[State, Update]):
 
     def __init__(self, spec: AgentSpec, step: Callable[[Run], Update | flow.Flow[Update]]) -> None:
         self.name = step.__name__
-        self._spec = spec
+        self.spec = spec
         self._step = step
 
     def _flow(self, state: State, config: RunnableConfig | None) -> flow.Flow[Update]:
-        run = Run(self._spec, state, ensure_config(config))
+        run = Run(self.spec, state, ensure_config(config))
         if run.trespassing and self.name != "receive":
             raise InputError(NOT_YOURS)
         result = self._step(run)

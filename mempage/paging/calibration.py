@@ -3,12 +3,12 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from mempage.context.budget import Budget
 from mempage.errors import ContextWindowError
 from mempage.models.chat import ChatModel
 from mempage.models.faults import Overflow, Refused
+from mempage.paging.frame import Frame
 from mempage.paging.view import View
 
 log = logging.getLogger("mempage")
@@ -17,8 +17,6 @@ MAX_OVERFLOWS = 5
 # Fewer reported tokens than this say more about the server's bookkeeping than about its window.
 _SMALLEST_WINDOW = 1000
 _AT_LEAST_A_TOKEN = re.compile(r"[A-Za-z0-9]+|[^\W_]{2,4}")
-
-BudgetFor = Callable[[ChatModel, float], Budget]
 
 
 def _with_margin(ratio: float) -> float:
@@ -33,22 +31,20 @@ def calibrated(scale: float, estimated: int, reported: int) -> float:
     return max(wanted, round(scale - 0.1, 1)) if reported and ratio < scale - 0.2 else scale
 
 
-def _shrink(model: ChatModel, window: int, budget_for: BudgetFor) -> bool:
+def _shrink(model: ChatModel, window: int, frame: Frame) -> bool:
     """Take on a smaller window, or the smallest that can work. Says whether `window` itself can."""
     before, model.window = model.window, min(model.window, window)
-    fits = budget_for(model, 1.0).workable
-    while not budget_for(model, 1.0).workable and model.window < before:
+    fits = frame.budget(model, 1.0).workable
+    while not frame.budget(model, 1.0).workable and model.window < before:
         model.window = min(before, model.window + 64)
     return fits
 
 
-def after_overflow(
-    error: Overflow, attempt: int, model: ChatModel, view: View, scale: float, budget_for: BudgetFor
-) -> float:
+def after_overflow(error: Overflow, attempt: int, model: ChatModel, view: View, scale: float, frame: Frame) -> float:
     """Make the next request smaller than the refused one, and return the new scale."""
-    before = budget_for(model, scale).eased()
+    before = frame.budget(model, scale).eased()
     sent = view.prompt_tokens
-    if error.limit and not _shrink(model, error.limit, budget_for):
+    if error.limit and not _shrink(model, error.limit, frame):
         raise ContextWindowError(
             f"{error} Its window of {error.limit} tokens cannot hold instructions and tools of about "
             f"{before.fixed}, a reply and the conversation. Give the model a larger window."
@@ -56,27 +52,25 @@ def after_overflow(
     if error.used:
         scale = max(scale, _with_margin(error.used / sent))
     if not error.limit:
-        _shrink(model, int((sent * scale + before.reply) * 0.7), budget_for)
-    elif (allowed := budget_for(model, scale).prompt) >= sent:
+        _shrink(model, int((sent * scale + before.reply) * 0.7), frame)
+    elif (allowed := frame.budget(model, scale).prompt) >= sent:
         scale = _with_margin(scale * allowed / sent * 1.15)
-    after = budget_for(model, scale).eased()
+    after = frame.budget(model, scale).eased()
     if attempt >= MAX_OVERFLOWS or after.prompt >= before.prompt:
         raise ContextWindowError(f"{error} Compacting did not help. Set context_window to the model's real window.")
     log.info("%s refused the prompt as too long; going on with %d tokens.", model.name, model.window)
     return after.scale
 
 
-def try_smaller(
-    error: Refused, attempt: int, model: ChatModel, view: View, scale: float, budget_for: BudgetFor
-) -> bool:
+def try_smaller(error: Refused, attempt: int, model: ChatModel, view: View, scale: float, frame: Frame) -> bool:
     """Not every wording of an overflow is known. So guess once that this is one, if no prompt so large has worked."""
     before, sent = model.window, view.prompt_tokens
     if model.window_before_guess:
         model.window, model.window_before_guess = model.window_before_guess, None
     elif error.status in (400, 413) and sent > model.largest_taken and attempt < MAX_OVERFLOWS:
         wanted = int(sent * scale * 0.7)
-        _shrink(model, wanted + model.reply_tokens(wanted), budget_for)
-        if budget_for(model, scale).eased().prompt < sent:
+        _shrink(model, wanted + model.reply_tokens(wanted), frame)
+        if frame.budget(model, scale).eased().prompt < sent:
             model.window_before_guess = before
             return True
         model.window = before
@@ -110,7 +104,7 @@ def _has_stalled(view: View, reported: int) -> bool:
     return False
 
 
-def was_truncated(model: ChatModel, view: View, reported: int, budget_for: BudgetFor) -> bool:
+def was_truncated(model: ChatModel, view: View, reported: int, frame: Frame) -> bool:
     """Some servers drop the start of a long prompt and say nothing, but report what they read."""
     if reported < _SMALLEST_WINDOW:
         return False
@@ -119,7 +113,7 @@ def was_truncated(model: ChatModel, view: View, reported: int, budget_for: Budge
     if not (too_few or _has_stalled(view, reported)):
         return False
     before = model.window
-    _shrink(model, 2 ** math.ceil(math.log2(reported)), budget_for)
+    _shrink(model, 2 ** math.ceil(math.log2(reported)), frame)
     if model.window < before:
         log.warning(
             "%s read only %d of about %d prompt tokens: its server truncates silently. Going on with a window of "

@@ -74,7 +74,7 @@ class Conversation:
     def read(self, messages: Sequence[BaseMessage], heard: list[int] | None, *, ask_again: bool = False) -> Intake:
         """Find what is new. `heard` is the fingerprint of the caller's messages when recall last matched them."""
         count = heard[0] if heard else 0
-        settled, erased = count if fingerprint(messages[:count]) == heard else 0, False
+        settled = count if fingerprint(messages[:count]) == heard else 0
         if self.head and not self.log.has(self.head):
             # Either the memory was erased, or these checkpoints were copied here and their tail is all we have.
             erased = Threads(self.store).was_erased(self.log.thread.thread_id)
@@ -82,11 +82,7 @@ class Conversation:
         elif self.head and self.head != self.log.thread.head:
             self._pass_refused_turns({message.id for message in messages})
         self.log.checkout(self.head)
-        intake = take_in(
-            self.log, self.window(), messages[settled:], self.now(), whole=not settled, ask_again=ask_again
-        )
-        intake.settled, intake.erased = settled, erased
-        return intake
+        return take_in(self.log, self.window(), messages, self.now(), settled, ask_again=ask_again)
 
     def _pass_refused_turns(self, resent: set[str | None]) -> None:
         """A middleware that raises stores no head, so its app comes back with the old one and the refused turn."""
@@ -98,14 +94,11 @@ class Conversation:
             if row.entry.get("notice") == "filtered":
                 self.head = parent
 
-    def take_in(self, intake: Intake, notice: str | None = None) -> None:
+    def take_in(self, intake: Intake) -> None:
         last = [row.entry for row in self.window().rows[-1:]]
         link_results([*last, *intake.new])
-        for entry in intake.new if notice else ():
-            entry["notice"] = str(notice)
         self.head, self.journal = intake.head, []
         self.record([*(intake.rewritten or self._missing_results(last, intake.new)), *intake.new])
-        self.log.checkout(self.head)
 
     def _missing_results(self, steps: list[Entry], new: list[Entry]) -> list[Entry]:
         """For the calls of a turn that was cancelled, killed or left waiting for an approval."""
@@ -140,7 +133,7 @@ class Conversation:
     def recover(self, fault: ProviderError, view: View, attempt: int) -> bool:
         """Keep the cause out of later requests. Says whether this turn can ask again."""
         if isinstance(fault, Overflow):
-            self.scale = calibration.after_overflow(fault, attempt, self.model, view, self.scale, self.frame.budget)
+            self.scale = calibration.after_overflow(fault, attempt, self.model, view, self.scale, self.frame)
             return True
         if isinstance(fault, Refused) and fault.by_filter:
             self.notice("filtered", prompt.FILTERED)
@@ -149,7 +142,7 @@ class Conversation:
             self.notice("attachments", prompt.NO_ATTACHMENTS)
             return True
         elif isinstance(fault, Refused):
-            return calibration.try_smaller(fault, attempt, self.model, view, self.scale, self.frame.budget)
+            return calibration.try_smaller(fault, attempt, self.model, view, self.scale, self.frame)
         return False
 
     def account(self, step: Entry, view: View, usage: UsageMetadata | None, *, all_tools: bool = True) -> None:
@@ -158,5 +151,5 @@ class Conversation:
         estimated = view.prompt_tokens + view.credit - (0 if all_tools else self.frame.tool_tokens)
         step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
         calibration.after_answer(self.model, view)
-        if all_tools and not calibration.was_truncated(self.model, view, reported, self.frame.budget):
+        if all_tools and not calibration.was_truncated(self.model, view, reported, self.frame):
             self.scale = calibration.calibrated(self.scale, estimated, reported)

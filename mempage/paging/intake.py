@@ -27,8 +27,6 @@ class Intake:
     known: dict[str, StoredEntry] = field(default_factory=dict)
     settled: int = 0
     """How many of the caller's messages were heard before, and not looked at again."""
-    erased: bool = False
-    """Those belong to a thread that has been erased since."""
 
 
 def fingerprint(messages: Sequence[BaseMessage], earlier: list[int] | None = None) -> list[int]:
@@ -39,22 +37,22 @@ def fingerprint(messages: Sequence[BaseMessage], earlier: list[int] | None = Non
 
 
 def take_in(
-    log: Log, window: Window, messages: Sequence[BaseMessage], now: float, *, whole: bool, ask_again: bool = False
+    log: Log, window: Window, messages: Sequence[BaseMessage], now: float, settled: int, *, ask_again: bool = False
 ) -> Intake:
-    """`whole` says that `messages` is the conversation's whole tail, not only an addition to it.
+    """With none `settled`, `messages` is the conversation's whole tail, and not an addition to it.
 
     With `ask_again`, a user's edited message that comes with nothing new is to be answered anew.
     """
-    entries = [entry_of(message, now) for message in messages]
+    entries = [entry_of(message, now) for message in messages[settled:]]
     known = log.by_id([entry["id"] for entry in entries])
-    intake = Intake(window.head, new=_not_resent(log, window, entries, known), known=known)
+    intake = Intake(window.head, new=_not_resent(log, window, entries, known), known=known, settled=settled)
     edits = {e["id"]: e for e in entries if e["id"] in known and _is_edit(e, known[e["id"]].entry)}
     if edits:
         edited = sorted((known[name] for name in edits), key=lambda row: row.position)
         first, newest = edited[0], edited[-1]
         intake.head = first.entry["parent"] or None
         # Whatever followed and is no longer in the conversation was an answer to the old text.
-        last = max(row.position for row in known.values()) if whole else None
+        last = None if settled else max(row.position for row in known.values())
         if ask_again and not intake.new and newest.entry["role"] == "user":
             last = newest.position
             intake.known = {name: row for name, row in known.items() if row.position <= last}

@@ -1,7 +1,9 @@
 """Runs the user's own LangChain tools."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
@@ -14,10 +16,11 @@ from langgraph.func import task
 from langgraph.types import Command
 from pydantic import ValidationError
 
+from mempage import flow
 from mempage.entries import HEARTBEAT, THOUGHTS, Call, checked_text, own_args, well_formed
 from mempage.entries.convert import split_content
 from mempage.errors import ConfigError
-from mempage.flow import Wait, run_coroutine
+from mempage.flow import Flow, Wait
 from mempage.settings import explain
 from mempage.tools.outcome import Outcome, failure
 
@@ -45,38 +48,30 @@ class UserTool:
 
             self._runner = ToolNode([self._tool], handle_tool_errors=False)
 
-    def _input(self, call: Call, state: State) -> Any:
-        request = {"type": "tool_call", "id": call["id"], "name": self.name, "args": own_args(call)}
-        if self._runner is self._tool:
-            return request
-        return state | {"messages": [*state["messages"], AIMessage("", tool_calls=[request])]}
-
-    def run(self, call: Call, state: State, config: RunnableConfig) -> Outcome:
+    def run(self, call: Call, state: State) -> Flow[Outcome]:
+        given: Any = {"type": "tool_call", "id": call["id"], "name": self.name, "args": own_args(call)}
+        if self._runner is not self._tool:
+            given = state | {"messages": [*state["messages"], AIMessage("", tool_calls=[given])]}
+        # A tool may call models of its own, whose words are not the agent's.
+        config = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM]})
         try:
-            if getattr(self._tool, "coroutine", None) and not getattr(self._tool, "func", None):
-                return run_coroutine(self.arun(call, state, config))
-            try:
-                return self._outcome(self._runner.invoke(self._input(call, state), config))
-            except NotImplementedError:
-                # How a BaseTool subclass says that it is async only.
-                if hasattr(self._tool, "func"):
-                    raise
-                return run_coroutine(self.arun(call, state, config))
-        except Exception as error:  # noqa: BLE001 - the model can often work around it
-            return self._failed(error)
-
-    async def arun(self, call: Call, state: State, config: RunnableConfig) -> Outcome:
-        try:
-            return self._outcome(await self._runner.ainvoke(self._input(call, state), config))
-        except Exception as error:  # noqa: BLE001 - the model can often work around it
-            return self._failed(error)
-
-    def _failed(self, error: Exception) -> Outcome:
-        if isinstance(error, GraphBubbleUp):
-            raise error
-        if isinstance(error, ValidationError):
+            result = yield Wait(partial(self._invoke, given, config), partial(self._runner.ainvoke, given, config))
+            return self._outcome(result)
+        except GraphBubbleUp:
+            raise
+        except ValidationError as error:
             return failure(f"bad arguments for {self.name}. {explain(error)}")
-        return failure(well_formed(f"{self.name} raised {type(error).__name__}: {error}")[:20_000])
+        except Exception as error:  # noqa: BLE001 - the model can often work around it
+            return failure(well_formed(f"{self.name} raised {type(error).__name__}: {error}")[:20_000])
+
+    def _invoke(self, given: Any, config: RunnableConfig) -> Any:
+        if getattr(self._tool, "func", None):
+            return self._runner.invoke(given, config)
+        if not hasattr(self._tool, "func"):
+            # A BaseTool subclass says so if it is async only.
+            with suppress(NotImplementedError):
+                return self._runner.invoke(given, config)
+        return flow.run_coroutine(self._runner.ainvoke(given, config))
 
     def _outcome(self, result: Any) -> Outcome:
         result = result[0] if isinstance(result, list) else result
@@ -100,30 +95,22 @@ def _handed_off(command: Command[Any]) -> Outcome:
     return Outcome(text=checked_text(text, "The result"), command=fields)
 
 
-def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Wait:
+def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Flow[list[Outcome]]:
     """Several calls run as LangGraph tasks, so that an `interrupt` in one gets its own answer."""
+    flows = [user_tool.run(call, state) for user_tool, call in calls]
+    if len(flows) == 1:
+        return [(yield from flows[0])]
 
-    def config() -> RunnableConfig:
-        # A tool may call models of its own, whose words are not the agent's.
-        return merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM]})
+    def run(at: int) -> dict[str, Any]:
+        return dict(flow.run(flows[at]))
 
-    def as_task(user_tool: UserTool, call: Call, *, awaited: bool) -> Any:
-        def run() -> dict[str, Any]:
-            return dict(user_tool.run(call, state, config()))
+    async def arun(at: int) -> dict[str, Any]:
+        return dict(await flow.arun(flows[at]))
 
-        async def arun() -> dict[str, Any]:
-            return dict(await user_tool.arun(call, state, config()))
+    def start(function: Callable[[int], Any]) -> list[Any]:
+        return [task(name="call_tool")(function)(at) for at in range(len(flows))]
 
-        return task(name="call_tool")(cast(Any, arun if awaited else run))()
+    async def awaitable() -> list[Any]:
+        return [await future for future in start(arun)]
 
-    def blocking() -> list[Outcome]:
-        if len(calls) == 1:
-            return [calls[0][0].run(calls[0][1], state, config())]
-        return [Outcome(**future.result()) for future in [as_task(*pair, awaited=False) for pair in calls]]
-
-    async def awaitable() -> list[Outcome]:
-        if len(calls) == 1:
-            return [await calls[0][0].arun(calls[0][1], state, config())]
-        return [Outcome(**await future) for future in [as_task(*pair, awaited=True) for pair in calls]]
-
-    return Wait(blocking, awaitable)
+    return [Outcome(**fields) for fields in (yield Wait(lambda: [future.result() for future in start(run)], awaitable))]
