@@ -4,13 +4,19 @@ A flow is a generator that yields a `Wait` wherever it would call a model or a u
 """
 
 import asyncio
-import contextvars
-from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Hashable
+from contextlib import aclosing, suppress
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+import anyio
+
+from mempage.workers import start
 
 T = TypeVar("T")
+READER_SECONDS = 5.0
+_END: Any = object()
+_lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
 
 
 class Wait(NamedTuple):
@@ -55,16 +61,69 @@ async def arun(flow: Flow[T]) -> T:
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Like `asyncio.to_thread`, but a cancel waits for the work, so no write outlives its turn."""
-    work = asyncio.ensure_future(asyncio.to_thread(function, *args))
+    work = asyncio.wrap_future(start(function, *args))
     try:
         return await asyncio.shield(work)
-    except asyncio.CancelledError:
-        with suppress(Exception):
-            await work
-        raise
+    finally:
+        await _outlast(work)
+
+
+async def beside(function: Callable[..., T], *args: Any) -> T:
+    """For the user's blocking code. A cancel leaves it running."""
+    return await asyncio.wrap_future(start(function, *args))
+
+
+async def in_order(key: Hashable, function: Callable[..., T], *args: Any) -> T:
+    """`in_thread`, for calls that must end in the order that they were made."""
+    async with _lines.setdefault((asyncio.get_running_loop(), key), asyncio.Lock()):
+        return await in_thread(function, *args)
+
+
+async def _outlast(work: asyncio.Future[Any]) -> None:
+    """Wait for its end through any number of cancels. anyio, and so Starlette, sends one at every await."""
+    cancel = None
+    while not work.done():
+        try:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait([work])
+        except asyncio.CancelledError as error:
+            cancel = error
+    if not work.cancelled():
+        work.exception()
+    if cancel:
+        raise cancel
+
+
+async def relayed(stream: AsyncGenerator[T]) -> AsyncGenerator[T]:
+    """Runs the stream in a task of its own, which is cancelled once and may then clean up in peace.
+
+    It keeps step with its reader. If that stalls, or leaves without closing it, it runs on to its end.
+    """
+    chunks = asyncio.Queue[T]()
+
+    async def pump() -> None:
+        in_step = True
+        async with aclosing(stream):
+            async for chunk in stream:
+                chunks.put_nowait(chunk)
+                if in_step:
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(READER_SECONDS) as wait:
+                            await chunks.join()
+                    in_step = not wait.expired()
+
+    task = asyncio.create_task(pump())
+    task.add_done_callback(lambda _: chunks.put_nowait(_END))
+    try:
+        while (chunk := await chunks.get()) is not _END:
+            yield chunk
+            chunks.task_done()
+        task.result()
+    finally:
+        task.cancel()
+        await _outlast(task)
 
 
 def run_coroutine(coroutine: Coroutine[Any, Any, T]) -> T:
     """Finish a coroutine from sync code, even under a running loop such as Jupyter's."""
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(contextvars.copy_context().run, asyncio.run, coroutine).result()
+    return start(lambda: asyncio.run(coroutine)).result()

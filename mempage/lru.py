@@ -4,6 +4,8 @@ import threading
 from collections import OrderedDict
 from typing import Generic, TypeVar
 
+from mempage.forks import in_each_child
+
 K = TypeVar("K")
 V = TypeVar("V")
 
@@ -12,6 +14,10 @@ class Lru(Generic[K, V]):
     def __init__(self, size: int) -> None:
         self._size = size
         self._items: OrderedDict[K, V] = OrderedDict()
+        self._unlock()
+        in_each_child(self._unlock)
+
+    def _unlock(self) -> None:
         self._lock = threading.Lock()
 
     def get(self, key: K) -> V | None:

@@ -28,6 +28,16 @@ def storage(data_dir):
     return {"data_dir": data_dir}
 
 
+@pytest.fixture(params=["folder", "servers"])
+def either_storage(request, data_dir, monkeypatch):
+    monkeypatch.setattr("mempage.stores.storage.LINGER_SECONDS", 0)
+    if request.param == "folder":
+        yield {"data_dir": data_dir}
+    else:
+        with request.getfixturevalue("servers").databases() as urls:
+            yield urls
+
+
 @pytest.fixture
 def closing():
     with ExitStack() as stack:

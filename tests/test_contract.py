@@ -30,14 +30,9 @@ HISTORY = [
 ]
 
 
-@pytest.fixture(params=["folder", "servers"])
-def storage(request, data_dir, monkeypatch):
-    monkeypatch.setattr("mempage.stores.storage.LINGER_SECONDS", 0)
-    if request.param == "folder":
-        yield {"data_dir": data_dir}
-    else:
-        with request.getfixturevalue("servers").databases() as urls:
-            yield urls
+@pytest.fixture
+def storage(either_storage):
+    return either_storage
 
 
 @pytest.fixture

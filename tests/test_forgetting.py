@@ -256,7 +256,7 @@ def test_every_table_is_emptied_by_some_tier(filled, make_memory):
         return {table for table in tables if db.row(f"SELECT 1 FROM {table} LIMIT 1")}
 
     listed = db.column("SELECT name FROM pragma_table_list WHERE schema = 'main' AND type = 'table'")
-    tables = set(listed) - {"sqlite_schema", "sqlite_sequence", "migrations", "erasures", "erased_threads"}
+    tables = set(listed) - {"sqlite_schema", "sqlite_sequence", "migrations", "erasures", "erased_threads", "waiters"}
     assert filled_tables() == tables
     memory.erase()
     assert filled_tables() == set()

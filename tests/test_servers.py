@@ -86,7 +86,7 @@ def test_workers_that_start_together_migrate_once(storage):
             return db.column("SELECT version FROM migrations"), saver.is_set_up()
 
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(start, range(6))) == [([1], True)] * 6
+        assert list(pool.map(start, range(6))) == [([1, 2], True)] * 6
 
 
 def test_a_newer_format_is_refused(make_memory, storage):

@@ -1,6 +1,6 @@
 """What has to happen around a run, since a node runs only after its checkpoint is loaded."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, nullcontext
 from typing import Any, NamedTuple, cast
 
@@ -9,7 +9,7 @@ from langchain_core.runnables.config import ensure_config
 from langgraph.graph.state import CompiledStateGraph
 
 from mempage.errors import InputError
-from mempage.flow import in_thread
+from mempage.flow import in_thread, relayed
 from mempage.nodes.run import RESUMED, THREAD_NAME, Node
 from mempage.paging.run_context import NOT_YOURS, run_context
 from mempage.paging.spec import AgentSpec
@@ -81,6 +81,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield from super().stream(input, plan.config, **options)
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
+        async with aclosing(relayed(self._astream(input, config, options))) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def _astream(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> AsyncGenerator[Any]:
         plan, locks = self._plan(input, config, options), self._spec.lease.storage.locks
         async with locks.ahold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             await in_thread(self._claim, plan, options.get("context"))

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
-from mempage.models.embeddings import Embedder
+from mempage.models.embeddings import Embedder, embedder_that_made
 from mempage.settings import MemorySettings
 from mempage.stores.sql.database import Database
 from mempage.stores.sql.scopes import SCOPE_COLUMNS, Kind
@@ -20,8 +21,22 @@ class AgentStore:
 
     storage: Storage
     agent_id: str
-    embedder: Embedder
+    given_embedder: Embedder
     settings: MemorySettings
+
+    @cached_property
+    def embedder(self) -> Embedder:
+        """With no `embeddings=`, a memory keeps the local model that made its vectors."""
+        if self.settings.embeddings is not None:
+            return self.given_embedder
+        made_by = self.db.value(
+            "SELECT embedder, 0 FROM scopes WHERE kind IN ('recall', 'archive') AND name = ? AND embedder IS NOT NULL "
+            "UNION ALL SELECT s.embedder, 1 FROM scopes a JOIN archive_links l ON l.agent = a.id "
+            "JOIN scopes s ON s.id = l.scope WHERE a.kind = 'recall' AND a.name = ? AND s.embedder IS NOT NULL "
+            "ORDER BY 2 LIMIT 1",
+            *(self.agent_id, self.agent_id),
+        )
+        return (made_by and embedder_that_made(made_by)) or self.given_embedder
 
     @property
     def db(self) -> Database:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable
 
 from mempage.errors import MempageError
+from mempage.forks import in_each_child
 
 log = logging.getLogger("mempage")
 
@@ -19,10 +20,14 @@ class Background:
     def __init__(self, name: str, patience: float | None = None) -> None:
         self._name = name
         self._patience = patience
+        self.closed = False
+        self._start()
+        in_each_child(self._start)
+
+    def _start(self) -> None:
         self._jobs: dict[Hashable, tuple[float, Job]] = {}
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
-        self.closed = False
 
     def submit(self, key: Hashable, job: Job, delay: float = 0) -> None:
         """A job already waiting under `key` keeps its place, unless this one is due sooner."""
@@ -31,7 +36,6 @@ class Background:
             if self.closed or (key in self._jobs and self._jobs[key][0] <= due):
                 return
             self._jobs[key] = (due, job)
-            # After a fork, the thread is only the parent's.
             if not (self._thread and self._thread.is_alive()):
                 self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
                 self._thread.start()
@@ -49,13 +53,27 @@ class Background:
 
     def _work(self) -> None:
         while found := self._next():
-            key, job = found
-            try:
-                if job():
-                    self.submit(key, job)
-            except Exception as error:
-                if not self.closed:
-                    log.warning("Background work failed: %s", error, exc_info=not isinstance(error, MempageError))
+            if self._run(found[1]):
+                self.submit(*found)
+
+    def _run(self, job: Job) -> bool:
+        try:
+            return job()
+        except Exception as error:
+            if not self.closed:
+                log.warning("Background work failed: %s", error, exc_info=not isinstance(error, MempageError))
+            return False
+
+    def finish(self, seconds: float) -> None:
+        """Do the waiting jobs now, on this thread. No piece of work starts after `seconds`."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with self._changed:
+                if not self._jobs:
+                    return
+                key, (_, job) = self._jobs.popitem()
+            if self._run(job):
+                self.submit(key, job)
 
     def close(self) -> None:
         """Drops waiting jobs and waits for the piece of work in hand."""

@@ -8,7 +8,7 @@ from mempage.errors import StorageError
 from mempage.models.embeddings import Embedder
 from mempage.settings import MemorySettings
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.storage import Storage
+from mempage.stores.storage import Storage, check_process
 from mempage.stores.upkeep.jobs import finish_interrupted
 
 log = logging.getLogger("mempage")
@@ -23,6 +23,7 @@ class Lease:
         self._release.atexit = False
 
     def store(self, agent_id: str) -> AgentStore:
+        check_process()
         if not self._release.alive:
             raise StorageError("This memory is closed. Open it again.")
         return AgentStore(self.storage, checked_name(agent_id, "An agent id"), self._embedder, self.settings)

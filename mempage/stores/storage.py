@@ -7,8 +7,10 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from mempage.errors import ConfigError, StorageError
+from mempage.forks import register_at_fork
 from mempage.lru import Lru
 from mempage.settings import MemorySettings
 from mempage.stores.background import Background
@@ -24,9 +26,14 @@ from mempage.stores.vectors.embedded import EmbeddedVectors
 _opened: dict[tuple[Any, ...], "Storage"] = {}
 _abandoned: list["Storage"] = []
 _opening = threading.RLock()
+_folders: WeakSet[Sqlite] = WeakSet()
+_forking = ExitStack()
+_pid = os.getpid()
 
 LINGER_SECONDS = 60.0
 """Servers stay open this long after their last user, since a web app opens an `Agent` per request."""
+FINISH_SECONDS = 2.0
+"""How long closing goes on with work that is owed. The rest stays noted in the store."""
 
 
 class Storage:
@@ -43,6 +50,7 @@ class Storage:
         self._idle_until = 0.0
         self.windows: Lru[int, Any] = Lru(64)
         self.background = Background("mempage-embed", patience=10)
+        self._closer = Background("mempage-close")
         with ExitStack() as closing:
             if settings.database_url:
                 self._open_postgres(settings, closing)
@@ -73,6 +81,7 @@ class Storage:
                 path.touch(mode=0o600)
             self.db = db = Sqlite(path)
             closing.callback(db.close)
+            _folders.add(db)
             version = stored_version(db, str(folder))
             (folder / "locks").mkdir(mode=0o700, exist_ok=True)
         except OSError as error:
@@ -80,9 +89,10 @@ class Storage:
                 f"Cannot write to the data folder {folder}: {error.strerror}. "
                 "Choose another with data_dir, --data-dir or MEMPAGE_HOME."
             ) from error
-        self.locks = FileLocks(folder / "locks")
+        self.locks = FileLocks(folder / "locks", db)
         with self.locks.hold("migrate"):
-            db.configure()
+            # Only now, because it writes, and a newer version's folder must stay untouched.
+            db.run("PRAGMA journal_mode=WAL")
             if version < len(MIGRATIONS):
                 migrate(db, str(folder))
         self.saver = CompactSaver(db)
@@ -112,17 +122,32 @@ class Storage:
     @classmethod
     def open(cls, settings: MemorySettings) -> "Storage":
         """Pair each call with `release`."""
+        check_process()
         place = settings.database_url or settings.data_dir.resolve()
-        key = (os.getpid(), place, settings.chroma_url or None, tuple(settings.chroma_headers.items()))
+        key = (place, settings.chroma_url or None, tuple(settings.chroma_headers.items()))
         with _opening:
             while _abandoned:
-                _abandoned.pop().release()
+                _abandoned.pop()._release()
             if key not in _opened or _opened[key]._was_replaced():
                 _opened[key] = cls(settings, key)
             _opened[key]._users += 1
             return _opened[key]
 
     def release(self) -> None:
+        with _opening:
+            if self._users > 1 or self._linger:
+                self._release()
+                return
+        try:
+            self._finish()
+        finally:
+            self._release()
+
+    def _finish(self) -> None:
+        if not self._was_replaced():
+            self.background.finish(FINISH_SECONDS)
+
+    def _release(self) -> None:
         with _opening:
             self._users -= 1
             self._idle_until = time.monotonic() + self._linger
@@ -133,7 +158,7 @@ class Storage:
             if self._users:
                 return False
             if (left := self._idle_until - time.monotonic()) > 0:
-                self.background.submit(Storage, self._close_if_idle, left)
+                self._closer.submit(Storage, self._close_if_idle, left)
                 return False
             if _opened.get(self._key) is self:
                 del _opened[self._key]
@@ -147,6 +172,32 @@ class Storage:
 
 @atexit.register
 def _close_all() -> None:
-    for key, storage in list(_opened.items()):
-        if key[0] == os.getpid():
-            storage._closing.close()
+    for storage in list(_opened.values()) if _pid == os.getpid() else ():
+        storage._finish()
+        storage._closing.close()
+
+
+def check_process() -> None:
+    global _pid
+    if _pid != os.getpid() and _opened:
+        raise StorageError(
+            "This process was forked behind Python's back while a memory was open. Open memories after the fork, "
+            "or have the server run Python's fork hooks."
+        )
+    _pid = os.getpid()
+
+
+def _before_fork() -> None:
+    _opening.acquire()
+    for db in _folders:
+        _forking.enter_context(db.disconnected())
+
+
+def _after_fork() -> None:
+    global _pid
+    _pid = os.getpid()
+    _forking.close()
+    _opening.release()
+
+
+register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

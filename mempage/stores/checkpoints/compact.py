@@ -22,6 +22,7 @@ from langgraph.checkpoint.base import (
 
 from mempage.entries import Entry
 from mempage.errors import ThreadBusyError
+from mempage.forks import in_each_child
 from mempage.lru import Lru
 from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
 from mempage.stores.checkpoints.saver import Saver
@@ -79,6 +80,10 @@ class CompactSaver(Saver):
     def __init__(self, db: Sqlite) -> None:
         super().__init__()
         self._db = db
+        self._start()
+        in_each_child(self._start)
+
+    def _start(self) -> None:
         self._deferring = threading.Lock()
         self._runs: Lru[tuple[str, str], _Run] = Lru(128)
         # Building on an older checkpoint is a fork if the caller asked for it by id, and a race if not.

@@ -1,6 +1,7 @@
 """What mempage needs of its own checkpointer on either back end."""
 
 from abc import ABC, abstractmethod
+from asyncio import CancelledError
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -67,7 +68,9 @@ class Saver(BaseCheckpointSaver[Any], ABC):
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await in_thread(self.put_writes, config, writes, task_id, task_path)
+        # LangGraph notes a cancel without waiting for the write, which would then outlive the turn and its lock.
+        if not any(isinstance(value, CancelledError) for _, value in writes):
+            await in_thread(self.put_writes, config, writes, task_id, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await in_thread(self.delete_thread, thread_id)

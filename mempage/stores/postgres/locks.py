@@ -5,7 +5,6 @@ fence: in its transaction it takes the lock's gate, and then checks that the con
 gets a lock while its gate is taken, so a write either commits before the next holder starts, or fails.
 """
 
-import os
 import secrets
 import threading
 from collections import deque
@@ -34,10 +33,10 @@ def _gate(name: str) -> int:
 class AdvisoryLocks(Locks):
     def __init__(self, server: Server, db: Postgres) -> None:
         self._server = server
-        self._db = db
-        self._start()
+        super().__init__(db)
 
     def _start(self) -> None:
+        super()._start()
         self._connection: Connection | None = None
         # A lock that the connection holds all its life, by which others see that it lives.
         self._pulse = 0
@@ -46,11 +45,8 @@ class AdvisoryLocks(Locks):
         self._released: deque[str] = deque()
         self._mutex = threading.RLock()
         self._in_use = False
-        self._pid = os.getpid()
 
     def try_acquire(self, name: str) -> Release | None:
-        if self._pid != os.getpid():
-            self._start()
         with self._exclusively():
             if name in self._held:
                 return None
@@ -117,6 +113,5 @@ class AdvisoryLocks(Locks):
             connection.close()
 
     def close(self) -> None:
-        if self._pid == os.getpid():
-            with self._mutex:
-                self._disconnect()
+        with self._mutex:
+            self._disconnect()

@@ -4,7 +4,6 @@ psycopg_pool connects in the background. With it, a caller would wait out a time
 and a server that is back would be tried again only after a growing delay.
 """
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from psycopg.pq import TransactionStatus
 
 from mempage.errors import StorageError
+from mempage.forks import in_each_child
 from mempage.stores.postgres.server import Connection, Server, is_alive
 
 _SIZE = 8
@@ -23,19 +23,16 @@ class Pool:
         self._server = server
         self._closed = False
         self._start()
+        in_each_child(self._start)
 
     def _start(self) -> None:
         self._idle: list[Connection] = []
         self._free = threading.Semaphore(_SIZE)
-        self._pid = os.getpid()
 
     @contextmanager
     def lend(self) -> Iterator[Connection]:
         if self._closed:
             raise StorageError("This memory is closed. Open it again.")
-        if self._pid != os.getpid():
-            # A forked worker leaves its parent's connections alone.
-            self._start()
         if not self._free.acquire(timeout=_PATIENCE_SECONDS):
             raise StorageError(f"All {_SIZE} connections to {self._server.name} stayed busy for {_PATIENCE_SECONDS} s.")
         try:
@@ -66,5 +63,5 @@ class Pool:
 
     def close(self) -> None:
         self._closed = True
-        while self._pid == os.getpid() and (connection := self._pop()):
+        while connection := self._pop():
             connection.close()

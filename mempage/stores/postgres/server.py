@@ -1,5 +1,6 @@
 """Connects to Postgres, notices when it stops answering, and words its errors without the password."""
 
+import os
 import re
 import socket
 import time
@@ -13,6 +14,7 @@ from psycopg.errors import ConnectionTimeout, InsufficientPrivilege
 from pydantic import SecretStr
 
 from mempage.errors import ConfigError, StorageError
+from mempage.forks import in_each_child
 from mempage.models.secrets import scrubbed
 from mempage.stores.background import Background
 
@@ -80,6 +82,17 @@ class Server:
         self.name = f"Postgres at {host}:{given.get('port', 5432)}/{given.get('dbname', '')}".rstrip("/")
         self._busy: dict[Connection, float] = {}
         self._watchdog = Background("mempage-postgres", patience=0)
+        self._connections: set[Connection] = set()
+        in_each_child(self._let_go)
+
+    def _let_go(self) -> None:
+        """A child's copy of a socket would keep the parent's locks after its death. `close` would end them now."""
+        self._busy.clear()
+        with open(os.devnull, "rb") as nothing:
+            for connection in self._connections:
+                with suppress(psycopg.Error):
+                    os.dup2(nothing.fileno(), connection.fileno(), inheritable=False)
+        self._connections.clear()
 
     def connect(self) -> Connection:
         # Callers that queued behind a timeout must not each wait for one of their own.
@@ -89,6 +102,8 @@ class Server:
             connection = self._dial()
         except psycopg.Error as error:
             raise self._explained(error) from None
+        self._connections -= {other for other in self._connections.copy() if other.closed}
+        self._connections.add(connection)
         try:
             with self.using(connection):
                 connection.execute(_CONFIGURE)

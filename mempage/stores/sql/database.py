@@ -61,20 +61,37 @@ class Sqlite(Database):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.lock = threading.RLock()
+        self._closed = False
+        self._open: sqlite3.Connection | None = self.connect()
+
+    def connect(self) -> sqlite3.Connection:
         try:
-            self._connection = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            uri = f"{self.path.as_uri()}?mode=rw"
+            connection = sqlite3.connect(
+                uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
+            # A commit reaches the operating system at once, so it survives the death of the process.
+            for setting in ("synchronous=NORMAL", "secure_delete=ON", "journal_size_limit=4194304"):
+                connection.execute(f"PRAGMA {setting}")
         except sqlite3.Error as error:
             raise self._explained(error) from error
+        return connection
 
-    def configure(self) -> None:
-        """Kept apart from opening, because it writes, and a newer version's folder must stay untouched."""
-        self.run("PRAGMA journal_mode=WAL")
-        # A commit reaches the operating system at once, so it survives the death of the process.
-        self.run("PRAGMA synchronous=NORMAL")
-        self.run("PRAGMA secure_delete=FAST")
-        self.run("PRAGMA journal_size_limit=4194304")
+    @property
+    def _connection(self) -> sqlite3.Connection:
+        if self._closed:
+            raise StorageError("This memory is closed. Open it again.")
+        self._open = self._open or self.connect()
+        return self._open
+
+    @contextmanager
+    def disconnected(self) -> Iterator[None]:
+        """For a fork. A child would believe that it holds its parent's file locks, and lose what it writes."""
+        with self.lock:
+            if self._open and not self._closed:
+                self._open.close()
+                self._open = None
+            yield
 
     def rows(self, sql: str, *params: Any) -> list[Row]:
         if "IN (*)" in sql:
@@ -128,7 +145,9 @@ class Sqlite(Database):
 
     def close(self) -> None:
         with self.lock:
-            self._connection.close()
+            self._closed = True
+            if self._open:
+                self._open.close()
 
     def _explained(self, error: sqlite3.Error) -> StorageError:
         code = getattr(error, "sqlite_errorname", "")

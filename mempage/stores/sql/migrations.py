@@ -94,6 +94,9 @@ _POSTGRES_1 += "".join(
 )
 
 _TABLES_2 = """
+CREATE TABLE waiters (
+    name TEXT NOT NULL, token TEXT NOT NULL, sent DOUBLE PRECISION NOT NULL, posted DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (name, token)){keyed};
 ALTER TABLE passages ADD unembedded SMALLINT NOT NULL DEFAULT 0;
 CREATE INDEX passages_unembedded ON passages (scope, id) WHERE unembedded = 1
 """

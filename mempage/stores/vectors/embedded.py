@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _MAX_OPEN = 24
 _COLLECTION = "memory"
+# Chroma starts threads once in a process. A forked child would wait for them for ever.
+_started_in: set[int] = set()
 
 
 class _Open(NamedTuple):
@@ -44,6 +46,7 @@ class EmbeddedVectors(Vectors):
         self._guard = threading.Lock()
 
     def _use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
+        _refuse_after_fork()
         path = self._folder / name
         with self._locks.hold(f"chroma:{name}"):
             opened = self._take(name)
@@ -89,6 +92,7 @@ class EmbeddedVectors(Vectors):
 
     def _drop(self, name: str) -> None:
         path = self._folder / name
+        _refuse_after_fork()
         if not path.exists():
             return
         with self._locks.hold(f"chroma:{name}"):
@@ -105,9 +109,19 @@ class EmbeddedVectors(Vectors):
                 ) from error
 
     def close(self) -> None:
+        if _started_in - {os.getpid()}:
+            return
         with self._guard:
             while self._idle:
                 self._idle.popitem()[1].client.close()
+
+
+def _refuse_after_fork() -> None:
+    if _started_in - {os.getpid()}:
+        raise StorageError(
+            "Embedded Chroma cannot run in a process forked from one that has used it. "
+            "Use archival memory only after the fork, start workers with `spawn`, or set chroma_url."
+        )
 
 
 def _open(path: Path, stamp: bytes | None) -> _Open:
@@ -119,6 +133,7 @@ def _open(path: Path, stamp: bytes | None) -> _Open:
         shutil.rmtree(path, ignore_errors=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
         path.mkdir(mode=0o700)
+    _started_in.add(os.getpid())
     client: Any = chromadb.PersistentClient(path, Settings(anonymized_telemetry=False))
     try:
         collection = client.get_or_create_collection(_COLLECTION, configuration=CONFIGURATION, embedding_function=None)

@@ -3,7 +3,6 @@
 Chroma's client has no timeout, so each call runs in a thread that the caller can walk away from.
 """
 
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -14,9 +13,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from mempage.errors import MempageError, StorageError
+from mempage.forks import in_each_child
 from mempage.lru import Lru
 from mempage.stores.vectors import CONFIGURATION, T, Vectors
 from mempage.stores.vectors.address import ChromaAddress
+from mempage.workers import start
 
 if TYPE_CHECKING:
     from chromadb import Collection
@@ -25,19 +26,6 @@ SUSPECT_SECONDS = 4.0
 _MAX_CALL_SECONDS = 120
 _PROBE_EVERY_SECONDS = 10.0
 _PROBE_WAIT_SECONDS = 0.5
-
-
-def _start(work: Callable[[], T]) -> Future[T]:
-    result: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            result.set_result(work())
-        except Exception as error:  # noqa: BLE001 - handed to the caller
-            result.set_exception(error)
-
-    threading.Thread(target=run, name="mempage-chroma", daemon=True).start()
-    return result
 
 
 def _ends(call: Future[Any], seconds: float) -> bool:
@@ -57,6 +45,7 @@ class ServerVectors(Vectors):
     def __init__(self, url: SecretStr, headers: Mapping[str, SecretStr]) -> None:
         self._address = ChromaAddress.of(url, headers)
         self._reset()
+        in_each_child(self._reset)
 
     def _reset(self) -> None:
         self._client: Any = None
@@ -65,7 +54,6 @@ class ServerVectors(Vectors):
         # A heartbeat that got no answer. While it hangs, calls fail at once.
         self._unanswered: Future[Any] | None = None
         self._next_probe = 0.0
-        self._pid = os.getpid()
 
     def _use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
         return self._call(lambda client, wanted: self._act(client, name, action, wanted, create=writing))
@@ -109,9 +97,6 @@ class ServerVectors(Vectors):
         # Imported here, because on the call's thread that second would count as the server's.
         import chromadb  # noqa: F401
 
-        if self._pid != os.getpid():
-            # A forked worker leaves its parent's connections alone.
-            self._reset()
         if self._is_stalled():
             raise self._failure("it does not answer")
         waiting, deadline = True, time.monotonic() + _MAX_CALL_SECONDS
@@ -120,7 +105,7 @@ class ServerVectors(Vectors):
             client = self._connected()
             return work(client, lambda: waiting) if waiting else None
 
-        call = _start(connect_and_work)
+        call = start(connect_and_work)
         try:
             # A slow call may take its time, as long as the server still answers a heartbeat.
             while not _ends(call, SUSPECT_SECONDS):
@@ -139,7 +124,7 @@ class ServerVectors(Vectors):
 
     def _answers(self, seconds: float) -> bool:
         self._next_probe = time.monotonic() + _PROBE_EVERY_SECONDS
-        probe = _start(lambda: self._connected().heartbeat())
+        probe = start(lambda: self._connected().heartbeat())
         self._unanswered = None if _ends(probe, seconds) else probe
         return self._unanswered is None
 
@@ -180,5 +165,5 @@ class ServerVectors(Vectors):
         with self._guard:
             client, self._client = self._client, None
         self._collections.clear()
-        if client and self._pid == os.getpid():
+        if client:
             client.close()

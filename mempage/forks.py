@@ -1,0 +1,23 @@
+"""A forked child has its parent's locks, connections and queues, but not the threads that use them."""
+
+import os
+from collections.abc import Callable
+from weakref import WeakMethod
+
+_resets: set[WeakMethod[Callable[[], None]]] = set()
+# Windows does not fork.
+register_at_fork = getattr(os, "register_at_fork", lambda **_: None)
+
+
+def in_each_child(reset: Callable[[], None]) -> None:
+    """Call this method after every fork, for as long as its object lives."""
+    _resets.add(WeakMethod(reset, _resets.discard))
+
+
+def _reset_all() -> None:
+    for reference in list(_resets):
+        if reset := reference():
+            reset()
+
+
+register_at_fork(after_in_child=_reset_all)
