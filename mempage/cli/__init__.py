@@ -1,5 +1,6 @@
 """The `mempage` command. Nothing heavy is imported until a command runs."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,9 +15,11 @@ _NEED_A_MODEL = ("chat.chat", "turns.send", "turns.notify", "turns.consolidate")
 def main(argv: Sequence[str] | None = None) -> int:
     args = parse(sys.argv[1:] if argv is None else list(argv))
     try:
-        from dotenv import load_dotenv
-
-        load_dotenv(".env")
+        # A pipe on Windows gets the ANSI code page, which may have no Chinese.
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper) and not stream.isatty():
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        _load_dotenv()
         if args.handler in _NEED_A_MODEL and not (args.model or os.environ.get("MEMPAGE_MODEL")):
             print(f"mempage: {NO_MODEL}", file=sys.stderr)
             return 1
@@ -37,3 +40,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status or 0
+
+
+def _load_dotenv() -> None:
+    # A virtual environment may have the name too.
+    if os.path.exists(".env") and not os.path.isdir(".env"):
+        from dotenv import load_dotenv
+
+        from mempage.documents.files import decode
+
+        try:
+            with open(".env", "rb") as file:
+                load_dotenv(stream=io.StringIO(decode(file.read())))
+        except (OSError, ValueError, MempageError) as error:
+            print(f"mempage: .env was passed over. {error}", file=sys.stderr)

@@ -1,5 +1,6 @@
 """From options to an opened `Memory` or `Agent`, and from results to output."""
 
+import io
 import json
 import sys
 from argparse import Namespace
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic_core import to_jsonable_python
 
+from mempage.documents.files import decode, encoding_of
 from mempage.errors import ConfigError, InputError, NotFoundError
 from mempage.memory import Memory
 from mempage.stores.agent_store import agent_ids
@@ -57,11 +59,24 @@ def text_of(words: list[str], what: str) -> str:
         return " ".join(words)
     if not words and sys.stdin.isatty():
         raise InputError(f"Give {what} as an argument, or on standard input.")
-    from mempage.documents.files import decode
-
     if not (data := sys.stdin.buffer.read()):
         raise InputError(f"Standard input is empty. Give {what} there or as an argument.")
     return decode(data).removesuffix("\n").removesuffix("\r")
+
+
+def piped_reader() -> Callable[[str], str]:
+    """`input` with no prompt, in the encoding of what comes first and not in that of the locale."""
+    started = False
+
+    def read(_: str) -> str:
+        nonlocal started
+        if not started and isinstance(sys.stdin, io.TextIOWrapper) and not sys.stdin.isatty():
+            started = True
+            if isinstance(sys.stdin.buffer, io.BufferedReader):
+                sys.stdin.reconfigure(encoding=encoding_of(sys.stdin.buffer.peek()), errors="replace")
+        return input()
+
+    return read
 
 
 def output(args: Namespace, result: T, show: Callable[[T], None]) -> None:

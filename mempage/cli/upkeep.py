@@ -1,35 +1,46 @@
 """Commands that work on an agent as a whole."""
 
 import os
+import re
 import sys
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 
 from mempage.cli.opening import open_memory, output, text_of
+from mempage.documents.files import checked_path
 from mempage.errors import InputError
 from mempage.records import ErasureReport
 from mempage.views import terminal
 
+_PAGE = re.compile(rb"(?s)<!doctype html>.*default-src 'none'; style-src 'sha.*<title>mempage</title>")
 
-def _check_target(path: str) -> None:
-    """An earlier export or page may be replaced. Any other file was named by mistake."""
+
+def _check_target(path: str, kind: str, is_own: Callable[[Path], bool]) -> None:
+    """An earlier file of the same kind may be replaced. Any other was named by mistake."""
     if path == "-":
         raise InputError("Name a file: this cannot go to standard output.")
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if (start := file.read(4096)) and b"mempage" not in start:
-                raise InputError(f"{path} exists, and mempage did not write it. Name another file, or delete it.")
+    target = Path(os.path.realpath(checked_path(path)))
+    if target.is_file() and target.stat().st_size and not is_own(target):
+        raise InputError(f"{path} exists, and mempage did not write it as {kind}. Name another file, or delete it.")
+
+
+def _is_page(path: Path) -> bool:
+    with path.open("rb") as file:
+        return bool(_PAGE.match(file.read(4096)))
 
 
 def inspect(args: Namespace) -> None:
-    _check_target(args.path)
+    _check_target(args.path, "a page", _is_page)
     with open_memory(args, existing=True) as memory:
         memory.inspect(args.path)
     terminal.note(f"Wrote {args.path}. Open it in a browser.")
 
 
 def export(args: Namespace) -> None:
-    _check_target(args.path)
+    from mempage.transfer.export_reader import starts_as_export
+
+    _check_target(args.path, "an export", starts_as_export)
     with open_memory(args, existing=True) as memory:
         memory.export(args.path)
     terminal.note(f"Wrote {args.path}.")

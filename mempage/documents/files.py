@@ -45,16 +45,31 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def encoding_of(data: bytes) -> str:
+    """Of a file or of its start. What starts as ASCII most likely goes on as UTF-8."""
     era = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO
-    guess = chardet.detect(data, encoding_era=era, max_bytes=len(data) or 1, prefer_superset=True)
-    if not (found := guess["encoding"]):
+    if not (found := chardet.detect(data, encoding_era=era, max_bytes=len(data) or 1)["encoding"]):
         raise InputError("It is binary data, not text.")
-    return found
+    return "utf-8" if found == "ascii" else found
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, encoding: str | None = None) -> str:
     """With every line ending as "\\n"."""
-    return io.TextIOWrapper(io.BytesIO(data), encoding_of(data), errors="replace").read()
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data)).read().lstrip("\ufeff")
+    except UnicodeError as error:
+        raise misencoded(error) from None
+
+
+def misencoded(error: UnicodeError) -> InputError:
+    name = getattr(error, "encoding", "the encoding that was named").replace("charmap", "that code page")
+    return InputError(f"It is damaged, or not in {name}. Name its encoding (--encoding), or save it as UTF-8.")
+
+
+def checked_encoding(encoding: str | None) -> str | None:
+    try:
+        return encoding and io.TextIOWrapper(io.BytesIO(), encoding).encoding
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"There is no encoding {encoding!r}. Some are utf-8, gb18030, big5 and cp1252.") from None
 
 
 def walk(root: Path, skip: Path) -> Iterator[tuple[Path, str | None]]:

@@ -1,45 +1,114 @@
-"""Times as callers and models write them."""
+"""Times as callers, models and other programs write them."""
 
 import re
-from datetime import date, datetime, time, timedelta, tzinfo
+import unicodedata
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 
+from dateutil import parser
 from dateutil.relativedelta import relativedelta
 
 from mempage.errors import InputError
 
 When = datetime | date | str | float
 _MILLISECONDS_FROM = 1e11
+_COMPACT = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)([0-2]\d[0-5]\d(?:[0-5]\d)?)?")
+_YEAR_LAST = re.compile(r"(?<![\d:./-])(\d\d?)([/.-]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?!\d)")
+_RESPELLINGS = [
+    (r"(\d{4})\s*[年년]\s*(\d\d?)\s*[月월]\s*(\d\d?)\s*[日号號일]?", r"\1-\2-\3 "),
+    (r"(\d{4})\s*[年년]\s*(\d\d?)\s*[月월]份?|^(\d{4})[/.](\d\d?)$", r"\1\3-\2\4"),
+    (r"(?:星期|周|週)[一二三四五六日天]|\(.*\)|年$", ""),
+    (r"(\d\d?)[点點时時]半", r"\1:30"),
+    (r"(\d\d?)[点點时時](\d\d?)分(\d\d?)秒", r"\1:\2:\3"),
+    (r"(\d\d?)[点點时時](\d\d?)分?", r"\1:\2"),
+    (r"(\d\d?)[点點时時]", r"\1:00"),
+    (r"(?:上午|早上|凌晨|午前)\s*([\d:]+)", r"\1 AM"),
+    (r"(?:下午|晚上|午後)\s*([\d:]+)", r"\1 PM"),
+    # dateutil reads GMT+8 as POSIX does, eight hours behind.
+    (r"(?:GMT|UTC)(?=[+-]\d)", ""),
+]
+# Not CST, IST or BST, which each name several zones.
+_ZONES = {"UTC": 0, "GMT": 0, "Z": 0, "EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONES |= {"CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "HKT": 8, "SGT": 8, "JST": 9, "KST": 9}
 
 
-def timestamp(when: When, zone: tzinfo, *, end: bool = False) -> float:
+class AmbiguousDate(InputError):
+    pass
+
+
+def timestamp(when: When, zone: tzinfo, *, end: bool = False, day_first: bool | None = None) -> float:
     """A time without a zone is in `zone`. As an `end`, a day or month counts up to its close."""
     try:
-        moment: date = _parsed(when, zone, end)
+        moment = when if isinstance(when, date) else _parsed(when, zone, end, day_first)
         if not isinstance(moment, datetime):
             moment = datetime.combine(moment + timedelta(end), time())
         elif end:
             moment += timedelta(microseconds=1)
         seconds = (moment if moment.tzinfo else moment.replace(tzinfo=zone)).timestamp()
         datetime.fromtimestamp(seconds, zone)
-    except (ValueError, TypeError, OverflowError, OSError):
+    except AmbiguousDate:
+        raise
+    except (ValueError, TypeError, ArithmeticError, OSError):
         raise InputError(
             f"{str(when)[:60]!r} is not a time. Use ISO 8601, as in 2025-03-14 or 2025-03-14T09:30:00+08:00."
         ) from None
     return seconds
 
 
-def _parsed(when: When, zone: tzinfo, end: bool) -> date:
-    if isinstance(when, date):
-        return when
-    if re.fullmatch(r"[12]\d{3}", str(when).strip()):
-        return date(int(when), 12, 31) if end else date(int(when), 1, 1)
-    if isinstance(when, str):
-        when = when.strip()
-        if re.fullmatch(r"\d{4}-\d\d", when):
-            return date.fromisoformat(f"{when}-01") + relativedelta(day=31 if end else 1)
-        if not re.fullmatch(r"\d{9,}(\.\d+)?", when):
-            return date.fromisoformat(when) if len(when) <= 10 else datetime.fromisoformat(when)
-    if isinstance(when, bool):
+def _parsed(when: str | float, zone: tzinfo, end: bool, day_first: bool | None) -> date:
+    text = unicodedata.normalize("NFKC", str(when)).strip().removesuffix(".0")
+    if isinstance(when, bool) or len(text) > 100:
         raise TypeError
-    number = float(when)
-    return datetime.fromtimestamp(number / 1000 if number >= _MILLISECONDS_FROM else number, zone)
+    if re.fullmatch(r"[12]\d{3}年?", text):
+        return date(int(text[:4]), 12, 31) if end else date(int(text[:4]), 1, 1)
+    if compact := _COMPACT.fullmatch(text):
+        return datetime.fromisoformat(f"{compact[1]}T{compact[2]}") if compact[2] else date.fromisoformat(text)
+    if not isinstance(when, str) or re.fullmatch(r"\d{9,}(\.\d+)?|\d\.\d+[eE]\+?\d+", text):
+        number = float(when)
+        # Milli-, micro- or nanoseconds.
+        for _ in range(3):
+            number /= 1000 if number >= _MILLISECONDS_FROM else 1
+        return datetime.fromtimestamp(number, zone)
+    try:
+        return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+    except ValueError:
+        return _spelled(text, end, day_first)
+
+
+def _spelled(text: str, end: bool, day_first: bool | None) -> date:
+    for pattern, plain in _RESPELLINGS:
+        text = re.sub(pattern, plain, text).strip()
+    if month := re.fullmatch(r"(\d{4})-(\d\d?)", text):
+        return date(int(month[1]), int(month[2]), 1) + relativedelta(day=31 if end else 1)
+    if not re.search(r"\d\D+\d|[A-Za-z]", text):
+        raise ValueError
+    text = _YEAR_LAST.sub(lambda found: _year_first(found, day_first), text)
+    # What the text leaves open comes from the default, so it differs between the two.
+    early, late = (
+        parser.parse(text, default=default, tzinfos=_zone)
+        for default in (datetime(2000, 1, 1, 0), datetime(2004, 12, 31, 1))
+    )
+    if (early.year, early.month) != (late.year, late.month):
+        raise ValueError
+    return early if early.hour == late.hour else (late if end else early).date()
+
+
+def _year_first(found: re.Match[str], day_first: bool | None) -> str:
+    first, second, year = int(found[1]), int(found[3]), int(found[4])
+    if day_first is None:
+        # Nobody who puts the month first writes dots.
+        day_first = first > 12 or (found[2] == "." and second <= 12)
+        if not day_first and first != second <= 12:
+            raise AmbiguousDate(
+                f"{found[0]!r} is not a time that can be read one way only: the day or the month may come first. "
+                "Put the year first, as in 2025-03-14."
+            )
+    day, month = (first, second) if day_first else (second, first)
+    return date(year if year > 99 else year + (2000 if year < 70 else 1900), month, day).isoformat()
+
+
+def _zone(name: str | None, offset: int | None) -> tzinfo | None:
+    if offset is not None:
+        return timezone(timedelta(seconds=offset))
+    if name and name not in _ZONES:
+        raise ValueError
+    return timezone(timedelta(hours=_ZONES[name])) if name else None

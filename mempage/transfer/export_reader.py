@@ -49,8 +49,6 @@ def starts_as_export(path: Path) -> bool:
 def streamed(path: Path, limit: int = MAX_LINE_CHARS) -> Iterator[tuple[int, Any]]:
     with opened(path) as raw:
         encoding = encoding_of(raw.read(_HEADER_CHARS))
-        # An export is Unicode, though its start may be all ASCII.
-        encoding = encoding if encoding.lower().startswith("utf") else "utf-8"
         raw.seek(0)
         number = 0
         try:
