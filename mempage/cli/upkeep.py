@@ -49,10 +49,16 @@ def export(args: Namespace) -> None:
 def import_(args: Namespace) -> None:
     from mempage.transfer.importing import agent_name_in, import_file
 
-    args.agent = args.agent or args.source_agent or agent_name_in(args.path)
+    args.agent = args.agent or args.source_agent or agent_name_in(args.path, args.encoding)
     with open_memory(args) as memory:
         report = import_file(
-            memory._store, args.path, thread=args.thread, overwrite=args.overwrite, source_agent=args.source_agent
+            memory._store,
+            args.path,
+            thread=args.thread,
+            overwrite=args.overwrite,
+            source_agent=args.source_agent,
+            encoding=args.encoding,
+            day_first=args.date_order and args.date_order == "dmy",
         )
     output(args, report, lambda report: terminal.show_import(report, memory.agent_id))
 

@@ -44,7 +44,7 @@ def ingest(
 
     with (
         store.storage.locks.hold(f"ingest:{scope.kind}:{scope.name}"),
-        progress_bar(progress, lambda: sum(_size(file, named) for file, _ in found())) as show,
+        progress_bar(progress, lambda: sum(_size(file, named) for file, _ in found()), "Ingesting", "passages") as show,
         ThreadPoolExecutor(1, "mempage-ingest") as writer,
     ):
         run = _Run(archive, tags, show, writer)

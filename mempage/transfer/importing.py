@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
 
 from mempage.documents.files import MEGABYTE, checked_path, decode, read_bytes
 from mempage.documents.json_text import json_values
@@ -19,7 +18,6 @@ from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.core import Blocks, own_owner
 from mempage.stores.recall.corpus import embed_batch
 from mempage.stores.recall.history import add_history
-from mempage.stores.recall.messages import add_messages
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
 from mempage.transfer.export_format import (
@@ -33,7 +31,8 @@ from mempage.transfer.export_format import (
     ThreadLine,
 )
 from mempage.transfer.export_reader import is_header, read_export, starts_as_export, streamed
-from mempage.transfer.history_files import history_in
+from mempage.transfer.histories import import_history
+from mempage.transfer.history_files import HistoryFile
 from mempage.transfer.letta_schema import LettaFile
 
 MAX_JSON_BYTES = 500 * MEGABYTE
@@ -46,24 +45,30 @@ def import_file(
     store: AgentStore,
     path: FilePath,
     *,
-    thread: str = "import",
+    thread: str | None = None,
     overwrite: bool = False,
     source_agent: str | None = None,
+    encoding: str | None = None,
+    day_first: bool | None = None,
+    progress: bool | None = None,
 ) -> ImportReport:
-    """History is added to `thread`. An agent replaces this one, if it is empty or with `overwrite`."""
-    checked_name(thread, "A thread's name")
+    """History is added, all of it to `thread` if one is named.
+
+    An agent replaces this one, if it is empty or with `overwrite`.
+    """
+    if thread is not None:
+        checked_name(thread, "A thread's name")
     with _naming(path) as file:
-        if not isinstance(content := _read(file), list):
-            return _load(store, _agent(store, content, source_agent), overwrite)
-        added = add_messages(store, history_in(store, content, thread), thread)
-    return ImportReport(threads=int(added > 0), messages=added)
+        if isinstance(content := _read(file, encoding), HistoryFile):
+            return import_history(store, content, thread, day_first, progress)
+        return _load(store, _agent(store, content, source_agent), overwrite)
 
 
 def import_agent(
     store: AgentStore, path: FilePath, *, overwrite: bool = False, source_agent: str | None = None
 ) -> ImportReport:
     with _naming(path) as file:
-        if isinstance(content := _read(file), list):
+        if isinstance(content := _read(file), HistoryFile):
             raise InputError(
                 "It is neither a mempage export nor a Letta Agent File. "
                 "For chat history, use recall.add or `mempage import`."
@@ -71,13 +76,13 @@ def import_agent(
         return _load(store, _agent(store, content, source_agent), overwrite)
 
 
-def agent_name_in(path: FilePath) -> str | None:
+def agent_name_in(path: FilePath, encoding: str | None = None) -> str | None:
     """None for chat history, and for a Letta file whose agents are on a par."""
     with _naming(path) as file:
-        content = _read(file)
+        content = _read(file, encoding)
     if isinstance(content, LettaFile):
         return (agent.name or None) if (agent := letta.main_agent(content)) else None
-    return None if isinstance(content, list) else content.name
+    return None if isinstance(content, HistoryFile) else content.name
 
 
 @contextmanager
@@ -89,10 +94,14 @@ def _naming(path: FilePath) -> Iterator[Path]:
         raise InputError(f"Cannot import {storable(str(file))}. {error}") from error
 
 
-def _read(path: Path) -> Carried | LettaFile | list[Any]:
+def _read(path: Path, encoding: str | None = None) -> Carried | LettaFile | HistoryFile:
     if starts_as_export(path):
         return read_export(lambda: streamed(path))
-    values = list(json_values(decode(read_bytes(path, MAX_JSON_BYTES))))
+    first = (history := HistoryFile(path, encoding)).first()
+    if not (isinstance(first, str) or is_header(first) or letta.is_letta(first)):
+        return history
+    del first
+    values = list(json_values(decode(read_bytes(path, MAX_JSON_BYTES), encoding)))
     # Letta wrote some files as a JSON string that holds the JSON.
     if len(values) == 1 and isinstance(values[0][1], str):
         values = list(json_values(values[0][1]))
@@ -107,7 +116,7 @@ def _read(path: Path) -> Carried | LettaFile | list[Any]:
         if len(values) > 1:
             raise InputError(f"Line {values[1][0]} comes after the end of the Agent File.")
         return letta.parse(values[0][1])
-    return [value for _, value in values]
+    return history
 
 
 def _agent(store: AgentStore, content: Carried | LettaFile, source_agent: str | None) -> Carried:

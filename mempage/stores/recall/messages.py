@@ -1,14 +1,15 @@
 """Existing history, in the forms that LangChain and OpenAI give it, as entries."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage, ChatMessage, convert_to_messages
 
 from mempage.entries import Entry, to_json
 from mempage.entries.convert import entry_of, link_results
-from mempage.entries.times import timestamp
+from mempage.entries.times import AmbiguousDate, timestamp
 from mempage.errors import InputError
 from mempage.records import Message
 from mempage.stores.agent_store import AgentStore
@@ -18,13 +19,29 @@ from mempage.stores.recall.history import add_history
 from mempage.stores.recall.threads import Threads
 
 OPENING_MESSAGES = 20
-_TIME_FIELDS = ("time", "timestamp", "created_at", "createdAt", "create_time", "created", "datetime", "date")
-_ROLES = {
+ROLE_NAMES = {
     **dict.fromkeys(["user", "human"], "user"),
-    **dict.fromkeys(["assistant", "ai", "model", "bot"], "assistant"),
+    **dict.fromkeys(["assistant", "ai", "model", "bot", "gpt", "chatgpt", "gemini"], "assistant"),
     **dict.fromkeys(["system", "developer"], "system"),
     **dict.fromkeys(["tool", "function"], "tool"),
 }
+# Best first, in lower case and without separators.
+_TIME_FIELDS = "time timestamp createdat createtime created datetime date".split()
+_OTHER_TIME_FIELDS = (
+    "sentat ts timestampms timems createdatms createdtime createdon creationtime creationdate sendtime senddate "
+    "senttime sent postedat insertedat unixtime epoch 时间 日期"
+).split()
+_RANKS = {name: rank for rank, name in enumerate(_TIME_FIELDS + _OTHER_TIME_FIELDS)}
+_HOLDERS = ("additional_kwargs", "response_metadata", "metadata", "meta")
+# 1973. A smaller number counts something other than Unix seconds.
+_EARLIEST_NUMBER = 1e8
+
+
+class Read(NamedTuple):
+    entry: Entry
+    dated: bool
+    """Whether the message states its time."""
+    has_id: bool
 
 
 def add_messages(store: AgentStore, messages: Iterable[Any], thread: str) -> int:
@@ -41,25 +58,17 @@ def add_messages(store: AgentStore, messages: Iterable[Any], thread: str) -> int
     return added
 
 
-def read_messages(store: AgentStore, messages: Iterable[Any]) -> Iterator[tuple[BaseMessage, Entry, bool]]:
-    """Each as a LangChain message and as an entry, with whether it states its time."""
-    time = store.now().timestamp()
+def read_messages(
+    store: AgentStore, messages: Iterable[Any], start: float | None = None, day_first: bool | None = None
+) -> Iterator[Read]:
+    """One without a time is taken to follow the one before it, and the first to be from `start` or from now."""
+    time = start or store.now().timestamp()
     for number, given in enumerate(messages, 1):
         try:
             message = _message(given)
-            stamps = (
-                fields.get(name)
-                for fields in (
-                    message.additional_kwargs,
-                    message.response_metadata,
-                    message.model_extra or {},
-                )
-                for name in _TIME_FIELDS
-            )
-            # One without a time is taken to follow the one before it.
-            if (when := next((stamp for stamp in stamps if stamp not in (None, "")), None)) is not None:
-                time = timestamp(when, store.settings.timezone)
-            entry = entry_of(message, time)
+            fields = {"additional_kwargs": message.additional_kwargs, "response_metadata": message.response_metadata}
+            stated = time_of(store, stated_time(fields) or stated_time(message.model_extra or {}), day_first)
+            entry = entry_of(message, time := stated or time)
         except (
             ValueError,
             TypeError,
@@ -69,15 +78,47 @@ def read_messages(store: AgentStore, messages: Iterable[Any]) -> Iterator[tuple[
             RecursionError,
         ) as error:
             cause = str(error) if isinstance(error, InputError) else "It needs a `role` and a `content`."
-            raise InputError(f"Message {number} cannot be read. {cause}") from error
-        yield message, entry, when is not None
+            kind = AmbiguousDate if isinstance(error, AmbiguousDate) else InputError
+            raise kind(f"Message {number} cannot be read. {cause}") from error
+        yield Read(entry, stated is not None, bool(message.id))
+
+
+def stated_time(fields: Mapping[str, Any], depth: int = 2) -> Any:
+    """The value that says when a message or a chat is from, if any does."""
+    found = {
+        name: value
+        for key, value in fields.items()
+        if value and (name := re.sub("[-_ ]", "", str(key).lower())) in _RANKS
+        # Under the rarer names, a flag or a running number is no mistake.
+        if name in _TIME_FIELDS or not (isinstance(value, int | float) and value < 1e7)
+    }
+    if "date" in found and re.fullmatch(r"\d\d?:\d\d.{0,20}", str(found.get("time"))):
+        return f"{found['date']} {found['time']}"
+    if found:
+        return found[min(found, key=_RANKS.__getitem__)]
+    held = (
+        stated_time(inner, depth - 1) for key in _HOLDERS if depth and isinstance(inner := fields.get(key), Mapping)
+    )
+    return next(filter(None, held), None)
+
+
+def time_of(store: AgentStore, when: Any, day_first: bool | None = None) -> float | None:
+    """None also for the zeros that programs write where they have no time."""
+    while isinstance(when, Mapping) and (key := {"$date", "$numberLong", "seconds", "_seconds"} & when.keys()):
+        when = when[key.pop()]
+    if not when or str(when).startswith(("0001-01-01", "0000-00-00")) or when == "0":
+        return None
+    time = timestamp(when, store.settings.timezone, day_first=day_first)
+    if isinstance(when, int | float) and time < _EARLIEST_NUMBER:
+        raise InputError(f"{when} is not a time: as Unix seconds it would be in {store.local(time).year}.")
+    return time or None
 
 
 def entries_of(store: AgentStore, messages: Iterable[Any]) -> list[Entry]:
     """All are checked before any is stored."""
     entries: dict[str, Entry] = {}
     dated = False
-    for number, (_, entry, has_time) in enumerate(read_messages(store, messages), 1):
+    for number, (entry, has_time, _) in enumerate(read_messages(store, messages), 1):
         if has_time and not dated:
             dated = True
             # Such as the system message at the top of a dated chat.
@@ -109,7 +150,7 @@ def _message(given: Any) -> BaseMessage:
     fields = _unwrapped(given)
     kind = fields.pop("type", None)
     stated: Any = fields.pop("role", None) or (kind if "content" in fields else None)
-    if not (role := _ROLES.get(stated.strip().lower().removesuffix("messagechunk"))):
+    if not (role := ROLE_NAMES.get(stated.strip().lower().removesuffix("messagechunk"))):
         raise InputError(f"Its role is {stated[:40]!r}, not user, assistant, system or tool.")
     for name in ("id", "name", "tool_call_id"):
         if type(fields.get(name)) is int:
