@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messag
 
 from mempage.errors import InputError
 from mempage.transfer.importing import agent_name_in, import_file
+from tests.support.documents import zipped
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Málaga"}'}}
 OPENAI = [
@@ -126,7 +127,10 @@ def test_old_and_broken_tool_calls_are_kept(memory, load):
         ("[" * 100_000, "nested"),
         ([*user("fine"), {"role": "user"}], "Message 2 .* `content`"),
         ([*user("fine"), {"role": "narrator", "content": "x"}], "Message 2 .*'narrator'"),
-        ([{"role": "user", "content": "x", "time": "01/02/2024"}], "'01/02/2024' is not a time"),
+        ([{"role": "user", "content": "x", "time": "01/02/2024"}], "'01/02/2024' is not a time.*--date-order"),
+        ([{"role": "user", "content": "x", "time": 45000}], "45000 is not a time.*1970"),
+        ([{"mapping": {"a": {"message": {"id": "a"}}}}], "chatgpt format.*author"),
+        (json.dumps(OPENAI)[:-1], "cut short"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -142,3 +146,181 @@ def test_history_is_not_an_agent(memory, load, tmp_path):
     with pytest.raises(InputError, match=r"recall\.add"):
         memory.load(tmp_path / "chat", overwrite=True)
     assert len(said(memory)) == 3
+
+
+def chatgpt(title, id, *texts):
+    def node(name, parent, role, text, second=0, **more):
+        content = {"content_type": "text", "parts": [text]}
+        message = {"author": {"role": role}, "content": content, "create_time": NINE.timestamp() + second, **more}
+        return {f"{id}{name}": {"parent": f"{id}{parent}", "message": message}}
+
+    mapping = {f"{id}root": {"parent": None, "message": None}} | node("-2", "root", "system", "")
+    mapping |= node("-1", "-2", "assistant", "search()", recipient="web")
+    for at, text in enumerate(texts):
+        mapping |= node(at, at - 1, ("user", "assistant")[at % 2], text, 60 * at)
+    mapping |= node("other", 0, "assistant", "Discarded.", 9999)
+    return {"title": title, "id": id, "mapping": mapping, "current_node": f"{id}{len(texts) - 1}"}
+
+
+def by_thread(memory):
+    return {thread: said(memory, thread) for thread in memory.threads()}
+
+
+@pytest.mark.parametrize("packing", ["json", "zip", "folder"])
+def test_chatgpt_gives_a_thread_per_conversation_along_its_live_branch(memory, tmp_path, packing):
+    chats = [chatgpt("Pets", "a", "A name?", "Moss. \ue200cite\ue202turn0\ue201"), chatgpt("Pets", "b", "A name?")]
+    (folder := tmp_path / "folder").mkdir()
+    (tmp_path / "json").write_text(json.dumps(chats))
+    parts = {f"conversations-00{at}.json": json.dumps([chat]) for at, chat in enumerate(chats)} | {"user.json": "{}"}
+    (tmp_path / "zip").write_bytes(zipped({f"export/{name}": text for name, text in parts.items()}))
+    for name, text in parts.items():
+        (folder / name).write_text(text)
+    report = import_file(memory._store, tmp_path / packing)
+    assert (report.threads, report.messages, report.undated) == (2, 3, 0)
+    assert report.left_out == ("2 message(s) on discarded branches", "2 step(s) of reasoning or tool use")
+    assert sorted(by_thread(memory).values()) == [["A name?"], ["A name?", "Moss."]]
+    assert [message.time for message in memory.recall.messages("Pets")] == [NINE, NINE.replace(minute=1)]
+
+
+def test_a_conversation_that_was_renamed_and_went_on_adds_only_what_is_new(memory, load):
+    load([chatgpt("Pets", "a", "A name?", "Moss.")])
+    assert load([chatgpt("Tortoise", "a", "A name?", "Moss.", "Thanks.")]).messages == 1
+    assert by_thread(memory) == {"Pets": ["A name?", "Moss.", "Thanks."]}
+
+
+def test_a_named_thread_takes_every_conversation(memory, load):
+    chats = [chatgpt("Pets", "a", "Hi"), chatgpt("Bees", "b", "Hi")]
+    assert [load(chats, thread="old").messages for _ in range(2)] == [2, 0]
+    assert by_thread(memory) == {"old": ["Hi", "Hi"]}
+
+
+SHAREGPT = [{"from": "human", "value": "Bees?"}, {"from": "gpt", "value": "Yes."}]
+GEMINI = [
+    {"role": "user", "parts": [{"text": "Bees?"}]},
+    {"role": "model", "parts": [{"text": "Hm.", "thought": True}, {"text": "Yes."}]},
+]
+CLAUDE = [
+    {"uuid": "1", "sender": "human", "text": "Bees?", "content": []},
+    {"uuid": "2", "parent_message_uuid": "1", "sender": "assistant", "text": "Discarded."},
+    {
+        "uuid": "3",
+        "parent_message_uuid": "1",
+        "sender": "assistant",
+        "content": [{"type": "thinking"}, {"text": "Yes."}],
+    },
+]
+FORMATS = {
+    "claude": ([{"uuid": "c", "name": "Hives", "created_at": NINE.isoformat(), "chat_messages": CLAUDE}], 0),
+    "sharegpt": ([{"id": "s", "conversations": SHAREGPT}], 2),
+    "sharegpt alone": ({"conversations": SHAREGPT}, 2),
+    "gemini": ({"contents": GEMINI}, 2),
+    "gemini history": (GEMINI, 2),
+    "ai studio": (
+        {"chunkedPrompt": {"chunks": [{"role": "user", "text": "Bees?"}, {"role": "model", "text": "Yes."}]}},
+        2,
+    ),
+    "takeout": (
+        [
+            {
+                "header": "Gemini",
+                "products": [],
+                "title": "Prompted Bees?",
+                "time": NINE.isoformat(),
+                "safeHtmlItem": [{"html": "<p>Yes."}],
+            }
+        ],
+        0,
+    ),
+    "gradio": ([["Bees?", None], [None, "Yes."]], 2),
+    "pairs": ([["user", "Bees?"], ["assistant", "Yes."]], 2),
+    "dated chat": ({"created_at": NINE.isoformat(), "messages": [["user", "Bees?"], ["ai", "Yes."]]}, 0),
+    "wrapped chats": ({"conversations": [{"title": "Hives", "messages": SHAREGPT}]}, 2),
+}
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_arrives_once_and_says_what_had_no_time(memory, load, name):
+    content, undated = FORMATS[name]
+    assert [(report.messages, report.undated) for report in (load(content), load(content))] == [(2, undated), (0, 0)]
+    messages = memory.recall.messages(memory.threads()[0])
+    assert [(message.role, message.text) for message in messages] == [("user", "Bees?"), ("assistant", "Yes.")]
+    assert undated or {message.time for message in messages} == {NINE}
+
+
+def test_nameless_conversations_that_start_alike_stay_apart(memory, load):
+    chats = lines([{"conversations": [*SHAREGPT, {"from": "human", "value": last}]} for last in ("One", "Two")])
+    assert [load(chats).messages for _ in range(2)] == [6, 0]
+    assert sorted(by_thread(memory).values()) == [["Bees?", "Yes.", "One"], ["Bees?", "Yes.", "Two"]]
+
+
+def test_mem0_memories_become_dated_passages(memory, load):
+    found = {
+        "results": [{"id": "1", "memory": "Keeps bees", "created_at": "2024-03-01T02:00:00-07:00", "user_id": "o"}]
+    }
+    assert [load(found).passages for _ in range(2)] == [1, 0]
+    assert [(p.text, p.time, p.tags) for p in memory.archival.search()] == [("Keeps bees", NINE, ("user:o",))]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"sent_at": "2024-03-01 09:00:00 UTC"},
+        {"ts": "1709283600.000"},
+        {"timestamp_ms": 1709283600000},
+        {"time": 1709283600000000000},
+        {"metadata": {"createdAt": {"$date": "2024-03-01T09:00:00Z"}}},
+        {"timestamp": {"_seconds": 1709283600}},
+        {"timestamp": "20240301090000"},
+        {"date": 20240301, "time": "9:00"},
+        {"time": "01.03.2024 09:00"},
+        {"time": "Fri Mar 01 2024 17:00:00 GMT+0800 (China Standard Time)"},
+        {"time": "2024年3月1日 上午9点"},
+    ],
+    ids=str,
+)
+def test_times_under_other_names_and_in_other_spellings(make_memory, tmp_path, fields):
+    memory = make_memory(timezone="UTC")
+    (tmp_path / "chat").write_text(json.dumps([{"role": "user", "content": "x", **fields}]))
+    assert import_file(memory._store, tmp_path / "chat").undated == 0
+    assert memory.recall.messages("import")[0].time == NINE
+
+
+def test_a_zero_is_no_time(load):
+    assert (
+        load([{"role": "user", "content": str(zero), "time": zero} for zero in (0, "1970-01-01T00:00:00Z")]).undated
+        == 2
+    )
+
+
+def test_one_date_settles_the_order_for_the_file(memory, load):
+    def dated(*days):
+        return [{"role": "user", "content": "x", "time": day} for day in days]
+
+    load(dated("02/03/2026", "14/03/2026"), thread="a")
+    load(dated("03/02/2026", "03/14/2026"), thread="b")
+    load(dated("02/03/2026"), thread="c", day_first=True)
+    assert {f"{memory.recall.messages(name)[0].time:%F}" for name in "abc"} == {"2026-03-02"}
+
+
+def test_a_long_chat_is_read_and_written_in_pieces(memory, load, monkeypatch):
+    monkeypatch.setattr("mempage.documents.json_text._READ_CHARS", 7)
+    monkeypatch.setattr("mempage.transfer.histories._BATCH", 30)
+    texts = [f'"{n % 9}" 蜂' for n in range(95)]
+    text = json.dumps(user(*texts), indent=1)
+    with pytest.raises(InputError, match="Line 380, column 12 is not valid"):
+        load(text[: text.rindex(":")] + text[text.rindex(":") :].replace(":", "?"))
+    assert [load(text).messages for _ in range(2)] == [95, 0]
+    assert said(memory) == texts
+
+
+def test_a_zip_that_cannot_be_imported_says_why(memory, tmp_path):
+    whole = zipped({"conversations.json": json.dumps(OPENAI)})
+    causes = {
+        zipped({"chat.html": ""}): "no conversations.json",
+        zipped({"conversations.json": bytes(51_000_000)}): "unpacks to 51 MB",
+        whole[:-30]: "broken zip",
+    }
+    for content, cause in causes.items():
+        (tmp_path / "a.zip").write_bytes(content)
+        with pytest.raises(InputError, match=cause):
+            import_file(memory._store, tmp_path / "a.zip")

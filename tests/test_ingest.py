@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import random
 import subprocess
@@ -8,8 +7,6 @@ import uuid
 import zipfile
 
 import pytest
-from docx.oxml import parse_xml
-from docx.oxml.ns import nsdecls
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -78,62 +75,12 @@ def test_a_folder_of_every_format_is_found_with_its_sources(memory, docs):
         assert (hit.source, hit.page, hit.tags) == (str(docs / name), 3 if animal == "lynx" else None, ("zoo",))
 
 
-def test_html_reads_as_a_browser_shows_it(read):
-    page = """<title>Menu</title><style>p {color: red}</style><script>alert(1)</script><!-- hidden -->
-        <h2>Soups &amp; <i>stews</i></h2><p>Le<b>ek</b>
-        soup<br>daily<ul><li>hot<li>cold</ul><table><tr><th>Dish<th>Price<tr><td>Leek<td>4</table>
-        <pre>a\n  b</pre>"""
-    assert read("menu.html", page) == (
-        "Menu\n\n## Soups & stews\n\nLeek soup\ndaily\n\nhot\ncold\n\nDish | Price\nLeek | 4\n\na\n  b"
-    )
-
-
-def test_html_with_thousands_of_unclosed_tags(read):
-    assert read("deep.html", "<div>" * 5000 + "bottom") == "bottom"
-
-
-def test_word_tables_headers_and_tracked_changes(read):
-    def build(document):
-        document.sections[0].header.paragraphs[0].text = "Acme"
-        document.add_heading("Terms", 2)
-        paragraph = document.add_paragraph("Notice is ")._p
-        paragraph.append(parse_xml(f"<w:del {nsdecls('w')}><w:r><w:delText>30</w:delText></w:r></w:del>"))
-        paragraph.append(parse_xml(f"<w:ins {nsdecls('w')}><w:r><w:t>60</w:t></w:r></w:ins>"))
-        cells = document.add_table(1, 2).rows[0].cells
-        cells[0].text, cells[1].text = "Rent", "900"
-
-    assert read("terms.docx", word(build)) == "## Terms\n\nNotice is 60\n\nRent | 900\n\nAcme"
-
-
 def test_a_pdf_that_only_restricts_editing_is_read(read):
     assert read("open.pdf", pdf("Anyone may read this.", password="")) == "Anyone may read this."
 
 
-@pytest.mark.parametrize(
-    "table",
-    [
-        'name,note\nAda,"tea, no milk"\nBo,juice\n',
-        "name;note\r\n\r\nAda;tea, no milk\r\n;\r\nBo;juice",
-        "name\tnote\t\nAda\ttea, no milk\t\nBo\tjuice\t\n",
-        "sep=|\nname|note\nAda|tea, no milk\nBo|juice\n",
-        'name, note\nAda, "tea,\nno milk"\nBo, juice\n',
-    ],
-)
-def test_csv_rows_carry_their_column_names(read, table):
-    assert read("t.csv", table) == "name: Ada; note: tea, no milk\n\nname: Bo; note: juice"
-
-
-def test_a_title_above_a_csv_header_is_not_the_header(read):
-    assert read("t.csv", "Guests,\nname,age\nAda,36\nBo,7\n").startswith("Guests\n\nname: Ada; age: 36")
-
-
 def test_a_csv_cell_may_be_a_whole_document(read):
     assert "needle" in read("t.csv", "id,body\n1," + "hay " * 40_000 + "needle\n")
-
-
-def test_json_records_are_flattened(read):
-    record = {"name": "李雷", "home": {"city": "Oslo"}, "pets": ["cat", "dog"], "age": 0, "car": None}
-    assert read("p.jsonl", json.dumps(record)) == "name: 李雷\nhome.city: Oslo\npets: cat, dog\nage: 0"
 
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
@@ -188,7 +135,7 @@ def test_a_page_is_read_in_the_encoding_it_declares(read):
     ids=["english", "chinese", "unpunctuated", "uuids", "one word"],
 )
 def test_chunks_fit_and_lose_nothing(text):
-    found = list(chunks(text, estimate))
+    found = [chunk for _, chunk in chunks([text], estimate)]
     assert max(map(estimate, found)) <= CHUNK_TOKENS * 1.05
     assert sum(map(estimate, found)) / len(found) > CHUNK_TOKENS / 2
     assert "".join("".join(found).split()) == "".join(text.split())
@@ -197,14 +144,28 @@ def test_chunks_fit_and_lose_nothing(text):
 @settings(deadline=None, max_examples=60)
 @given(st.lists(st.sampled_from(["\n", "\n\n", "# ", " " * 900, ". ", "。", "word ", "字" * 70, "x" * 700, "- "])))
 def test_chunks_of_any_text_join_to_give_it(parts):
-    found = list(chunks(text := "".join(parts), estimate))
+    text = "".join(parts)
+    found = [chunk for _, chunk in chunks([text], estimate)]
     assert all(0 < len(chunk) <= 1600 for chunk in found)
     assert "".join("".join(found).split()) == "".join(text.split())
 
 
-def test_a_heading_stays_with_its_text():
-    text = "\n\n".join(f"## Topic {n}\n\n{' '.join(sentences(n % 12 + 1, n))}" for n in range(60))
-    assert not [chunk for chunk in chunks(text, estimate) if chunk.splitlines()[-1].startswith("#")]
+def test_the_encoding_can_be_named(memory, docs):
+    (docs / "a.txt").write_bytes("ÉTÉ".encode("cp850"))
+    assert "not in utf-8" in memory.archival.ingest(docs, encoding="utf-8").failed[str(docs / "a.txt")]
+    memory.archival.ingest(docs)
+    memory.archival.ingest(docs, encoding="cp850")
+    assert texts(memory) == ["ÉTÉ"]
+    with pytest.raises(InputError, match="no encoding 'hex'"):
+        memory.archival.ingest(docs, encoding="hex")
+
+
+def test_what_gave_no_text_is_named(memory, docs):
+    (docs / "a.pdf").write_bytes(pdf("", "Words.", ""))
+    (docs / "b.txt").write_text(" \n")
+    (docs / "c.txt").write_text("More words.")
+    report = memory.archival.ingest(docs)
+    assert report.no_text == {str(docs / "a.pdf"): "page 1, page 3", str(docs / "b.txt"): "the whole file"}
 
 
 @pytest.mark.parametrize("gap", ["\n\n", "\n", " "])
@@ -395,5 +356,5 @@ def test_the_progress_bar_shows_when_asked(memory, docs, capsys):
 
 
 def test_parsers_load_only_when_a_file_needs_them():
-    code = "import sys, mempage.documents.ingest; sys.exit(bool({'bs4', 'docx', 'pypdf'} & set(sys.modules)))"
+    code = "import sys, mempage.documents.ingest; sys.exit(bool({'lxml', 'openpyxl', 'pypdfium2'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -12,10 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from mempage.documents.blocks import Block, Unread
 from mempage.documents.chunks import chunks
-from mempage.documents.files import checked_path, is_gone, read_bytes, walk
+from mempage.documents.files import checked_encoding, checked_path, is_gone, read_bytes, walk
 from mempage.documents.progress import Show, progress_bar
-from mempage.documents.readers import MAX_FILE_BYTES, Page, pages_of, reader_for
+from mempage.documents.readers import MAX_FILE_BYTES, blocks_of, length_of, reader_for
 from mempage.entries import storable
 from mempage.errors import InputError
 from mempage.models.embeddings import Matrix
@@ -26,11 +27,19 @@ from mempage.stores.archival.passages import Archive, StoredPassage, digest_of
 _BATCH = 1024
 _BATCH_CHARS = 150_000
 _UNFINISHED = ""
+# Goes up when the readers improve, so that files are read again.
+_READING = 2
+_NAMED_PARTS = 20
 
 
 def ingest(
-    archive: Archive, path: str | os.PathLike[str], tags: tuple[str, ...], progress: bool | None
+    archive: Archive,
+    path: str | os.PathLike[str],
+    tags: tuple[str, ...],
+    progress: bool | None,
+    encoding: str | None = None,
 ) -> IngestReport:
+    checked_encoding(encoding)
     given = checked_path(path)
     if not os.path.exists(given):
         raise InputError(f"There is no file or folder {storable(str(given))}.")
@@ -47,7 +56,7 @@ def ingest(
         progress_bar(progress, lambda: sum(_size(file, named) for file, _ in found()), "Ingesting", "passages") as show,
         ThreadPoolExecutor(1, "mempage-ingest") as writer,
     ):
-        run = _Run(archive, tags, show, writer)
+        run = _Run(archive, tags, encoding, show, writer)
         for file, problem in found():
             run.take(file, problem, named)
         run.flush()
@@ -55,7 +64,12 @@ def ingest(
         if not named:
             run.drop_gone(root)
     return IngestReport(
-        files=run.files, unchanged=run.unchanged, added=run.added, removed=run.removed, failed=run.failed
+        files=run.files,
+        unchanged=run.unchanged,
+        added=run.added,
+        removed=run.removed,
+        failed=run.failed,
+        no_text=run.no_text,
     )
 
 
@@ -81,7 +95,10 @@ class _Run:
     One batch is written while the next is embedded.
     """
 
-    def __init__(self, archive: Archive, tags: tuple[str, ...], show: Show, writer: Executor) -> None:
+    def __init__(
+        self, archive: Archive, tags: tuple[str, ...], encoding: str | None, show: Show, writer: Executor
+    ) -> None:
+        self._encoding = encoding
         self._archive, self._tags, self._show, self._writer = archive, tags, show, writer
         self._writing: Future[None] | None = None
         self._drafts: list[StoredPassage] = []
@@ -89,47 +106,53 @@ class _Run:
         self._chars, self._bytes = 0, 0.0
         self.files = self.unchanged = self.added = self.removed = 0
         self.failed: dict[str, str] = {}
+        self.no_text: dict[str, str] = {}
 
     def take(self, file: Path, problem: str | None, named: bool) -> None:
         path, after = str(file), self._bytes + _size(file, named)
         try:
             if problem or storable(path) != path:
                 raise InputError(problem or "Its name is not valid Unicode. Rename it.")
-            digest, pages = self._changed_pages(file, named)
+            digest, blocks = self._changed_blocks(file, named)
         except InputError as error:
             self.failed[storable(path)] = str(error)
         else:
             self.files += 1
-            if pages is None:
+            if blocks is None:
                 self.unchanged += 1
             else:
-                self._read.append(_Read(path, digest, self._queue(path, pages, after - self._bytes)))
+                self._read.append(_Read(path, digest, self._queue(path, blocks, after - self._bytes)))
         self._bytes = after
         if len(self._read) >= _BATCH:
             self.flush()
         elif not (self._drafts or self._writing):
             self._show(self._bytes, self.added)
 
-    def _changed_pages(self, file: Path, named: bool) -> tuple[str, list[Page] | None]:
+    def _changed_blocks(self, file: Path, named: bool) -> tuple[str, list[Block] | None]:
         reader = reader_for(file, named=named)
         data = read_bytes(file, MAX_FILE_BYTES)
         # With the tags, so that a run with new ones reaches the passages of an unchanged file.
-        digest = digest_of(repr((hashlib.sha256(data).hexdigest(), sorted(self._tags))))
-        return digest, None if self._archive.digest_on_record(str(file)) == digest else pages_of(reader, data, file)
+        digest = digest_of(repr((hashlib.sha256(data).hexdigest(), sorted(self._tags), self._encoding, _READING)))
+        unchanged = self._archive.digest_on_record(str(file)) == digest
+        return digest, None if unchanged else blocks_of(reader, data, self._encoding)
 
-    def _queue(self, path: str, pages: list[Page], size: float) -> set[str]:
+    def _queue(self, path: str, blocks: list[Block], size: float) -> set[str]:
         store = self._archive.store
         says: set[str] = set()
-        now, length = store.now().timestamp(), sum(len(text) for _, text in pages)
-        for number, text in pages:
-            for chunk in chunks(text, store.embedder.count_tokens):
-                self._bytes += size * len(chunk) / length
-                if (digest := digest_of(chunk)) not in says:
-                    says.add(digest)
-                    self._drafts.append(StoredPassage(chunk, now, self._tags, {path: number}, noted=False))
-                    self._chars += len(chunk)
-                    if len(self._drafts) >= _BATCH or self._chars >= _BATCH_CHARS:
-                        self.flush()
+        now, length, end = store.now().timestamp(), sum(map(length_of, blocks)), self._bytes + size
+        for page, chunk in chunks(blocks, store.embedder.count_tokens):
+            self._bytes = min(end, self._bytes + size * len(chunk) / (length or 1))
+            if (digest := digest_of(chunk)) not in says:
+                says.add(digest)
+                self._drafts.append(StoredPassage(chunk, now, self._tags, {path: page}, noted=False))
+                self._chars += len(chunk)
+                if len(self._drafts) >= _BATCH or self._chars >= _BATCH_CHARS:
+                    self.flush()
+        parts = [storable(block.what) for block in blocks if isinstance(block, Unread)]
+        if len(parts) > _NAMED_PARTS:
+            parts[_NAMED_PARTS:] = [f"and {len(parts) - _NAMED_PARTS:,} more"]
+        if parts or not says:
+            self.no_text[path] = ", ".join(parts) if says else "the whole file"
         return says
 
     def flush(self) -> None:

@@ -1,87 +1,155 @@
-"""CSV and JSON records as text. Each value keeps its name, so a passage makes sense by itself."""
+"""A grid of cells as rows in which each value keeps its column's name, so that a passage makes sense by itself."""
 
-import csv
-import io
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice, zip_longest
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, pairwise, zip_longest
 
-from mempage.documents.json_text import json_values
-from mempage.entries.convert import plain_json
+from mempage.documents.blocks import Block, Row, Table
 from mempage.errors import InputError
 
-_DELIMITERS = "\t;,|"
-_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*\n')
+MAX_CELLS = 20_000_000
+MAX_NAME_CHARS = 200
 _SAMPLE_ROWS = 50
-_MAX_CELL_CHARS = 20_000_000
-_MAX_NAME_CHARS = 200
+_HEADER_ROWS = 3
+_YEAR = re.compile(r"(19|20)\d\d")
+_FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d\s.,:/'’TZ+-]*([eE][-+]?\d+)?[%$€£¥)]?")
+
+Cells = Sequence[str]
 
 
-def csv_paragraphs(text: str) -> Iterator[str]:
-    # The csv module has one limit for the whole process, and 128 kB is too low for a cell of prose.
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
-    if hint := _EXCEL_HINT.match(text):
-        text, delimiter = text[hint.end() :], hint[1]
+def checked_cells(count: int) -> int:
+    if count > MAX_CELLS:
+        raise InputError(f"It is too large: a table in it has over {MAX_CELLS:,} cells. Split it.")
+    return count
+
+
+def sheet_blocks(rows: Iterable[Cells]) -> Iterator[Block]:
+    """A CSV file or a worksheet. After an empty row, another table may begin."""
+    held: list[Cells] = []
+    for filled, run in groupby(map(_trimmed, rows), key=bool):
+        if filled:
+            group = list(run)
+            top = _titles(group)
+            if len(held) > _titles(held) + 1 and _stands_over_figures(group[top : top + _HEADER_ROWS + 1]):
+                yield from table_blocks(held, presumed=True)
+                held = []
+            held += group
+    yield from table_blocks(held, presumed=True)
+
+
+def table_blocks(grid: Sequence[Cells], *, head: int = 0, caption: str = "", presumed: bool = False) -> Iterator[Block]:
+    """A merged cell stands in each place that it covers. `head` rows are marked as the header.
+
+    With none marked, the first full row is the header if that is `presumed`, or if its content shows it.
+    """
+    head = sum(map(any, grid[:head]))
+    rows = [row for row in map(_trimmed, grid) if row]
+    if max(map(len, rows), default=0) < 2:
+        yield from filter(None, [caption, *(row[0] for row in rows)])
+        return
+    top = min(_titles(rows), max(head - 1, 0)) if head > 1 else _titles(rows[: 1 if head else None], rows)
+    caption = "\n".join(filter(None, [caption, *(" ".join(dict.fromkeys(filter(None, row))) for row in rows[:top])]))
+    rows, head = rows[top:], head - top
+    if not 0 < head < len(rows):
+        head = _header_rows(rows, presumed)
+    if head:
+        names = _names(rows[:head])
+        # Printed reports repeat their header on each page.
+        header = rows[:head]
+        yield Table(
+            caption, [Row(row, names) for row in rows[head:] if row not in header] or [Row(row) for row in header]
+        )
+    elif presumed or len(rows) < 2 or max(map(len, rows)) == 2:
+        yield Table(caption, [Row(row, glue=" | ") for row in rows])
     else:
-        delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
-    rows = _rows(text, delimiter)
-    widths = [sum(map(bool, row)) for row in islice(_rows(text, delimiter), _SAMPLE_ROWS)]
-    usual = Counter(reversed(widths)).most_common(1)[0][0] if widths else 0
-    header: list[str] = []
-    if usual > 1 and len(widths) > 1:
-        for row in rows:
-            # A title or a note above the header fills fewer cells than the table does.
-            if sum(map(bool, row)) >= max(2, usual - 1):
-                header = row
-                break
-            yield " ".join(filter(None, row))
-    named = False
-    for row in rows:
-        pairs = zip_longest(header, row, fillvalue="")
-        named = True
-        yield "; ".join(_named(name, value) for name, value in pairs if value)
-    # In a table without a header, that first row is data.
-    if not named or any(len(name) > _MAX_NAME_CHARS for name in header):
-        yield "; ".join(filter(None, header))
+        # It may be a header or the first line of a form. Above the other rows, it reads rightly as either.
+        yield Table(f"{caption}\n{' | '.join(rows[0])}".lstrip("\n"), [Row(row, glue=" | ") for row in rows[1:]])
 
 
-def _rows(text: str, delimiter: str) -> Iterator[list[str]]:
-    try:
-        for row in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=delimiter != " "):
-            if any(cells := [" ".join(cell.split()) for cell in row]):
-                yield cells
-    except csv.Error as error:
-        raise InputError(f"It is not valid CSV: {error}.") from None
+def _trimmed(row: Cells) -> tuple[str, ...]:
+    cells = [" ".join(cell.split()) for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return tuple(cells)
 
 
-def _fit(text: str, delimiter: str) -> tuple[int, int]:
-    """How many of the first rows this delimiter cuts into the same number of cells, and that number."""
-    widths = Counter(len(row) for row in islice(_rows(text[:200_000], delimiter), _SAMPLE_ROWS))
-    most = max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
-    return most if most[0] * 2 >= widths.total() else (0, 0)
+def _titles(rows: Sequence[Cells], table: Sequence[Cells] = ()) -> int:
+    """How many rows at the top are titles, or notes such as "Exported: today"."""
+    widths = sorted(map(len, (table or rows)[:_SAMPLE_ROWS]))
+    width = widths[len(widths) * 3 // 4] if widths else 0
+    width = width if width > 1 else max(widths, default=0)
+    for at, row in enumerate(rows[:_SAMPLE_ROWS]):
+        values = list(filter(None, row))
+        alone = len(set(values)) == 1 and (row[0] or (len(values) == 1 and width > 2))
+        is_note = len(row) == 2 < width and (width > 3 or row[0].endswith((":", "：")) or _is_figure(row[1]))
+        if not (alone or is_note) or at == len(table or rows) - 1:
+            return at
+    return len(rows) if table and len(rows) == 1 else 0
 
 
-def _named(name: str, value: object) -> str:
-    return f"{name[:_MAX_NAME_CHARS]}: {value}" if name else str(value)
+def _is_figure(cell: str) -> bool:
+    return len(cell) < 40 and bool(_FIGURE.fullmatch(cell))
 
 
-def json_paragraphs(text: str) -> Iterator[str]:
-    for _, value in json_values(text):
-        for record in value if isinstance(value, list) else [value]:
-            yield "\n".join(_fields(plain_json(record), ""))
+def _is_label(cell: str) -> bool:
+    return len(cell) <= MAX_NAME_CHARS and (not _is_figure(cell) or bool(_YEAR.fullmatch(cell)))
 
 
-def _fields(value: Any, name: str) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from _fields(item, f"{name}.{key}" if name else key)
-    elif isinstance(value, list):
-        if any(isinstance(item, dict | list) for item in value):
-            for item in value:
-                yield from _fields(item, name)
-        elif value:
-            yield _named(name, ", ".join(map(str, value)))
-    elif value not in (None, ""):
-        yield _named(name, value)
+def _stands_over_figures(rows: Sequence[Cells]) -> bool:
+    """Whether the first row is all labels, and one of them heads a column of figures."""
+    if len(rows) < 2 or len(rows[0]) < 2 or not all(map(_is_label, rows[0])):
+        return False
+    columns = (column for column in zip_longest(*rows, fillvalue="") if column[0] and any(column[1:]))
+    return any(
+        all(_is_figure(cell) for cell in below if cell) and not (_is_figure(name) and all(map(_is_label, below)))
+        for name, *below in columns
+    )
+
+
+def _header_rows(rows: Sequence[Cells], presumed: bool) -> int:
+    if len(rows) < 2:
+        return 0
+    count = 1
+    while count < min(_HEADER_ROWS, len(rows) - 1) and _subdivides(*rows[count - 1 : count + 2]):
+        count += 1
+    if count > 1 or _stands_over_figures(rows[:_SAMPLE_ROWS]):
+        return count
+    first = rows[0]
+    if not first[0]:
+        return int(presumed or all(row[0] for row in rows[1:]))
+    if not presumed:
+        return 0
+    # Sizes or days may head the columns too.
+    figures = [cell for cell in first if _is_figure(cell)]
+    is_series = len(figures) > 2 and _ascends(figures) and not _ascends([c for c in rows[1] if _is_figure(c)])
+    is_dated = len(figures) > 1 and all(re.search(r"\d[-/:]\d", cell) for cell in figures)
+    alike = all(_is_figure(a) == _is_figure(b) for a, b in zip(first, rows[1], strict=False) if a and b)
+    is_dated = is_dated and not re.search(r"\d[-/:]\d", "".join(rows[1][len(first) - 1 : len(first)]))
+    is_data = figures and alike and not (is_series or is_dated)
+    return int(not is_data and max(map(len, first)) <= 5 * MAX_NAME_CHARS)
+
+
+def _ascends(figures: list[str]) -> bool:
+    return len(set(figures)) == len(figures) and figures == sorted(figures, key=lambda cell: (len(cell), cell))
+
+
+def _subdivides(upper: Cells, lower: Cells, below: Cells) -> bool:
+    """Whether `lower` names the columns within groups that `upper` names, as months do within years."""
+    if not all(map(_is_label, lower)):
+        return False
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    spans = any(a and b and d and b != d and c in ("", a) for (a, b), (c, d) in pairwise(pairs))
+    named = list(filter(None, lower))
+    return spans and (
+        lower[0] in ("", upper[0]) or len(set(named)) < len(named) or _stands_over_figures([lower, below])
+    )
+
+
+def _names(header: Sequence[Cells]) -> tuple[str, ...]:
+    columns = [list(column) for column in zip_longest(*header, fillvalue="")]
+    for left, column in pairwise(columns):
+        # CSV keeps a merged cell only in its first place.
+        for level in range(len(header) - 1):
+            if not column[level] and column[:level] == left[:level] and any(column[level:]) and any(left[level + 1 :]):
+                column[level] = left[level]
+    return tuple(" ".join(dict.fromkeys(filter(None, column))).rstrip(":：") for column in columns)

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from mempage.documents.chunks import chunks
+from mempage.documents.readers import markdown
 from mempage.entries import MAX_NAME_CHARS, storable
 from mempage.errors import InputError
 from mempage.records import MAX_BLOCK_LIMIT, Block
@@ -75,7 +76,7 @@ def read_letta(store: AgentStore, file: LettaFile, source_agent: str | None) -> 
     for document in file.files:
         name = storable(document.original_file_name or document.file_name or document.id)[:MAX_NAME_CHARS]
         if document.id in opened or document.source_id in (*agent.source_ids, *agent.folder_ids):
-            texts = list(chunks(storable(document.content), store.embedder.count_tokens))
+            texts = [text for _, text in chunks(markdown.read(document.content), store.embedder.count_tokens)]
             parts += (PassageLine(text=text, time=now, sources={name: None}) for text in texts)
             if not texts:
                 notes.append(f"the file {name!r}, whose text is not in the Agent File")

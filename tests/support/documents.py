@@ -1,6 +1,7 @@
-"""Small PDF and Word files, made on the spot."""
+"""Small documents, made on the spot."""
 
 import io
+import zipfile
 
 import docx
 from pypdf import PdfWriter
@@ -13,23 +14,40 @@ def _names(**fields):
     )
 
 
-def pdf(*pages, password=None):
-    """An empty string gives a page with no text, as a scan has."""
+def shown(text, x=50, y=700, size=12):
+    return f"BT /F {size} Tf {x} {y} Td ({text}) Tj ET\n".encode()
+
+
+def pdf(*pages, password=None, edit=None):
+    """An empty string gives a page with no text, as a scan has. Bytes are a page's own operators."""
     writer = PdfWriter()
     font = _names(Type="/Font", Subtype="/Type1", BaseFont="/Helvetica")
     for text in pages:
         page = writer.add_blank_page(600, 800)
         page[NameObject("/Resources")] = _names(Font=_names(F=font))
         content = ContentStream(None, writer)
-        content.set_data(f"BT /F 12 Tf 50 700 Td ({text}) Tj ET".encode() if text else b"")
+        content.set_data(text if isinstance(text, bytes) else shown(text) if text else b"")
         page.replace_contents(content)
+    if edit:
+        edit(writer)
     if password is not None:
         writer.encrypt(password, "owner", algorithm="AES-128")
     writer.write(buffer := io.BytesIO())
     return buffer.getvalue()
 
 
-def word(build):
-    build(document := docx.Document())
+def saved(document, build):
+    build(document)
     document.save(buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def word(build):
+    return saved(docx.Document(), build)
+
+
+def zipped(parts):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in parts.items():
+            archive.writestr(name, content)
     return buffer.getvalue()

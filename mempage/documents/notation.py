@@ -1,0 +1,72 @@
+"""Plain-text spellings of what a page shows by position or style."""
+
+import re
+import unicodedata
+
+from mempage.entries import storable
+
+# U+2E80 to U+2EF3, as in Unicode's EquivalentUnifiedIdeograph.txt. NFKC maps only the Kangxi radicals after them.
+_RADICALS = (
+    "⺀厂乛乚乙亻冂𠘨刀刂卜㔾小小兀尣尢𡯂巳幺彑𫜹忄心扌攵⺚旡日月歺母民氵氺灬爫爫丬牛犭王𤴔目示礻𥫗糹纟罓罒㓁冗𦉫羊𦍌𦍋耂"
+    "肀聿肉𦥑艹艹艹虎衤覀西见角𧢲讠贝𧾷车辶辶辶邑钅長镸长门𨸏阝雨青韦页风飞食𩙿飠饣𩠐马骨鬼鱼鸟卤麦黄黾斉齐歯齿竜龙龜亀龟"
+)
+_PLAIN = {
+    **dict(enumerate(_RADICALS, 0x2E80)),
+    **{code: unicodedata.normalize("NFKC", chr(code)) for code in (*range(0x2F00, 0x2FD6), *range(0xFB00, 0xFB07))},
+    # Soft hyphens and spaces of no width.
+    **dict.fromkeys([0xAD, 0x200B, 0x2060, 0xFEFF], ""),
+}
+_DISGUISED = re.compile(f"[{''.join(map(chr, _PLAIN))}]")
+_NO_POWER = re.compile(r"(?i)st|nd|rd|th|ère|ème|er|re|tm|\[.*\]|[^\w+−-]*|[ºª]")
+_ROMAN = list(
+    zip((1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1), "m cm d cd c xc l xl x ix v iv i".split(), strict=True)
+)
+
+
+def normalised(text: str) -> str:
+    """Without the look-alike and invisible characters that hide a word from a search."""
+    return unicodedata.normalize("NFC", _DISGUISED.sub(lambda found: _PLAIN[ord(found[0])], storable(text)))
+
+
+def grouped(term: str) -> str:
+    return term if re.fullmatch(r"[-−+]?(\d+(\.\d+)?|[^\W\d]+|.?)|\([^()]*\)", term) else f"({term})"
+
+
+def raised(text: str) -> str:
+    """10^6, but 1st and a reference such as [2]."""
+    core = text.strip()
+    return text if _NO_POWER.fullmatch(core) else text.replace(core, f"^{grouped(core)}")
+
+
+def lowered(text: str, before: str) -> str:
+    """H2O, as people search for it, but x_i and 101_2."""
+    core = text.strip()
+    return (
+        text
+        if not core or (core.isdigit() and before[-1:].strip("0123456789"))
+        else text.replace(core, f"_{grouped(core)}")
+    )
+
+
+def struck(text: str) -> str:
+    return text.replace(core, f"~~{core}~~") if (core := text.strip()) else text
+
+
+def numeral(number: int, style: str) -> str:
+    """`style` is how the first item is numbered: 1, 01, a, A, i, I, 一, 甲 or ①."""
+    if not 0 < number < 4000:
+        return str(number)
+    if style in ("a", "A"):
+        return chr(ord(style) + (number - 1) % 26) * ((number + 25) // 26)
+    if style in ("i", "I"):
+        text = ""
+        for value, letters in _ROMAN:
+            times, number = divmod(number, value)
+            text += letters * times
+        return text.upper() if style == "I" else text
+    if style == "一":
+        places = zip(f"{number:04}", ("千", "百", "十", ""), strict=True)
+        text = "".join("零" if digit == "0" else " 一二三四五六七八九"[int(digit)] + unit for digit, unit in places)
+        return re.sub("^一十", "十", re.sub("零+", "零", text).strip("零"))
+    series = {"甲": "甲乙丙丁戊己庚辛壬癸", "①": "①②③④⑤⑥⑦⑧⑨⑩⑪⑫⑬⑭⑮⑯⑰⑱⑲⑳"}.get(style, "")
+    return series[number - 1 : number] or str(number).zfill(2 if style == "01" else 1)

@@ -1,0 +1,103 @@
+"""Excel workbooks, with each value as its cell shows it."""
+
+import io
+import re
+import warnings
+from collections.abc import Iterator
+from datetime import datetime, time
+from html import escape
+from typing import Any
+
+from openpyxl import load_workbook
+from openpyxl.cell.rich_text import CellRichText
+from openpyxl.utils import range_boundaries
+
+from mempage.documents.blocks import Block, Heading, Unread
+from mempage.documents.notation import struck
+from mempage.documents.readers.html import html_text
+from mempage.documents.readers.package import Package
+from mempage.documents.tables import MAX_NAME_CHARS, checked_cells, sheet_blocks
+from mempage.errors import InputError
+
+# openpyxl tells of neither when it streams a sheet, and otherwise takes 50 times the sheet's size in memory.
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
+_CALCULATED_EMPTY = re.compile(rb't="str"[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
+_LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|([$€£¥])')
+
+
+def read(data: bytes) -> Iterator[Block]:
+    package = Package(data)
+    package.check_xml()
+    links, listing = package.links(main := package.main_part()), package.xml(main)
+    if listing.get("conformance") == "strict":
+        raise InputError("It is a Strict Open XML workbook. Save it as an ordinary .xlsx.")
+    # It warns of each feature that it would lose on saving.
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        book = load_workbook(io.BytesIO(data), read_only=True, data_only=True, rich_text=True, keep_links=False)
+        parts = {sheet.get("name"): links[sheet.get("r-id")][1] for sheet in listing.iter("sheet") if sheet.get("r-id")}
+        sheets = [(sheet.title, _sheet(sheet, package.read(parts[sheet.title]))) for sheet in book.worksheets]
+    for name, blocks in sheets:
+        yield from [Heading(1, name), *blocks] if blocks else [Unread(f"sheet {name!r}")]
+
+
+def _sheet(sheet: Any, xml: bytes) -> list[Block]:
+    # Some programs state a wrong size.
+    sheet.reset_dimensions()
+    rows, size = [], 0
+    for row in sheet.iter_rows():
+        size = checked_cells(size + len(row) + 1)
+        rows.append(["" if cell.value is None else _shown(cell) for cell in row])
+    width = max(map(len, rows), default=0)
+    for merged in _MERGED.findall(xml):
+        left, top, right, bottom = (edge or 1 for edge in range_boundaries(merged.decode()))
+        if top <= len(rows) and (text := "".join(rows[top - 1][left - 1 : left])):
+            right = min(right, width) if len(text) <= MAX_NAME_CHARS and sum(map(bool, rows[top - 1])) > 1 else left
+            for cells in rows[top - 1 : bottom]:
+                size = checked_cells(size + right)
+                cells += [""] * (right - len(cells))
+                cells[left - 1 : right] = [text] * (right - left + 1)
+    margin = min((next(at for at, cell in enumerate(cells) if cell) for cells in rows if any(cells)), default=0)
+    blocks = list(sheet_blocks(cells[margin:] for cells in rows))
+    if count := len(_UNCALCULATED.findall(xml)) - len(_CALCULATED_EMPTY.findall(xml)):
+        blocks.append(Unread(f"{count:,} formula(s) on sheet {sheet.title!r} that were saved without a result"))
+    return blocks
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, CellRichText):
+        text = html_text("".join(map(_styled, value)))
+    elif isinstance(value, datetime):
+        text = value.isoformat(" ", "seconds" if value.second else "minutes").removesuffix(" 00:00")
+    elif isinstance(value, time):
+        text = value.isoformat("seconds" if value.second else "minutes")
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        text = _number(value, (cell.number_format or "").split(";")[0])
+    else:
+        text = str(value)
+    return struck(text) if cell.has_style and cell.font.strike else text
+
+
+def _number(value: float, form: str) -> str:
+    """With all its digits, which a format may only hide."""
+    if "%" in _LITERAL.sub("", form):
+        return f"{value * 100:.12g}%"
+    text = str(value) if isinstance(value, int) else f"{value:.15g}"
+    if re.fullmatch("0+", form):
+        return text.zfill(len(form))
+    if not (digits := re.search("[0#]", _LITERAL.sub(lambda found: " " * len(found[0]), form))):
+        return text
+    before, after = (
+        "".join(map("".join, _LITERAL.findall(side))).strip(" ()-")
+        for side in (form[: digits.start()], form[digits.start() :])
+    )
+    # Commas after the digits scale the number to fit a unit such as "k".
+    return text if re.search("[0#],+(?![0#,])", form) else f"{before}{text} {after}".strip()
+
+
+def _styled(part: Any) -> str:
+    text, font = escape(str(part)), getattr(part, "font", None)
+    if font and (shift := (font.vertAlign or "")[:3]) in ("sup", "sub"):
+        text = f"<{shift}>{text}</{shift}>"
+    return f"<s>{text}</s>" if font and font.strike else text
