@@ -89,6 +89,8 @@ class IngestReport(Record):
     removed: int = 0
     failed: dict[str, str] = {}
     """The cause, by path, for each file that could not be read."""
+    no_text: dict[str, str] = {}
+    """By path, what gave no text: the whole file, or pages, slides, sheets or attachments."""
 
 
 class ReindexReport(Record):
@@ -117,3 +119,5 @@ class ImportReport(Record):
     messages: int = 0
     passages: int = 0
     left_out: tuple[str, ...] = ()
+    undated: int = 0
+    """How many of the new messages and passages had no time, and took that of a neighbour or of the import."""

@@ -80,11 +80,15 @@ def archive(args: Namespace) -> int:
             return [notes.get(notes.add(text_of([*text], "the text"), args.tag, shared=args.shared))]
 
         def ingest(first: str, *more: str) -> IngestReport:
-            reports = [notes.ingest(path, args.tag, shared=args.shared) for path in (first, *more)]
+            reports = [
+                notes.ingest(path, args.tag, shared=args.shared, encoding=args.encoding) for path in (first, *more)
+            ]
             counts = {
                 name: sum(getattr(r, name) for r in reports) for name in ("files", "unchanged", "added", "removed")
             }
-            return IngestReport(**counts, failed={path: why for r in reports for path, why in r.failed.items()})
+            failed = {path: why for r in reports for path, why in r.failed.items()}
+            no_text = {path: what for r in reports for path, what in r.no_text.items()}
+            return IngestReport(**counts, failed=failed, no_text=no_text)
 
         return {
             "list": (lambda: notes.search("", args.limit, args.tag), show),

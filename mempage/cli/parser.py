@@ -1,6 +1,7 @@
 """The commands and their options."""
 
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
 from typing import Any, NamedTuple
 
 Option = tuple[tuple[str, ...], dict[str, Any]]
@@ -16,6 +17,16 @@ def _switch(*flags: str, help: str) -> Option:
 
 def _words(help: str) -> Option:
     return _option("words", nargs="*", metavar="...", help=help)
+
+
+def _tokens(text: str) -> int:
+    if not (
+        found := re.fullmatch(
+            r"(\d{1,3}(?:,\d{3})+|[-+]?\d+(?:_\d+)*|\d+\.\d+(?= ?[km])) ?([km]?)", text.strip().lower()
+        )
+    ):
+        raise ArgumentTypeError(f"{text!r} is no number of tokens, such as 32000 or 32k")
+    return round(float(found[1].replace(",", "")) * {"": 1, "k": 1000, "m": 1_000_000}[found[2]])
 
 
 class Command(NamedTuple):
@@ -36,7 +47,7 @@ _THREAD = _option("--thread", metavar="NAME", default="main", help='which conver
 _MODEL = [
     _option("--model", metavar="NAME", help='a model\'s name, or "offline" for a rule-based stand-in (MEMPAGE_MODEL)'),
     _option("--base-url", metavar="URL", help="an OpenAI-compatible endpoint (OPENAI_BASE_URL)"),
-    _option("--context-window", metavar="TOKENS", type=int, help="for prompt and reply together (default: 32000)"),
+    _option("--context-window", metavar="TOKENS", type=_tokens, help="for prompt and reply together (default: 32000)"),
     _option("--timeout", metavar="SECONDS", type=float, help="how long to wait for the model (default: 300)"),
 ]
 _TURN = [
@@ -49,6 +60,7 @@ _TURN = [
 _JSON = _switch("--json", help="print JSON")
 _YES = _switch("--yes", "-y", help="do not ask first")
 _LIMIT = _option("--limit", type=int, default=10, metavar="N", help="how many to show (default: 10)")
+_ENCODING = _option("--encoding", metavar="NAME", help="of a text file, such as gb18030 (default: detected)")
 _READ_ONLY = _switch("--read-only", help="with attach: the agent may not change it")
 
 COMMANDS = {
@@ -103,9 +115,9 @@ COMMANDS = {
             _words("the query; none shows the latest messages of --thread"),
             *_MEMORY,
             _option("--thread", metavar="NAME", help="only this conversation"),
-            _option("--start", metavar="DATE", help="from this ISO date or time"),
+            _option("--start", metavar="DATE", help="from this date or time"),
             _option("--end", metavar="DATE", help="up to and including this one"),
-            _option("--role", action="append", help="user, assistant, tool or event"),
+            _option("--role", action="append", type=str.lower, help="user, assistant, tool or event"),
             _LIMIT,
             _JSON,
         ],
@@ -118,6 +130,7 @@ COMMANDS = {
             *_MEMORY,
             _option("--tag", action="append", help="a tag to give, or to filter by"),
             _option("--shared", metavar="NAME", help="with add or ingest: an attached archive to write to"),
+            _ENCODING,
             _READ_ONLY,
             _LIMIT,
             _JSON,
@@ -138,7 +151,11 @@ COMMANDS = {
         [
             _option("path", help="the file"),
             *_MEMORY,
-            _option("--thread", metavar="NAME", default="import", help='for a history (default: "import")'),
+            _option(
+                "--thread", metavar="NAME", help='for all of a history (default: one per conversation, or "import")'
+            ),
+            _option("--date-order", choices=["dmy", "mdy"], help="for a history with dates such as 03/04/2026"),
+            _ENCODING,
             _option("--source-agent", metavar="NAME", help="which agent, if the file has several"),
             _switch("--overwrite", help="replace an agent that exists"),
             _JSON,

@@ -54,14 +54,16 @@ class ArchivalMemory(Tier):
         *,
         shared: str | None = None,
         progress: bool | None = None,
+        encoding: str | None = None,
     ) -> IngestReport:
         """Bring the archive in line with a file or a folder. A file that fails is listed in the report.
 
-        A progress bar shows on a terminal or in Jupyter, unless `progress` says otherwise.
+        A progress bar shows on a terminal or in Jupyter, unless `progress` says otherwise. `encoding`
+        overrules the one that is detected for text files.
         """
         from mempage.documents.ingest import ingest
 
-        return ingest(Archives(self._store).writable(shared), path, checked_tags(tags), progress)
+        return ingest(Archives(self._store).writable(shared), path, checked_tags(tags), progress, encoding)
 
     def get(self, id: str) -> Passage:
         archives = Archives(self._store)

@@ -215,12 +215,16 @@ def show_ingest(report: records.IngestReport) -> None:
     )
     for path, cause in report.failed.items():
         _err.print(_safe(f"failed: {path}: {cause}", "red"))
+    for path, what in report.no_text.items():
+        _err.print(_safe(f"no text: {path}: {what}", "yellow"))
 
 
 def show_import(report: records.ImportReport, agent_id: str) -> None:
     show(f"Imported into agent {agent_id!r}: {_counts(report, 'blocks', 'threads', 'messages', 'passages')}.")
     for item in report.left_out:
         show(f"  left out: {item}")
+    if report.undated:
+        show(f"  {report.undated:,} had no time, and took that of a message next to them or else that of this import")
 
 
 def show_reindex(report: records.ReindexReport) -> None:
