@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import multiprocessing
 import os
 import traceback
 
@@ -425,6 +426,14 @@ def test_a_passing_error_is_tried_again_by_the_client_or_by_mempage_but_not_by_b
     assert len(wire.requests) == requests
 
 
+def test_throttling_inside_a_bedrock_stream_is_a_rate_limit_that_boto_has_not_retried(wire):
+    from botocore.exceptions import EventStreamError
+
+    thrown = EventStreamError({"Error": {"Code": "throttlingException", "Message": "Too many tokens"}}, "Stream")
+    fault = ChatModel(client("bedrock_converse", wire.url), AgentSettings.resolve({})).fault(thrown)
+    assert (fault.kind, fault.retries, fault.in_answer) == ("rate", None, True)
+
+
 @pytest.mark.parametrize(
     ("kind", "status", "variable"),
     [
@@ -474,3 +483,15 @@ def test_a_narrow_call_adapts_once_to_what_the_endpoint_cannot_do(wire, first, f
     wire.script = [first, completion(content="{}")]
     assert ask_narrowly(client("openai", wire.url), times=2) == ["{}", "{}"]
     assert [sent.body.get(field) for sent in wire.requests[1:]] == [then, then]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_worker_opens_its_own_connection(provider):
+    provider.personality.check = lambda body: 0
+    model = ChatOpenAI(**provider.options)
+    ask_narrowly(model, times=2)
+    assert len(provider.connections) == 1
+    worker = multiprocessing.get_context("fork").Process(target=ask_narrowly, args=(model, 2), daemon=True)
+    worker.start()
+    worker.join(30)
+    assert (worker.exitcode, len(provider.connections)) == (0, 2)

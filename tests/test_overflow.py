@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from mempage import errors
-from tests.support.provider import OpenAI, Provider, Raw, Refusal, prompt_tokens
+from tests.support.provider import OpenAI, Provider, Raw, Refusal
 
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
 WINDOW = 5000
@@ -93,11 +93,10 @@ def test_reported_usage_gives_prose_the_room_that_the_estimate_wasted_and_denser
     agent = make_agent(**provider.options, context_window=16_000, embeddings=False)
     wasted = []
     while not provider.summary_requests:
+        reported = agent.send(FILLER * 25).usage["input_tokens"]
         context = agent.context()
-        agent.send(FILLER * 25)
-        wasted.append(context.total - context.tokens["reply"] - prompt_tokens(provider.requests[-1].body) * 0.85)
-    assert max(wasted[1:-1]) < 0.02 * 16_000
-    assert max(prompt_tokens(request.body) for request in provider.requests) * 0.85 > 0.6 * 16_000
+        wasted.append(context.total - context.tokens["reply"] - reported)
+    assert 0 < max(wasted[:-1]) < 0.1 * 16_000
 
     random, provider.personality.density = Random(1), 1
     for _ in range(4):

@@ -92,7 +92,7 @@ def test_images_are_counted_and_dropped_from_a_window_too_small(make_agent, clos
 
 def test_one_warning_comes_before_each_compaction_which_frees_a_large_batch(agent, provider):
     story = ""
-    for number in range(50):
+    for number in range(70):
         summaries = len(provider.summary_requests)
         agent.send(f"Day {number}. {FILLER}")
         story += "c" * (len(provider.summary_requests) > summaries)

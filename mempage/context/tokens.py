@@ -64,11 +64,12 @@ def credit(counts: Iterable[list[int] | None], limit: int) -> int:
     """By how much the last request's estimate was too high, if all of it fits in `limit`.
 
     `counts` are the entries' "tokens", newest first. The result is an amount and not a ratio, because what has been
-    added since may be denser than what was counted.
+    added since may be denser than what was counted. A tenth of `limit` is held back, for text that is denser than
+    even the estimate allows, and for a change of model.
     """
     estimated, reported, *_ = next((count for count in counts if count and count[0]), (0, 0))
     # Far fewer mean that the server has dropped part of the prompt, or leaves what it had cached out of its count.
-    return max(0, estimated - math.ceil(reported * 1.02)) if estimated / 2 < reported <= limit else 0
+    return max(0, estimated - reported - limit // 10) if estimated / 2 < reported <= limit else 0
 
 
 def media_tokens(block: dict[str, Any]) -> int:

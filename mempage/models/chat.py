@@ -55,7 +55,8 @@ class ChatModel:
         return self._settings.reply_tokens or own or default_reply_tokens(window)
 
     def fault(self, error: Exception) -> faults.Fault:
-        return self._first.fault(error)
+        """For a request that was made elsewhere."""
+        return self._first.learn_from(error)
 
     def check(self, message: AIMessage) -> None:
         """Raises what `ask` would, for an answer that was got elsewhere."""

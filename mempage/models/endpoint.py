@@ -81,6 +81,11 @@ class Endpoint:
         detail = scrubbed(faults.detail_of(error), self._model)
         return faults.classify(error, self.where, detail, key, self.reply_cap)
 
+    def learn_from(self, error: Exception) -> faults.Fault:
+        fault = self.fault(error)
+        self._quirks |= quirks.revealed(faults.complaint_of(error), fault.kind, narrow=False, by_responses=False)
+        return fault
+
     def marked(
         self, messages: list[BaseMessage], arguments: dict[str, Any], turns: int = 2
     ) -> tuple[list[BaseMessage], dict[str, Any]]:

@@ -1,9 +1,10 @@
 """Sits between `ChatOpenAI` and its HTTP client, to carry the fields that it drops both ways."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel
@@ -11,6 +12,7 @@ from langchain_core.language_models import BaseChatModel
 from mempage.models.exchange import Exchange
 
 _COMPLETIONS = ("chat", "completions")
+_FIRST_PROCESS = os.getpid()
 _http_clients: dict[asyncio.AbstractEventLoop, Any] = {}
 current: ContextVar[Exchange] = ContextVar("mempage_exchange")
 
@@ -72,6 +74,23 @@ class _Tap:
         return self._tapped(self._send(self._root, payload))
 
 
+@cache
+def _http_client_of(process: int) -> Any:
+    from openai import DefaultHttpxClient
+
+    return DefaultHttpxClient()
+
+
+class _PerProcessTap(_Tap):
+    """A forked worker must not use the connections that it inherits, or it would read another's answers."""
+
+    def create(self, **payload: Any) -> Any:
+        root = self._root
+        if os.getpid() != _FIRST_PROCESS:
+            root = root.with_options(http_client=_http_client_of(os.getpid()))
+        return self._tapped(self._send(root, payload))
+
+
 class _AsyncTap(_Tap):
     async def _client(self) -> Any:
         return self._root
@@ -95,11 +114,11 @@ class _PerLoopTap(_AsyncTap):
 
 def tapped(model: BaseChatModel, timeout: float) -> BaseChatModel:
     """A copy of an OpenAI-style model with the tap, a timeout, and retries left to us. Any other as it is."""
-    has_own_http = any(getattr(model, own, None) for own in ("http_async_client", "openai_proxy"))
+    proxy, own, own_async = (getattr(model, f, None) for f in ("openai_proxy", "http_client", "http_async_client"))
     update: dict[str, Any] = {}
     for root_field, client_field, tap in (
-        ("root_client", "client", _Tap),
-        ("root_async_client", "async_client", _AsyncTap if has_own_http else _PerLoopTap),
+        ("root_client", "client", _Tap if proxy or own else _PerProcessTap),
+        ("root_async_client", "async_client", _AsyncTap if proxy or own_async else _PerLoopTap),
     ):
         root = getattr(model, root_field, None)
         if root is not None and getattr(model, client_field, None) is root.chat.completions:

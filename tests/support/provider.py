@@ -183,19 +183,8 @@ class OpenAI:
         return {"index": index}
 
 
-class Provider:
-    def __init__(self, personality=None, policy=remembering):
-        self.personality = personality or OpenAI()
-        self.policy = policy
-        self.summarise = lambda request: "They talked."
-        self.script = []
-        """Answers that go before the policy's."""
-        self.requests, self.summary_requests, self.refused, self.embedded = [], [], [], []
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
-        self._server.provider = self
-        self._server.handle_error = lambda *_: None
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        self.options = {"model": "test-model", "base_url": self.url, "api_key": KEY}
+class Loopback:
+    """Runs `_server` for the length of a `with`."""
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
@@ -204,6 +193,22 @@ class Provider:
     def __exit__(self, *_):
         self._server.shutdown()
         self._server.server_close()
+
+
+class Provider(Loopback):
+    def __init__(self, personality=None, policy=remembering):
+        self.personality = personality or OpenAI()
+        self.policy = policy
+        self.summarise = lambda request: "They talked."
+        self.script = []
+        """Answers that go before the policy's."""
+        self.requests, self.summary_requests, self.refused, self.embedded = [], [], [], []
+        self.connections = set()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.provider = self
+        self._server.handle_error = lambda *_: None
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.options = {"model": "test-model", "base_url": self.url, "api_key": KEY}
 
     def answer(self, body):
         try:
@@ -238,6 +243,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         provider = self.server.provider
+        provider.connections.add(self.client_address)
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         try:
             if (given := self.headers.get("Authorization", "").removeprefix("Bearer ")) != KEY:

@@ -4,11 +4,10 @@ An answer is a function of the request, so that one script serves whole and stre
 """
 
 import json
-import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support.provider import KEY
+from tests.support.provider import KEY, Loopback
 
 CLAUDE = "claude-sonnet-5-6"
 HI = ("send_message", {"message": "Hi"})
@@ -22,7 +21,7 @@ class Sent:
     body: dict
 
 
-class Wire:
+class Wire(Loopback):
     """Gives the answers in `script` in turn, and the last of them from then on."""
 
     def __init__(self):
@@ -30,14 +29,6 @@ class Wire:
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.wire = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
-
-    def __enter__(self):
-        threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
