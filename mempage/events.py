@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from langchain_core.messages import AnyMessage, UsageMetadata
 from pydantic import Field
 
-from mempage.records import Record, ToolUse
+from mempage.records import Record, Reminder, ToolUse
 
 StopReason = Literal["reply", "max_steps", "interrupted", "silent"]
 
@@ -85,6 +85,12 @@ Event = Annotated[
     Text | Retract | Thought | ToolCall | ToolResult | MemoryEdit | Compaction | Reply,
     Field(discriminator="type"),
 ]
+
+
+class Wakeup(Reply):
+    """The reply to a reminder."""
+
+    reminder: Reminder
 
 
 class Consolidation(Record):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 MAX_BLOCK_LIMIT = 1_000_000
 
@@ -41,6 +41,32 @@ class BlockVersion(Record):
 class ToolUse(Record):
     name: str
     args: dict[str, Any]
+
+
+class ToolRule(Record):
+    """When a tool is offered within a turn."""
+
+    first: bool = False
+    """Nothing else is offered until it, or another first tool, has worked."""
+    then: tuple[str, ...] = ()
+    """Once it has worked, only these are offered, until one of them has."""
+    last: bool = False
+    """Once it has worked, the turn ends."""
+    limit: int | None = Field(default=None, gt=0)
+
+    @field_validator("then", mode="before")
+    @classmethod
+    def _names(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+
+class Reminder(Record):
+    id: str
+    text: str
+    due: datetime
+    every: str | None = None
+    """Such as "day", "2 weeks" or "Mon, Thu". None if it fires once."""
+    thread: str = "main"
 
 
 class Message(Record):
@@ -107,6 +133,7 @@ class ErasureReport(Record):
     messages: int = 0
     block_versions: int = 0
     passages: int = 0
+    reminders: int = 0
     shared_kept: tuple[str, ...] = ()
     """Shared blocks and archives that were left as they are."""
     unreachable_threads: tuple[str, ...] = ()

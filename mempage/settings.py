@@ -27,7 +27,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from mempage.errors import ConfigError
-from mempage.records import Block
+from mempage.records import Block, ToolRule
 
 ModelChoice = str | Runnable[Any, Any]
 """A name, "provider:name", or a chat model, which may have `.bind()`, `.with_config()` and `.with_fallbacks()`."""
@@ -57,6 +57,8 @@ class AgentOptions(PagingOptions, total=False):
     instructions: str | None
     max_steps: int
     require_approval: Sequence[str] | None
+    tool_rules: Mapping[str, ToolRule | Mapping[str, Any]] | None
+    reminders: bool
     consolidate_every: int | None
     consolidation_model: ModelChoice | None
     base_url: str | None
@@ -146,6 +148,8 @@ class AgentSettings(MemorySettings):
     max_steps: int = Field(default=20, gt=0)
     prefetch: bool = True
     require_approval: frozenset[str] = frozenset()
+    tool_rules: dict[str, ToolRule] = {}
+    reminders: bool = False
     consolidate_every: int | None = Field(default=None, gt=0)
     _main_model: ModelChoice | None = PrivateAttr()
 

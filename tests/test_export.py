@@ -209,7 +209,7 @@ DAMAGE = [
     (lambda text: text[: text.index("\n")], "cut short"),
     (lambda text: text + text, "after the end"),
     (lambda text: "\n".join(line for line in text.split("\n") if "id7" not in line), "should have"),
-    (changed(None, lambda header: header.update(version=2)), "newer mempage"),
+    (changed(None, lambda header: header.update(version=3)), "newer mempage"),
     (changed("block", lambda block: block.update(label="rules")), "repeats the block 'rules'"),
     (changed("block", lambda block: block["history"].reverse()), "versions"),
     (changed("thread", lambda thread: thread.update(type="shared")), "outside any thread"),

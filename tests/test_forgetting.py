@@ -63,6 +63,7 @@ def filled(make_agent, tmp_path):
         with pytest.raises(errors.ProviderError):
             agent.send(secret, "failed")
         assert agent.send(secret, "paused").pending
+        agent.remind("every day", f"Change {secret}")
         memory.recall.search(secret)
         return agent
 

@@ -22,7 +22,7 @@ from tests.test_contract import holders, sql, storage  # noqa: F401 - fixtures, 
 
 OLD = "zq7xkestrel"
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. " * 2
-folder_only = pytest.mark.parametrize("storage", ["folder"], indirect=True)
+folder_only = pytest.mark.parametrize("either_storage", ["folder"], indirect=True)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """`Agent`: the graph, its checkpointer and its memory behind a few methods."""
 
 from collections.abc import AsyncIterator, Iterator
+from datetime import date, timedelta
 from typing import Any, Self, Unpack, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -8,20 +9,22 @@ from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
 from mempage.agent.runnable import AgentRunnable, agent_tool
+from mempage.agent.timers import gather, wake
 from mempage.agent.turns import Input, Turn
 from mempage.entries import checked_name
-from mempage.events import Consolidation, Context, Event, Reply
+from mempage.events import Consolidation, Context, Event, Reply, Wakeup
 from mempage.flow import in_thread
 from mempage.graph.consolidation import Consolidator
 from mempage.graph.wiring import wire
 from mempage.memory import Memory
 from mempage.paging.conversation import Conversation
 from mempage.paging.spec import chat_spec
-from mempage.records import ToolUse
+from mempage.records import Reminder, ToolUse
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads
+from mempage.stores.timers import Timers
 
 _NO_THREAD = Thread(-1, -1, "", "", None, None, 0, 0, 0)
 
@@ -82,6 +85,29 @@ class Agent:
 
     async def anotify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
         return await self._turn(thread, config).arun(Turn.event, event)
+
+    def remind(self, when: str | date | timedelta, text: str, thread: str = "main") -> Reminder:
+        """`when` is a `datetime`, a `timedelta`, or words: "in 10 minutes", "Friday 9:00", "every day 8:00"."""
+        timers = Timers(self.memory._store)
+        return timers.public(timers.set(when, text, thread))
+
+    def reminders(self) -> list[Reminder]:
+        """Soonest first."""
+        timers = Timers(self.memory._store)
+        return list(map(timers.public, timers.all()))
+
+    def cancel_reminder(self, id: str) -> None:
+        Timers(self.memory._store).cancel(id)
+
+    def _wakeups(self) -> Iterator[Wakeup]:
+        return wake(self.memory._store, self._turn)
+
+    def wake(self) -> list[Wakeup]:
+        """Deliver each reminder that is due as an event on its thread, and return the replies."""
+        return gather(self._wakeups())
+
+    async def awake(self) -> list[Wakeup]:
+        return await in_thread(self.wake)
 
     def pending(self, thread: str = "main") -> list[ToolUse]:
         """The calls that wait for approval."""

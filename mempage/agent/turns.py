@@ -136,8 +136,14 @@ class Turn:
         old = [at for at, message in enumerate(messages[:-1]) if message.type == "human" and message.id not in new]
         return [message for at, message in enumerate(messages) if message.id in new or at >= max(old, default=0)]
 
-    def event(self, text: str) -> dict[str, Any]:
-        return self.message(SystemMessage(_words(text, "The event")), None)
+    def event(self, text: str, event_id: str | None = None) -> dict[str, Any]:
+        source = self.message(SystemMessage(_words(text, "The event")), None)
+        # Set afterwards, because a second attempt under this id may have other words.
+        source["messages"][-1].id = self._message_id = event_id or self._message_id
+        return source
+
+    def is_paused(self) -> bool:
+        return bool(self._graph.get_state(self._config).interrupts)
 
     def pending(self) -> list[ToolUse]:
         return _requests(self._graph.get_state(self._config).interrupts)
@@ -150,8 +156,9 @@ class Turn:
         if "approve" in state.next:
             calls = _requests(state.interrupts)
             answer = read_decisions(answer, len(calls))
+            known = (*MEMORY_TOOLS, *self._spec.reminder_tools, *self._spec.user_tools)
             for call, decision in zip(calls, answer, strict=True):
-                if decision["type"] != "reject" and call.name not in (*MEMORY_TOOLS, *self._spec.user_tools):
+                if decision["type"] != "reject" and call.name not in known:
                     raise InputError(f"This agent was opened without the tool {call.name!r} (tools=, or --tools).")
         # By id, so that it cannot answer a later pause if someone else resumes this one first.
         return Command(resume={state.interrupts[0].id: answer})

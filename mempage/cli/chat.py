@@ -4,13 +4,15 @@ import asyncio
 import sys
 from argparse import Namespace
 from collections.abc import Callable
-from datetime import timedelta
+from contextlib import nullcontext
 from typing import Any, Self
 
 from langchain_core.messages import SystemMessage
 
 from mempage.agent import Agent
+from mempage.agent.timers import duration
 from mempage.cli.opening import open_agent
+from mempage.cli.reminders import show_reminders, waking
 from mempage.cli.turns import decision_of
 from mempage.errors import InputError, MempageError
 from mempage.events import Reply
@@ -23,6 +25,7 @@ HELP = """\
 /memory        show core memory
 /context       show how the window is used
 /search WORDS  search past messages
+/reminders     show the reminders
 /thread NAME   go to another conversation, with the same memory
 /help          show this
 /quit          leave (or Ctrl-D)
@@ -67,6 +70,8 @@ class Session:
             terminal.show_blocks(list(self.agent.memory.core.values()))
         elif name == "/context":
             terminal.show_context(self.agent.context(self.thread), prompt=False)
+        elif name == "/reminders":
+            show_reminders(self.agent.reminders())
         elif name == "/search" and rest:
             terminal.show_messages(self.agent.memory.recall.search(rest))
         elif name == "/thread":
@@ -105,18 +110,11 @@ def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
     return PromptSession[str](history=history, key_bindings=keys).prompt
 
 
-def _duration(away: timedelta) -> str:
-    for unit, seconds in (("day", 86_400), ("hour", 3600), ("minute", 60)):
-        if count := int(max(away.total_seconds(), 0) // seconds):
-            return f"{count} {unit}{'s' * (count > 1)}"
-    return "less than a minute"
-
-
 def login_event(agent: Agent) -> str:
     store = agent.memory._store
     if (last := Threads(store).last_heard()) is None:
         return "The user has logged in for the first time. Greet them."
-    return f"The user has logged in after {_duration(store.now() - store.local(last))} away. Greet them."
+    return f"The user has logged in after {duration(store.now() - store.local(last))} away. Greet them."
 
 
 def chat(args: Namespace) -> int:
@@ -130,6 +128,8 @@ def chat(args: Namespace) -> int:
                 if isinstance(line, str) and line.startswith("/") and line.split()[0][1:].isalpha():
                     session.command(line)
                 elif line:
+                    # A reminder's turn may have paused meanwhile, and a new message would drop its calls.
+                    session.decide(ask)
                     session.stream(line)
                 session.decide(ask)
             except KeyboardInterrupt:
@@ -140,7 +140,8 @@ def chat(args: Namespace) -> int:
                 terminal.complain(error)
                 failed = True
             try:
-                line = ask("you> ").strip()
+                with waking(agent) if args.reminders else nullcontext():
+                    line = ask("you> ").strip()
             except KeyboardInterrupt:
                 line = ""
             except EOFError:

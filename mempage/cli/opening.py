@@ -20,7 +20,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MEMORY_OPTIONS = ("data_dir", "embeddings", "timezone")
-_AGENT_OPTIONS = ("model", "base_url", "context_window", "timeout", "require_approval", "consolidate_every")
+_AGENT_OPTIONS = (
+    "reminders",
+    "model",
+    "base_url",
+    "context_window",
+    "timeout",
+    "require_approval",
+    "consolidate_every",
+)
 
 
 def _options(args: Namespace, names: tuple[str, ...]) -> Any:

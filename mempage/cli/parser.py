@@ -1,7 +1,7 @@
 """The commands and their options."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError, Namespace, RawDescriptionHelpFormatter
+from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from typing import Any, NamedTuple
 
 Option = tuple[tuple[str, ...], dict[str, Any]]
@@ -55,6 +55,7 @@ _TURN = [
     _THREAD,
     *_MODEL,
     _option("--tools", metavar="MODULE:NAME", action="append", help="a tool of your own, or a list of them"),
+    _option("--reminders", action=BooleanOptionalAction, help="offer the reminder tools (on in chat, wake, resume)"),
     _option("--require-approval", metavar="TOOL", action="append", help="pause before this tool runs"),
 ]
 _JSON = _switch("--json", help="print JSON")
@@ -75,6 +76,17 @@ COMMANDS = {
     ),
     "send": Command("turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, _JSON]),
     "notify": Command("turns.notify", "wake the agent with an event", [_words("the event"), *_TURN, _JSON]),
+    "wake": Command(
+        "reminders.wake",
+        "deliver the reminders that are due",
+        [_switch("--all", help="of every agent"), *(option for option in _TURN if option is not _THREAD), _JSON],
+    ),
+    "reminders": Command(
+        "reminders.reminders",
+        "list, set or cancel reminders",
+        [_words("an action"), *_MEMORY, _THREAD, _JSON],
+        "list | set WHEN TEXT | cancel ID",
+    ),
     "resume": Command(
         "turns.resume",
         "show, approve, edit or reject calls that wait",
@@ -205,5 +217,6 @@ def parse(argv: list[str]) -> Namespace:
     for flags, details in command.options:
         parser.add_argument(*flags, **details)
     parser.set_defaults(handler=command.handler, usage=command.usage.replace("\n", " "))
+    parser.set_defaults(reminders=argv[0] in ("chat", "wake", "resume"))
     # Intermixed parsing lets options stand between words, but loses track of `--`.
     return parser.parse_args(argv[1:]) if "--" in argv else parser.parse_intermixed_args(argv[1:])

@@ -48,7 +48,16 @@ from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 
 log = logging.getLogger("mempage")
 
-_GRAPH_ONLY = ("model", "tools", "instructions", "max_steps", "consolidate_every", "consolidation_model")
+_GRAPH_ONLY = (
+    "reminders",
+    "tool_rules",
+    "model",
+    "tools",
+    "instructions",
+    "max_steps",
+    "consolidate_every",
+    "consolidation_model",
+)
 # The fields of a conversation that the app's state keeps between model calls.
 _KEPT = ("head", "scale", "recalled", "began")
 

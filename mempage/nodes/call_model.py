@@ -15,6 +15,7 @@ from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.paging.conversation import Conversation
 from mempage.tools.registry import SEND_SCHEMA
+from mempage.tools.rules import Ruling
 from mempage.tools.tool import with_thoughts
 
 _LAST_STEP_TOOLS = [with_thoughts(SEND_SCHEMA)]
@@ -67,8 +68,9 @@ def call_model(run: Run) -> Flow[Update]:
     if not run.is_up_to_date:
         return run.then("compile_context")
     spec, conversation, view, steps = run.spec, run.conversation, run.compiled_view(), run.turn["steps"] + 1
-    model, speaks = conversation.model, spec.speaks
-    tools = _LAST_STEP_TOOLS if speaks and steps >= spec.settings.max_steps else spec.schemas
+    model, ruling = conversation.model, Ruling(spec.settings.tool_rules, conversation.journal)
+    is_last, usual = spec.speaks and steps >= spec.settings.max_steps, spec.schemas_for(model)
+    tools, speaks = (_LAST_STEP_TOOLS, True) if is_last else (ruling.offered(usual), spec.speaks and ruling.speaks)
     messages, voice = view.messages(), _Voice(conversation, run.config, speaks=speaks)
     listener = voice.listener
     try:
@@ -83,6 +85,7 @@ def call_model(run: Run) -> Flow[Update]:
 
     blank = Entry(id="", role="assistant", text="", time=conversation.now())
     step = step_of(answer, blank, view.window.call_ids, speaks=speaks)
+    ruling.enforce(step)
     listener.think(thoughts_of(step))
     listener.say(step["text"])
     voice.release()
@@ -91,7 +94,7 @@ def call_model(run: Run) -> Flow[Update]:
         step["reasoning"]["model"] = model.name
         if "blocks" in step["reasoning"]:
             step["reasoning"]["prefix"] = prefix_digest(messages, tools)
-    conversation.account(step, view, answer.message.usage_metadata, all_tools=tools is spec.schemas)
+    conversation.account(step, view, answer.message.usage_metadata, all_tools=tools is usual)
     run.speak(step)
     guarded = spec.settings.require_approval
     if undecided := [call["id"] for call in step.get("calls", ()) if call["name"] in guarded and "error" not in call]:

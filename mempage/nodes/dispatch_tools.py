@@ -15,6 +15,7 @@ from mempage.nodes.state import Update
 from mempage.paging.conversation import Conversation
 from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
+from mempage.tools.rules import Ruling
 from mempage.tools.user import side_by_side
 
 
@@ -33,12 +34,13 @@ def dispatch_tools(run: Run) -> Flow[Update]:
         update = command["update"] | {"messages": list(map(public_message, said))}
         return run.then("compile_context", command=command | {"update": update})
     waiting, left = run.turn["waiting"], run.spec.settings.max_steps - run.turn["steps"]
+    ruling = Ruling(run.spec.settings.tool_rules, conversation.journal)
     reason = stop_reason(
-        step.get("calls", ()), outcomes.values(), user_waits=waiting, replied=bool(said), steps_left=left
+        step.get("calls", ()), outcomes.values(), ruling, user_waits=waiting, replied=bool(said), steps_left=left
     )
     if not reason:
-        if waiting and not calls:
-            conversation.notice("nudge", NO_ANSWER)
+        if (waiting or ruling.insists) and not calls:
+            conversation.notice("nudge", ruling.demand if ruling.insists else NO_ANSWER)
         return run.then("compile_context")
     for text in (outcome.text for outcome in outcomes.values() if outcome.final):
         run.speak(Entry(id=new_id(), role="assistant", text=text, time=conversation.now(), tokens=[0, 0, 0]))
@@ -61,11 +63,11 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
     for at, call in calls.items():
         if "error" in call:
             outcomes[at] = failure(call["error"])
-        elif call["name"] in MEMORY_TOOLS:
+        elif call["name"] in spec.reminder_tools or call["name"] in MEMORY_TOOLS:
             context = context or _tool_context(run, step)
             outcomes[at] = run_memory_tool(context, call["name"], own_args(call), receipt_key(step["id"], at))
         elif call["name"] not in spec.user_tools:
-            names = ", ".join(schema["function"]["name"] for schema in spec.schemas)
+            names = ", ".join(schema["function"]["name"] for schema in spec.schemas_for(run.conversation.model))
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
     if own := [at for at in calls if at not in outcomes]:
         pairs = [(spec.user_tools[calls[at]["name"]], calls[at]) for at in own]
@@ -79,6 +81,7 @@ def _tool_context(run: Run, step: Entry) -> ToolContext:
     context = ToolContext.of(
         conversation.store, conversation.pager.budget.page, step["id"], run.state["blocks"], this_turn
     )
+    context.thread = conversation.log.thread.name
     if conversation.journal[0].get("notice") == "transcript":
         context.consolidating_since = conversation.journal[0]["time"]
     return context

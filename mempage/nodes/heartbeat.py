@@ -5,14 +5,21 @@ from collections.abc import Collection, Sequence
 from mempage.entries import HEARTBEAT, Call
 from mempage.events import StopReason
 from mempage.tools.outcome import Outcome
+from mempage.tools.rules import Ruling
 
 
 def stop_reason(
-    calls: Sequence[Call], outcomes: Collection[Outcome], *, user_waits: bool, replied: bool, steps_left: int
+    calls: Sequence[Call],
+    outcomes: Collection[Outcome],
+    ruling: Ruling,
+    *,
+    user_waits: bool,
+    replied: bool,
+    steps_left: int,
 ) -> StopReason | None:
     if any(outcome.final for outcome in outcomes):
         return "reply"
     requested = any(call["args"].get(HEARTBEAT) in (True, "true", "True") for call in calls)
-    if requested or user_waits or any(outcome.must_read for outcome in outcomes):
+    if not ruling.ends and (requested or user_waits or ruling.insists or any(o.must_read for o in outcomes)):
         return None if steps_left > 0 else "max_steps"
     return "reply" if replied else "silent"

@@ -15,6 +15,7 @@ from mempage.paging.intake import Intake, fingerprint
 from mempage.paging.run_context import NOT_YOURS
 from mempage.stores.core import Blocks
 from mempage.stores.recall.threads import Threads
+from mempage.tools.timers import hint_for
 
 TAIL_MESSAGES = 40
 _TAIL_CHARS = 200_000
@@ -42,6 +43,7 @@ def _receive(run: Run) -> Update:
     if not conversation.head:
         _adopt(run)
     _prepare_blocks(run)
+    _retry_event(run)
     mid_turn = run.turn.get("next") == "receive"
     intake = conversation.read(messages, run.turn.get("heard"), ask_again=not mid_turn)
     if mid_turn and conversation.head and not (intake.new or intake.rewritten):
@@ -56,6 +58,7 @@ def _receive(run: Run) -> Update:
     waiting = spoken is not None and spoken["role"] == "user"
     if waiting or any(entry["role"] == "event" for entry in intake.new[-1:]):
         conversation.begin_turn()
+        _hint(run)
         update = run.then("compile_context", waiting=waiting, heard=fingerprint(kept), recalled=conversation.recalled)
     else:
         update = run.then(END, heard=fingerprint(kept), stop_reason="reply")
@@ -79,6 +82,21 @@ def _adopt(run: Run) -> None:
     elif not thread.ours:
         run.conversation.head = thread.head
         Threads(run.conversation.store).set_origin(thread)
+
+
+def _retry_event(run: Run) -> None:
+    """An event that is sent again, after its turn failed before the first step, takes the place of its first copy."""
+    said = [entry for entry in run.conversation.journal if "notice" not in entry and entry["role"] != "summary"]
+    if said and said[-1]["role"] == "event" and [said[-1]["id"]] == [m.id for m in run.state["messages"][-1:]]:
+        run.conversation.head = said[-1]["parent"] or None
+
+
+def _hint(run: Run) -> None:
+    conversation = run.conversation
+    if "set_reminder" in run.spec.reminder_tools and run.spec.frame.has_spare_room(conversation.model):
+        asked = [entry["text"] for entry in conversation.journal[-1:] if entry["role"] == "user"]
+        if hint := hint_for("".join(asked)):
+            conversation.notice("hint", hint)
 
 
 def _prepare_blocks(run: Run) -> None:

@@ -148,7 +148,7 @@ class Conversation:
     def account(self, step: Entry, view: View, usage: UsageMetadata | None, *, all_tools: bool = True) -> None:
         """Note on the step what it cost, and learn from that how the provider counts."""
         reported, written = (usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)
-        estimated = view.prompt_tokens + view.credit - (0 if all_tools else self.frame.tool_tokens)
+        estimated = view.prompt_tokens + view.credit - (0 if all_tools else view.tokens["tools"])
         step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
         calibration.after_answer(self.model, view)
         if all_tools and not calibration.was_truncated(self.model, view, reported, self.frame):

@@ -24,14 +24,22 @@ class Frame:
     speaks_by_tool: bool = True
     reserved: int = 0
     """Tokens for what the caller adds to the rendered messages."""
+    spare_tool_tokens: int = 0
+    """Of further tools, which a small window goes without."""
 
     @cached_property
-    def _fixed(self) -> int:
-        return tokens.estimate(self.instructions) + 2 * tokens.MESSAGE_OVERHEAD + self.tool_tokens + self.reserved
+    def instruction_tokens(self) -> int:
+        return tokens.estimate(self.instructions) + 2 * tokens.MESSAGE_OVERHEAD + self.reserved
+
+    def has_spare_room(self, model: ChatModel) -> bool:
+        fixed = self.instruction_tokens + self.tool_tokens + self.spare_tool_tokens
+        return Budget(model.window, model.reply_tokens(model.window), fixed).free >= MIN_FREE_TOKENS * 1.5
 
     def budget(self, model: ChatModel, scale: float) -> Budget:
         reply = model.reply_tokens(model.window)
-        return Budget(model.window, reply, self._fixed, scale, self.prefetching, self.input_share)
+        spare = self.spare_tool_tokens if self.spare_tool_tokens and self.has_spare_room(model) else 0
+        fixed = self.instruction_tokens + self.tool_tokens + spare
+        return Budget(model.window, reply, fixed, scale, self.prefetching, self.input_share)
 
     def check_fit(self, model: ChatModel) -> Budget:
         if not (budget := self.budget(model, 1.0)).workable:

@@ -1,11 +1,14 @@
 """All that is fixed when a graph is built."""
 
+import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from mempage.context import prompt
 from mempage.entries import SEND, well_formed
 from mempage.errors import ConfigError
+from mempage.models.chat import ChatModel
 from mempage.models.choice import Models
 from mempage.paging.conversation import Conversation
 from mempage.paging.frame import Frame, schema_tokens
@@ -13,7 +16,8 @@ from mempage.records import Block
 from mempage.settings import AgentSettings
 from mempage.stores.core import first_values
 from mempage.stores.lease import Lease
-from mempage.tools.registry import MEMORY_TOOLS, SEND_SCHEMA
+from mempage.tools.registry import MEMORY_TOOLS, REMINDER_TOOLS, SEND_SCHEMA
+from mempage.tools.rules import check_rules
 from mempage.tools.tool import Schema, with_thoughts
 from mempage.tools.user import UserTool
 
@@ -31,14 +35,25 @@ class AgentSpec:
     agent_id: str | None = None
     speaks: bool = True
     """False if nobody is there: its input is then a transcript to read, and all that it writes is thought."""
+    reminder_tools: dict[str, Schema] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         approvals = self.settings.require_approval
         if SEND in approvals:
             raise ConfigError(f"{SEND} cannot require approval: its words are streamed as they are written.")
-        if unknown := approvals - MEMORY_TOOLS.keys() - self.user_tools.keys():
+        if unknown := approvals - MEMORY_TOOLS.keys() - self.user_tools.keys() - self.reminder_tools.keys():
             raise ConfigError(f"require_approval names {min(unknown)!r}, which is not one of the agent's tools.")
-        self.frame.check_fit(self.models.for_measuring)
+        check_rules(self.settings.tool_rules, [schema["function"]["name"] for schema in self._all_schemas])
+        self.frame.check_fit(model := self.models.for_measuring)
+        if self.reminder_tools and not self.frame.has_spare_room(model):
+            logging.getLogger("mempage").warning("A window of %d has no room for the reminder tools.", model.window)
+
+    @cached_property
+    def _all_schemas(self) -> list[Schema]:
+        return [*self.schemas, *self.reminder_tools.values()]
+
+    def schemas_for(self, model: ChatModel) -> list[Schema]:
+        return self._all_schemas if self.reminder_tools and self.frame.has_spare_room(model) else self.schemas
 
 
 def _instructions(built_in: str, settings: AgentSettings) -> str:
@@ -57,12 +72,14 @@ def chat_spec(
     schemas = list(map(with_thoughts, offered))
     frame = Frame(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
     blocks = first_values(settings.blocks)
-    return AgentSpec(settings, lease, Models(settings), frame, schemas, blocks, own, after_turn, agent_id)
+    spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
+    frame = replace(frame, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
+    return AgentSpec(settings, lease, Models(settings), frame, schemas, blocks, own, after_turn, agent_id, True, spare)
 
 
 def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
     model = settings.consolidation_model or settings.model
-    settings = settings.model_copy(update={"model": model, "require_approval": frozenset()})
+    settings = settings.model_copy(update={"model": model, "require_approval": frozenset(), "tool_rules": {}})
     schemas = [with_thoughts(tool.schema) for tool in MEMORY_TOOLS.values()]
     instructions = _instructions(prompt.CONSOLIDATION_INSTRUCTIONS, settings)
     frame = Frame(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58)

@@ -110,8 +110,8 @@ class Pager:
         memories = self._recalled(recalled, window) if recalled else ""
         status = self._status(agent.id, agent.size - window.searchable, began)
         parts = {
-            "instructions": budget.fixed - self._frame.tool_tokens,
-            "tools": self._frame.tool_tokens,
+            "instructions": self._frame.instruction_tokens,
+            "tools": budget.fixed - self._frame.instruction_tokens,
             "core": core.tokens,
             "summary": summary_tokens,
             "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),

@@ -42,6 +42,7 @@ class ToolContext:
     consolidating_since: float | None = None
     receipt: str = ""
     """The key of the call in hand."""
+    thread: str = "main"
 
     @classmethod
     def of(

@@ -1,17 +1,20 @@
 """The lines of an export (see docs/import-export.md). Letta files are translated into these too."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from mempage.entries import Entry, checked_name, checked_text, storable
+from mempage.entries.schedules import EVERY
 from mempage.records import MAX_BLOCK_LIMIT
 from mempage.stores.archival.passages import MAX_TAGS, checked_passage
 from mempage.stores.core import checked_label
+from mempage.stores.timers import MAX_REMINDER_CHARS
 
 FORMAT = "mempage"
-VERSION = 1
+VERSION = 2
 
 # Years 1 to 9999, less a day or two for time zones.
 _EARLIEST, _LATEST = -62_135_400_000, 253_402_000_000
@@ -67,6 +70,23 @@ class SharedLine(Line):
     read_only: bool = False
 
 
+class ReminderLine(Line):
+    type: Literal["reminder"] = "reminder"
+    id: Annotated[Name, Field(max_length=100)]
+    thread: Name = "main"
+    text: Annotated[Text, Field(min_length=1, max_length=MAX_REMINDER_CHARS)]
+    due: Time
+    every: str = Field(default="", pattern=f"^{EVERY}?$")
+    start: str = ""
+    zone: Text = ""
+
+    @model_validator(mode="after")
+    def _has_a_start(self) -> Self:
+        if self.every or self.start:
+            datetime.fromisoformat(self.start)
+        return self
+
+
 class ThreadLine(Line):
     type: Literal["thread"] = "thread"
     name: Name
@@ -116,7 +136,7 @@ class End(Line):
     """How many stand between the header and this one."""
 
 
-Part = BlockLine | SharedLine | ThreadLine | MessageLine | PassageLine | FileLine
+Part = BlockLine | SharedLine | ReminderLine | ThreadLine | MessageLine | PassageLine | FileLine
 
 
 class Carried(NamedTuple):

@@ -21,6 +21,7 @@ from mempage.transfer.export_format import (
     MessageLine,
     Part,
     PassageLine,
+    ReminderLine,
     ThreadLine,
 )
 
@@ -120,4 +121,4 @@ def _unique_name(part: Part) -> str | None:
         return part.label
     if isinstance(part, ThreadLine):
         return part.name
-    return part.id if isinstance(part, PassageLine) else None
+    return part.id if isinstance(part, PassageLine | ReminderLine) else None

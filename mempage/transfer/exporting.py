@@ -13,6 +13,7 @@ from mempage.stores.archival.passages import Archive, Archives
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
+from mempage.stores.timers import Timers
 from mempage.transfer.export_format import FORMAT, VERSION
 
 Lines = Iterator[dict[str, Any]]
@@ -27,7 +28,7 @@ def export_agent(store: AgentStore, path: str | os.PathLike[str]) -> None:
         raise NotFoundError(f"There is no agent {store.agent_id!r} to export.")
     with private_file(target) as file:
         _write(file, [{"format": FORMAT, "version": VERSION, "agent": store.agent_id}])
-        count = sum(_write(file, part(store)) for part in (_blocks, _shared, _threads, _archive))
+        count = sum(_write(file, part(store)) for part in (_blocks, _shared, _reminders, _threads, _archive))
         _write(file, [{"type": "end", "lines": count}])
 
 
@@ -56,6 +57,12 @@ def _shared(store: AgentStore) -> Lines:
             yield {"type": "shared", "name": block.shared, "label": block.label, "read_only": block.read_only}
     for scope, read_only in Archives(store).attached():
         yield {"type": "shared", "name": scope.name, "label": None, "read_only": read_only}
+
+
+def _reminders(store: AgentStore) -> Lines:
+    for timer in Timers(store).all():
+        fields = timer._asdict()
+        yield {"type": "reminder", "id": fields.pop("uid"), **fields}
 
 
 def _threads(store: AgentStore) -> Lines:

@@ -18,6 +18,7 @@ from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.core import Blocks, own_owner
 from mempage.stores.recall.corpus import embed_batch
 from mempage.stores.recall.history import add_history
+from mempage.stores.timers import Timer, Timers
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
 from mempage.transfer.export_format import (
@@ -27,6 +28,7 @@ from mempage.transfer.export_format import (
     MessageLine,
     Part,
     PassageLine,
+    ReminderLine,
     SharedLine,
     ThreadLine,
 )
@@ -174,6 +176,8 @@ class _Writer:
                 for part in batch:
                     if isinstance(part, ThreadLine):
                         thread = part
+                    elif isinstance(part, ReminderLine):
+                        Timers(self._store).add(Timer(part.id, **part.model_dump(exclude={"id", "type"})))
                     elif isinstance(part, BlockLine):
                         self._add_block(part)
                     elif isinstance(part, SharedLine):

@@ -20,6 +20,8 @@ from mempage.stores.archival.passages import Archive, Archives
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
+from mempage.stores.timers import Timers
+from mempage.tools.timers import when_text
 from mempage.views.diffs import diff
 
 MAX_TEXT_CHARS = 1_000_000
@@ -40,7 +42,7 @@ def write_page(store: AgentStore, path: str | os.PathLike[str]) -> Path:
     parts = {"about": _about, "blocks": _blocks, "versions": _versions, "messages": _messages, "passages": _passages}
     with private_file(target) as file:
         file.write(top)
-        for name, rows in parts.items():
+        for name, rows in (parts | {"reminders": _reminders}).items():
             file.writelines(_tags(name, rows(store)))
         file.write(bottom)
     return target.absolute()
@@ -73,6 +75,12 @@ def _about(store: AgentStore) -> Rows:
 
 def _blocks(store: AgentStore) -> Rows:
     return (block.model_dump() for block in Blocks(store).all().values())
+
+
+def _reminders(store: AgentStore) -> Rows:
+    timers = Timers(store)
+    for reminder in map(timers.public, timers.all()):
+        yield {"time": when_text(reminder), **reminder.model_dump(include={"id", "text", "thread"})}
 
 
 def _versions(store: AgentStore) -> Rows:

@@ -76,6 +76,12 @@ CREATE TABLE checkpoints (
 CREATE TABLE checkpoint_values (id INTEGER PRIMARY KEY, body BLOB NOT NULL)
 """
 
+
+def _unsampled(columns: str) -> str:
+    """The planner's statistics would keep samples of these, which outlive an erasure."""
+    return "".join(";ALTER TABLE {} ALTER {} SET STATISTICS 0".format(*name.split(".")) for name in columns.split())
+
+
 # Texts sort by their bytes, as in SQLite, whatever the server's locale.
 _POSTGRES_1 = _TABLES_1.replace(" TEXT", ' TEXT COLLATE "C"')
 _POSTGRES_1 += """;
@@ -84,26 +90,31 @@ CREATE INDEX archive_links_by_scope ON archive_links (scope);
 CREATE TABLE messages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc));
 CREATE TABLE passages_words (scope BIGINT, word TEXT COLLATE "C", doc BIGINT, PRIMARY KEY (scope, word, doc))
 """
-# The planner's statistics would keep samples of these, which outlive an erasure.
-_POSTGRES_1 += "".join(
-    ";ALTER TABLE {} ALTER {} SET STATISTICS 0".format(*column.split("."))
-    for column in """scopes.name threads.name messages.uid messages.body blocks.label blocks.description
+_POSTGRES_1 += _unsampled(
+    """scopes.name threads.name messages.uid messages.body blocks.label blocks.description
     block_versions.author block_versions.value passages.details passages.text passage_tags.tag tag_counts.tag
     citations.path files.path receipts.result erasures.agent erasures.text messages_words.word
-    passages_words.word""".split()
+    passages_words.word"""
 )
 
 _TABLES_2 = """
 CREATE TABLE waiters (
     name TEXT NOT NULL, token TEXT NOT NULL, sent DOUBLE PRECISION NOT NULL, posted DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (name, token)){keyed};
+CREATE TABLE reminders (
+    id {id}, agent BIGINT NOT NULL, uid TEXT NOT NULL, thread TEXT NOT NULL, text TEXT NOT NULL,
+    due DOUBLE PRECISION NOT NULL, every TEXT NOT NULL, start TEXT NOT NULL, zone TEXT NOT NULL, UNIQUE (agent, uid));
+CREATE INDEX reminders_by_time ON reminders (due);
 ALTER TABLE passages ADD unembedded SMALLINT NOT NULL DEFAULT 0;
 CREATE INDEX passages_unembedded ON passages (scope, id) WHERE unembedded = 1
 """
 
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
-    {"sqlite": _TABLES_2, "postgres": _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"')},
+    {
+        "sqlite": _TABLES_2,
+        "postgres": _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled("reminders.text reminders.thread"),
+    },
 ]
 # The steps at which `terms` changed.
 _NEW_TERMS = {2}

@@ -8,6 +8,7 @@ from mempage.stores.core import Blocks
 from mempage.stores.recall import upkeep as recall
 from mempage.stores.recall.threads import Threads
 from mempage.stores.recall.upkeep import delete_thread as delete_thread
+from mempage.stores.timers import Timers
 
 
 def survey(store: AgentStore) -> ErasureReport:
@@ -21,6 +22,7 @@ def survey(store: AgentStore) -> ErasureReport:
         messages=store.scope().size,
         block_versions=sum(len(blocks.versions(row)) for row in rows),
         passages=sum(scope.size for scope in scopes),
+        reminders=len(Timers(store).all()),
         shared_kept=tuple(kept),
         unreachable_threads=tuple(t.thread_id for t in threads.all() if not threads.is_reachable(t)),
     )
@@ -33,5 +35,6 @@ def erase(store: AgentStore) -> None:
         with store.holding(scope) as scope:
             archival.erase(Archive(store, scope))
     with store.holding(store.scope()) as agent, store.dropping(agent):
+        Timers(store).erase()
         Blocks(store).erase()
         Archives(store).detach_all()

@@ -9,6 +9,7 @@ from mempage.stores.recall import upkeep as recall
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
 from mempage.stores.redactor import Redactor
+from mempage.stores.timers import Timers
 
 
 def survey(store: AgentStore, text: str) -> ErasureReport:
@@ -31,6 +32,7 @@ def survey(store: AgentStore, text: str) -> ErasureReport:
         messages=sum(counts.values()),
         block_versions=len(versions),
         passages=sum(len(archival.changed_by(redactor, Archive(store, scope))) for scope in writable),
+        reminders=sum(redactor.text(timer.text) != timer.text for timer in Timers(store).all()),
         shared_kept=tuple(kept),
         unreachable_threads=tuple(
             thread.thread_id
@@ -44,6 +46,7 @@ def redact(store: AgentStore, text: str) -> None:
     """Each part can be repeated, and none depends on what an earlier run knew."""
     redactor, threads = Redactor(text), Threads(store)
     Blocks(store).redact(redactor.text)
+    Timers(store).redact(redactor.text)
     cleaned = {recall.redact(store, thread, redactor) for thread in threads.all(hidden=True)}
     for scope in Archives(store).changeable():
         with store.holding(scope) as scope:
@@ -54,6 +57,7 @@ def redact(store: AgentStore, text: str) -> None:
         if thread not in cleaned:
             recall.redact(store, thread, redactor)
     Blocks(store).redact(redactor.text)
+    Timers(store).redact(redactor.text)
     store.redact_receipts(redactor.text)
     with store.holding(store.scope()) as agent:
         recall.drop_stale_vectors(store, agent)

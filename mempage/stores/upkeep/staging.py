@@ -17,6 +17,7 @@ from mempage.stores.locks import digest
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads, thread_id_for
+from mempage.stores.timers import Timers
 from mempage.stores.upkeep import erasure
 
 STEPS = _DISCARD, _SWITCH, _COPY = "load: discard", "load: switch", "load: copy"
@@ -26,6 +27,7 @@ def is_empty(store: AgentStore) -> bool:
     """Opening an `Agent` makes blank blocks, and those are nothing to lose."""
     blocks = Blocks(store)
     written = any(version.value for row in blocks.own() for version in blocks.versions(row))
+    written = written or bool(Timers(store).all())
     return not (written or store.scope("archive").size or any(t.head for t in Threads(store).all(hidden=True)))
 
 
@@ -125,6 +127,7 @@ def _hand_over(stage: AgentStore, store: AgentStore) -> None:
     # A running app may have made first values again since the erasure.
     Blocks(store).delete(Blocks(store).own())
     Blocks(stage).hand_over(heir)
+    Timers(stage).hand_over(heir)
     _copy_links(stage, heir)
     store.db.run("UPDATE scopes SET name = ? WHERE id = ?", store.agent_id, stage.scope("archive").id)
 

@@ -1,4 +1,4 @@
-const data = { about: [], blocks: [], versions: [], messages: [], passages: [] };
+const data = { about: [], blocks: [], versions: [], messages: [], passages: [], reminders: [] };
 for (const tag of document.querySelectorAll("script[data-part]")) {
   data[tag.dataset.part].push(...JSON.parse(tag.textContent));
   tag.remove();
@@ -59,6 +59,12 @@ function drawPassage(passage) {
       (passage.tags ?? []).map((tag) => `#${tag}`), passage.sources));
 }
 
+function drawReminder(reminder) {
+  return element("article", "", query.text("text", reminder.text),
+    query.meta(reminder.time, reminder.id, `thread ${reminder.thread}`));
+}
+
+const reminders = new Pages($("#reminders"), drawReminder);
 const transcript = new Pages($("#transcript"), drawMessage);
 const core = new Pages($("#core"), (row) => (row.limit ? drawBlock(row) : drawVersion(row)));
 const archive = new Pages($("#archive"), drawPassage);
@@ -86,6 +92,7 @@ function showAll() {
   query = new Query($("#filter").value);
   showTranscript();
   showCore();
+  reminders.show(query.select(data.reminders, (r) => [r.text, r.time, r.id]));
   archive.show(query.select(data.passages, (p) => [p.text, p.time, p.id, p.shared, p.sources, p.tags?.map((tag) => `#${tag}`)]));
 }
 
@@ -114,6 +121,7 @@ $("#totals").textContent = [
 for (const thread of threads) $("#thread").add(new Option(thread, thread));
 $("#block").add(new Option("All blocks", ""));
 for (const { label } of data.blocks) $("#block").add(new Option(label, label));
+$("#reminders").hidden = !data.reminders.length;
 $("#thread").onchange = showThread;
 $("#block").onchange = showCore;
 $("#filter").oninput = showAll;

@@ -1,0 +1,82 @@
+"""The tools that set, list and cancel reminders."""
+
+import re
+
+from pydantic import ConfigDict
+
+from mempage.context import tokens
+from mempage.context.markup import defuse
+from mempage.errors import InputError
+from mempage.records import Reminder
+from mempage.stores.timers import Timers
+from mempage.tools.outcome import Outcome, ToolContext
+from mempage.tools.tool import Arguments, Tool
+
+_ASKED = re.compile(r"\bremind(?:er)?\b(?! (?:me|us) (?:what|who|where|when|why|how|which)\b)|提醒|叫醒", re.IGNORECASE)
+_HINT = "If the user asks for a reminder, call set_reminder now, with their own words for when. A promise sets nothing."
+
+
+def hint_for(message: str) -> str | None:
+    """A small model would only say that it will remind the user, unless it is told so right beside the request."""
+    return _HINT if _ASKED.search(message[:2000]) else None
+
+
+def when_text(reminder: Reminder) -> str:
+    return f"{reminder.due:%a %Y-%m-%d %H:%M}" + (f", then every {reminder.every}" if reminder.every else "")
+
+
+def _listed(context: ToolContext) -> str:
+    timers = Timers(context.store)
+    lines = [f"{one.id} ({when_text(one)}): {one.text[:200]}" for one in map(timers.public, timers.all())]
+    return tokens.head(defuse("\n".join([f"{len(lines)} reminder(s).", *lines])), context.page_tokens - 20)
+
+
+class SetReminder(Arguments):
+    """Remind the user later. when is like "in 10 minutes", "Friday 9:00" or "every day 8:00"."""
+
+    # An argument that a model makes up, such as `repeat`, must not be lost in silence.
+    model_config = ConfigDict(extra="forbid")
+    when: str
+    text: str
+
+
+def set_reminder(context: ToolContext, args: SetReminder) -> Outcome:
+    timers = Timers(context.store)
+    with context.store.db.transaction():
+        if not (text := context.store.receipt(context.receipt)):
+            reminder = timers.public(timers.set(args.when, args.text, context.thread))
+            context.done(text := f"Reminder {reminder.id} is set for {when_text(reminder)}.")
+    return Outcome(text=text, must_read=False)
+
+
+class ListReminders(Arguments):
+    """List reminders."""
+
+
+def list_reminders(context: ToolContext, _: ListReminders) -> Outcome:
+    return Outcome(text=_listed(context))
+
+
+class CancelReminder(Arguments):
+    """Cancel a reminder, by its id or words from it."""
+
+    id: str
+
+
+def cancel_reminder(context: ToolContext, args: CancelReminder) -> Outcome:
+    timers, words = Timers(context.store), args.id.casefold().split()
+    with context.store.db.transaction():
+        if not (text := context.store.receipt(context.receipt)):
+            found = [t for t in timers.all() if [t.uid] == words or all(word in t.text.casefold() for word in words)]
+            if len(found) != 1 or not words:
+                raise InputError(f"Give the id of one reminder. {_listed(context)}")
+            timers.cancel(found[0].uid)
+            context.done(text := f"Cancelled {found[0].uid}.")
+    return Outcome(text=text, must_read=False)
+
+
+TOOLS = [
+    Tool(set_reminder, SetReminder, "any"),
+    Tool(list_reminders, ListReminders, "any"),
+    Tool(cancel_reminder, CancelReminder, "any"),
+]
