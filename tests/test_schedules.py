@@ -14,6 +14,9 @@ NOW = datetime(2026, 4, 15, 14, 20, tzinfo=ZONE)  # a Wednesday
 MEANINGS = """
 04-15 14:30 = in 10 minutes | 10 min | 10m | in ten minutes' time
 04-15 14:30 = 10 minutes from now | 10分钟后 | 十分钟以后 | 过10分钟
+04-20 00:00, 04-27 00:00 = every Monday at midnight
+04-22 09:00, 04-29 09:00 = every week | 每周9点
+04-15 16:00 = 2026-04-15 14:00 UTC | now + 100 minutes | +100m
 04-15 14:21 = in a minute | in 60 seconds | 1分钟后 | 14:21
 04-15 14:50 = in half an hour | 半小时后 | 半个小时之后 | 两刻钟后
 04-15 15:05 = in forty-five minutes | 四十五分钟后 | 下午三点零五分
@@ -72,6 +75,7 @@ def test_words_give_the_time_that_is_meant(line):
     "when",
     "|soon|after lunch|3/4|25:00|13am|February 30|Monday April 24|10 minutes ago|yesterday 9:00|every second"
     "|every 0 days|9:00 and 17:00|Monday or Friday|9am Tokyo time|in 99999999 years|13月1日|in -5 minutes|every|10"
+    "|2 days after May 3"
     "|every day until Friday|every hour on Monday|2 days before Friday|first Monday of every month|吃完饭".split("|"),
 )
 def test_what_is_not_understood_is_refused(when):

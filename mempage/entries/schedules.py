@@ -29,7 +29,7 @@ _WORDS |= {word: at * 10 for at, word in enumerate("twenty thirty forty fifty si
 _WORD = "|".join(_WORDS)
 _DIGITS = str.maketrans("〇零一二两兩三四五六七八九", "0012223456789")
 _WEEK = "(?:周|週|星期|礼拜|禮拜)"
-_FILLER = r"\b(?:at|on|in|the|of|and|from|now|after|later|this|starting|around|about|time)\b|[\s|,.;'。、的整在于过]"
+_FILLER = r"\b(?:at|on|in|the|of|and|from|now|after|later|this|starting|around|about|time)\b|[\s|+,.;'。、的整在于过]"
 
 
 class Schedule(NamedTuple):
@@ -196,13 +196,13 @@ def _read(text: _Text, now: datetime) -> Schedule:
         raise ValueError
     period = text.take(rf"\bevery (?:(\d+) ?)?{_UNIT}")
     repeats = bool(text.take_all(r"\bevery\b") or period)
-    stamp = text.take(r"\b(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(z|[-+]\d\d:?\d\d)\b")
+    stamp = text.take(r"\b(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(z|utc|[-+]\d\d:?\d\d)\b")
     spans = text.take_all(rf"(?<![\d:])(\d+(?:\.\d+)?) ?{_UNIT}")
     elapsed = sum(float(number) * _SECONDS[unit] for number, unit in spans if unit in _SECONDS)
     ahead = sum((_span(unit, float(number)) for number, unit in spans if unit not in _SECONDS), relativedelta())
     today = now.replace(tzinfo=None, hour=0, minute=0, second=0, microsecond=0, fold=0)
     weekdays = sorted({_DAYS.index(name) for (name,) in text.take_all(_DAY)})
-    keeps_clock = bool(spans) and "today" not in text.rest
+    counts_from_today = bool(re.search("today|tomorrow", text.rest))
     days = _days(text, today + ahead, weekdays, repeats=repeats)
     clocks = _clocks(text)
     text.take(rf"\b{re.escape((now.tzname() or 'utc').lower())}\b")
@@ -210,11 +210,15 @@ def _read(text: _Text, now: datetime) -> Schedule:
     is_brief = every.endswith(tuple(_SECONDS))
     if re.sub(_FILLER, "", text.rest) or not (stamp or spans or days or clocks or period):
         raise ValueError
-    if (elapsed or stamp) and (clocks or (days and not stamp)):
+    if ((elapsed or stamp) and clocks) or (elapsed and days) or (spans and days and not counts_from_today):
         raise ValueError
+    if repeats and weekdays:
+        clocks = [clock % timedelta(1) for clock in clocks]
+    if every.endswith(("week", "month", "year")) and not (days or spans):
+        days = [today]
     if stamp:
-        first = datetime.fromisoformat("{}T{}{}".format(*stamp).upper()).astimezone(now.tzinfo)
-    elif elapsed or (keeps_clock and not (clocks or days)):
+        first = datetime.fromisoformat("{}T{}{}".format(*stamp).replace("utc", "z").upper()).astimezone(now.tzinfo)
+    elif elapsed or (spans and not (clocks or days)):
         first = datetime.fromtimestamp((now + ahead if ahead else now).timestamp() + elapsed, now.tzinfo)
     elif is_brief and not (clocks or days):
         first = now
