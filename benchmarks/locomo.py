@@ -23,7 +23,7 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from benchmarks.messages import SMALL_TALK, UNRELATED
 from mempage import Memory
 from mempage.models.embeddings import Embedder
-from mempage.stores.finding import prefetch
+from mempage.stores.prefetch import prefetch
 from mempage.stores.recall.log import read_ref
 from mempage.stores.search.vocabulary import STOP_WORDS
 from mempage.stores.sql.terms import terms

@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Memory
 from mempage.stores.archival.corpus import PassageCorpus
-from mempage.stores.finding import prefetch
+from mempage.stores.prefetch import prefetch
 from mempage.stores.recall.corpus import MessageCorpus
 from mempage.stores.recall.log import read_ref
 from mempage.stores.search.vocabulary import STOP_WORDS

@@ -100,6 +100,17 @@ class Consolidation(Record):
     edits: list[MemoryEdit]
 
 
+class Learning(Record):
+    """What `Agent.learn` read, changed and spent."""
+
+    messages: int
+    failed: int
+    """Messages for which the model's answer could not be used. The next call tries them again."""
+    edits: list[MemoryEdit]
+    calls: int
+    usage: UsageMetadata
+
+
 class Context(Record):
     """The prompt that a thread's next turn starts from."""
 

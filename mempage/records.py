@@ -81,6 +81,8 @@ class Message(Record):
     thoughts: tuple[str, ...] = ()
     calls: tuple[ToolUse, ...] = ()
     score: float = 0.0
+    outdated: bool = False
+    """A fact that it stated has been replaced since."""
 
 
 class Passage(Record):
@@ -94,9 +96,13 @@ class Passage(Record):
     page: int | None = None
     shared: str | None = None
     score: float = 0.0
+    until: datetime | None = None
+    """When it ceased to hold. `time` is when it began to."""
+    messages: tuple[str, ...] = ()
+    """The ids of the messages that it came from."""
 
 
-Found = TypeVar("Found", Message, Passage)
+Found = TypeVar("Found", bound=Message | Passage)
 
 
 class Hits(list[Found], Generic[Found]):

@@ -49,6 +49,9 @@ class PagingOptions(MemoryOptions, total=False):
     reply_tokens: int | None
     prefetch: bool
     summary_model: ModelChoice | None
+    learn: bool
+    learning_model: ModelChoice | None
+    stable_prompt: bool
 
 
 class AgentOptions(PagingOptions, total=False):
@@ -136,6 +139,7 @@ class AgentSettings(MemorySettings):
     model: SkipValidation[ModelChoice | None] = _from_env("MEMPAGE_MODEL")
     summary_model: SkipValidation[ModelChoice | None] = None
     consolidation_model: SkipValidation[ModelChoice | None] = None
+    learning_model: SkipValidation[ModelChoice | None] = None
     base_url: SecretStr | None = _from_env("OPENAI_BASE_URL")
     api_key: SecretStr | None = _from_env("OPENAI_API_KEY")
     timeout: float = Field(default=300, gt=0)
@@ -147,6 +151,8 @@ class AgentSettings(MemorySettings):
     reply_tokens: int | None = Field(default=None, gt=0)
     max_steps: int = Field(default=20, gt=0)
     prefetch: bool = True
+    learn: bool = False
+    stable_prompt: bool = False
     require_approval: frozenset[str] = frozenset()
     tool_rules: dict[str, ToolRule] = {}
     reminders: bool = False
@@ -165,7 +171,7 @@ class AgentSettings(MemorySettings):
             return [names]
         return [getattr(name, "name", name) for name in names] if isinstance(names, list | tuple) else names
 
-    @field_validator("model", "summary_model", "consolidation_model", mode="before")
+    @field_validator("model", "summary_model", "consolidation_model", "learning_model", mode="before")
     @classmethod
     def _chat_model(cls, model: Any) -> Any:
         if isinstance(model, RunnableWithFallbacks):

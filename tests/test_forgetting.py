@@ -64,6 +64,7 @@ def filled(make_agent, tmp_path):
             agent.send(secret, "failed")
         assert agent.send(secret, "paused").pending
         agent.remind("every day", f"Change {secret}")
+        memory.archival.add("Current", replaces=memory.archival.add(f"Replaced {secret}"))
         memory.recall.search(secret)
         return agent
 
@@ -252,6 +253,8 @@ def test_every_table_is_emptied_by_some_tier(filled, make_memory):
     memory.core.attach("team", "crew")
     memory.archival.attach("library")
     db = memory._store.db
+
+    memory.forget(memory.recall.messages("import"))
 
     def filled_tables():
         return {table for table in tables if db.row(f"SELECT 1 FROM {table} LIMIT 1")}

@@ -12,10 +12,11 @@ from mempage.agent.runnable import AgentRunnable, agent_tool
 from mempage.agent.timers import gather, wake
 from mempage.agent.turns import Input, Turn
 from mempage.entries import checked_name
-from mempage.events import Consolidation, Context, Event, Reply, Wakeup
+from mempage.events import Consolidation, Context, Event, Learning, Reply, Wakeup
 from mempage.flow import in_thread
-from mempage.graph.consolidation import Consolidator
+from mempage.graph.consolidation import Consolidator, afterwork_for
 from mempage.graph.wiring import wire
+from mempage.learning import Lesson
 from mempage.memory import Memory
 from mempage.paging.conversation import Conversation
 from mempage.paging.spec import chat_spec
@@ -47,7 +48,8 @@ class Agent:
         lease = self.memory._lease
         self._consolidator = Consolidator(settings, lease)
         try:
-            self._spec = chat_spec(settings, lease, self._consolidator.after_turn, agent_id)
+            self._afterwork = afterwork_for(settings, lease, self._consolidator)
+            self._spec = chat_spec(settings, lease, self._afterwork.after_turn, agent_id)
             Blocks(lease.store(agent_id)).ensure(self._spec.first_blocks)
         except BaseException:
             self.memory.close()
@@ -136,6 +138,17 @@ class Agent:
             system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=model.window
         )
 
+    def learn(self, *, progress: bool | None = None) -> Learning:
+        """Take facts from all of the user's messages that are not learned yet, imported history included.
+
+        A progress bar shows on a terminal or in Jupyter, unless `progress` says otherwise.
+        """
+        model = self._afterwork.learning_model or self._spec.models.get()
+        return Lesson(self.memory._store, model).of_everything(progress)
+
+    async def alearn(self) -> Learning:
+        return await in_thread(self.learn)
+
     def consolidate(self) -> Consolidation:
         """Read the messages since the last pass, and update core and archival memory from them."""
         return self._consolidator.run(self.agent_id)
@@ -152,8 +165,11 @@ class Agent:
         return agent_tool(self, name, description, thread)
 
     def close(self) -> None:
-        self._consolidator.close()
-        self.memory.close()
+        """Waits for the learning that its turns have left, for `timeout` seconds at most."""
+        try:
+            self._afterwork.close()
+        finally:
+            self.memory.close()
 
     def __enter__(self) -> Self:
         return self

@@ -77,7 +77,17 @@ def archive(args: Namespace) -> int:
         notes, show = memory.archival, terminal.show_passages
 
         def add(*text: str) -> list[Any]:
-            return [notes.get(notes.add(text_of([*text], "the text"), args.tag, shared=args.shared))]
+            return [
+                notes.get(
+                    notes.add(
+                        text_of([*text], "the text"),
+                        args.tag,
+                        shared=args.shared,
+                        time=args.time,
+                        replaces=args.replaces,
+                    )
+                )
+            ]
 
         def ingest(first: str, *more: str) -> IngestReport:
             reports = [
@@ -91,8 +101,11 @@ def archive(args: Namespace) -> int:
             return IngestReport(**counts, failed=failed, no_text=no_text)
 
         return {
-            "list": (lambda: notes.search("", args.limit, args.tag), show),
-            "search": (lambda word, *more: notes.search(" ".join([word, *more]), args.limit, args.tag), show),
+            "list": (lambda: notes.search("", args.limit, args.tag, as_of=args.as_of), show),
+            "search": (
+                lambda word, *more: notes.search(" ".join([word, *more]), args.limit, args.tag, as_of=args.as_of),
+                show,
+            ),
             "add": (add, show),
             "ingest": (ingest, terminal.show_ingest),
             "get": (lambda id: [notes.get(id)], lambda found: show(found, whole=True)),

@@ -11,7 +11,7 @@ from langchain_core.messages import SystemMessage
 
 from mempage.agent import Agent
 from mempage.agent.timers import duration
-from mempage.cli.opening import open_agent
+from mempage.cli.opening import open_agent, piped_reader
 from mempage.cli.reminders import show_reminders, waking
 from mempage.cli.turns import decision_of
 from mempage.errors import InputError, MempageError
@@ -95,7 +95,7 @@ def _decision(ask: Callable[[str], str], call: ToolUse) -> dict[str, Any]:
 
 def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        return lambda _: input()
+        return piped_reader()
     from prompt_toolkit import PromptSession
     from prompt_toolkit.history import InMemoryHistory
     from prompt_toolkit.key_binding import KeyBindings
@@ -118,7 +118,7 @@ def login_event(agent: Agent) -> str:
 
 
 def chat(args: Namespace) -> int:
-    with open_agent(args) as agent, Session(agent, args.thread) as session:
+    with open_agent(args, learn=not args.no_learn, stable_prompt=True) as agent, Session(agent, args.thread) as session:
         ask, failed = _reader(agent, args.thread), False
         model = agent._spec.models.get().name
         terminal.note(f"Agent {agent.agent_id!r}, thread {args.thread!r}, model {model}. /help lists commands.")
@@ -146,4 +146,6 @@ def chat(args: Namespace) -> int:
                 line = ""
             except EOFError:
                 break
+        if not agent._afterwork.finish(1):
+            terminal.note("Learning from your last messages. Ctrl-C leaves that for next time.")
         return int(failed)

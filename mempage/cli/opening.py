@@ -44,10 +44,10 @@ def open_memory(args: Namespace, *, existing: bool = False) -> Memory:
     return memory
 
 
-def open_agent(args: Namespace) -> "Agent":
+def open_agent(args: Namespace, **more: Any) -> "Agent":
     from mempage.agent import Agent
 
-    options = _options(args, _MEMORY_OPTIONS + _AGENT_OPTIONS)
+    options = _options(args, (*_MEMORY_OPTIONS, *_AGENT_OPTIONS, "learning_model")) | more
     tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
     return Agent(args.agent or "default", tools=tools, **options)
 

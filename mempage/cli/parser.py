@@ -58,6 +58,7 @@ _TURN = [
     _option("--reminders", action=BooleanOptionalAction, help="offer the reminder tools (on in chat, wake, resume)"),
     _option("--require-approval", metavar="TOOL", action="append", help="pause before this tool runs"),
 ]
+_LEARNING_MODEL = _option("--learning-model", metavar="NAME", help="a cheaper model for learning")
 _JSON = _switch("--json", help="print JSON")
 _YES = _switch("--yes", "-y", help="do not ask first")
 _LIMIT = _option("--limit", type=int, default=10, metavar="N", help="how many to show (default: 10)")
@@ -72,6 +73,8 @@ COMMANDS = {
             *_TURN,
             _switch("--greet", help="tell the agent that you are back, and how long you were away"),
             _option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"),
+            _switch("--no-learn", help="do not take facts from your messages after each turn, which spends tokens"),
+            _LEARNING_MODEL,
         ],
     ),
     "send": Command("turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, _JSON]),
@@ -141,6 +144,9 @@ COMMANDS = {
             _words("an action"),
             *_MEMORY,
             _option("--tag", action="append", help="a tag to give, or to filter by"),
+            _option("--as-of", metavar="DATE", help="with list or search: what held then"),
+            _option("--time", metavar="DATE", help="with add: since when it holds"),
+            _option("--replaces", metavar="ID", help="with add: the passage that then ceased to hold"),
             _option("--shared", metavar="NAME", help="with add or ingest: an attached archive to write to"),
             _ENCODING,
             _READ_ONLY,
@@ -154,6 +160,17 @@ COMMANDS = {
         "upkeep.inspect",
         "write all memory as one HTML page",
         [_option("path", nargs="?", default="mempage.html", help="the page (default: mempage.html)"), *_MEMORY],
+    ),
+    "learn": Command(
+        "turns.learn", "take facts from messages not learned yet", [*_MEMORY, *_MODEL, _LEARNING_MODEL, _JSON]
+    ),
+    "forget": Command(
+        "forgetting.forget",
+        "hide memories from the agent, until they are restored",
+        [_words("words to search for, or ids; none lists what is forgotten"), *_MEMORY, _YES, _JSON],
+    ),
+    "restore": Command(
+        "forgetting.restore", "bring back what was forgotten", [_words("words of it, or ids"), *_MEMORY, _JSON]
     ),
     "consolidate": Command("turns.consolidate", "tidy memory from recent messages", [*_MEMORY, *_MODEL, _JSON]),
     "export": Command("upkeep.export", "write an agent to a file", [_option("path", help="the file"), *_MEMORY]),

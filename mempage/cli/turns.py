@@ -84,3 +84,10 @@ def consolidate(args: Namespace) -> None:
     open_memory(args, existing=True).close()
     with open_agent(args) as agent:
         output(args, agent.consolidate(), terminal.show_consolidation)
+
+
+def learn(args: Namespace) -> int:
+    open_memory(args, existing=True).close()
+    with open_agent(args) as agent:
+        output(args, report := agent.learn(), terminal.show_learning)
+    return int(report.failed > 0)

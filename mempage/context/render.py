@@ -4,17 +4,31 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from mempage.context import tokens
 from mempage.context.markup import defuse, section, shown
-from mempage.entries import SEND, Call, Entry, StoredEntry, opens_turn, to_json
+from mempage.entries import (
+    EDIT_TOOLS,
+    HEARTBEAT,
+    LOOKUP_TOOLS,
+    SEND,
+    THOUGHTS,
+    Call,
+    Entry,
+    StoredEntry,
+    opens_turn,
+    to_json,
+)
 
 NO_RESULT = "No result: this call was interrupted."
 REASONING = "mempage_reasoning"
 _MIN_PIECE_TOKENS = 45
+_LONG_PAUSE_SECONDS = 6 * 3600
+_SUMMARISED_RESULT_TOKENS = 300
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -27,6 +41,8 @@ class Style:
     model: str
     speaks_by_tool: bool = True
     blind_until: int = 0
+    dates: tuple[tuple[int, str], ...] = ()
+    """The rows that show their date, each with it."""
 
 
 class Group(NamedTuple):
@@ -39,6 +55,15 @@ class Group(NamedTuple):
     messages: tuple[BaseMessage, ...]
     tokens: int
     opens_turn: bool
+
+
+def dates_of(rows: Sequence[StoredEntry], zone: tzinfo) -> tuple[tuple[int, str], ...]:
+    """Once there has been a long pause, each sitting opens with its date, or an old "tomorrow" would mislead."""
+    said = [row for row in rows if row.entry["role"] == "user"]
+    opening = [now for before, now in pairwise(said) if now.entry["time"] - before.entry["time"] > _LONG_PAUSE_SECONDS]
+    # The newest message has the status line.
+    dated = [row for row in (said[0], *opening) if row is not said[-1]] if opening else []
+    return tuple((row.row, f"{datetime.fromtimestamp(row.entry['time'], zone):%a %Y-%m-%d}") for row in dated)
 
 
 def groups_of(rows: Sequence[StoredEntry], style: Style, earlier: Sequence[Group] = ()) -> list[Group]:
@@ -66,7 +91,7 @@ def _render(first: StoredEntry, results: Sequence[StoredEntry], style: Style) ->
     if entry["role"] == "assistant":
         return _step(first, results, style)
     if entry["role"] == "user":
-        return _user(first, style.input_cap, sees=first.position > style.blind_until)
+        return _user(first, style.input_cap, dict(style.dates).get(first.row), sees=first.position > style.blind_until)
     text = entry["text"] if entry["role"] == "event" else f"A tool returned: {entry['text']}"
     if entry.get("notice") == "transcript":
         return _marked("TRANSCRIPT", text, style.input_cap, first.ref)
@@ -78,7 +103,7 @@ def _marked(tag: str, text: str, cap: int, ref: str) -> tuple[list[BaseMessage],
     return [HumanMessage(content)], tokens.estimate(content) + tokens.MESSAGE_OVERHEAD
 
 
-def _user(row: StoredEntry, cap: int, *, sees: bool) -> tuple[list[BaseMessage], int]:
+def _user(row: StoredEntry, cap: int, date: str | None, *, sees: bool) -> tuple[list[BaseMessage], int]:
     entry, cost = row.entry, tokens.MESSAGE_OVERHEAD
     media: list[dict[str, Any]] = []
     for block in entry.get("media", ()):
@@ -88,6 +113,8 @@ def _user(row: StoredEntry, cap: int, *, sees: bool) -> tuple[list[BaseMessage],
     text = f"{entry['name']}: {entry['text']}" if "name" in entry else entry["text"]
     if dropped := len(entry.get("media", ())) - len(media):
         text += f"\n({dropped} attachment(s) cannot be shown)"
+    if date:
+        text += f"\n(sent {date})"
     text = shown(text, cap - cost, row.ref) or "(no text)"
     content: str | list[str | dict[str, Any]] = [{"type": "text", "text": text}, *media] if media else text
     return [HumanMessage(content)], cost + tokens.estimate(text)
@@ -233,21 +260,26 @@ def _joined(earlier: BaseMessage, later: BaseMessage) -> BaseMessage:
 
 
 def transcript(group: Group, zone: tzinfo) -> str:
-    """What the window showed of a group, as plain lines for the summariser."""
+    """What the window showed of a group, as plain lines for the summariser.
+
+    Thoughts and the memory tools are left out, since memory has what they say, and long results are cut.
+    """
     lines: list[str] = []
     names: dict[str | None, str] = {}
     for message in group.messages:
         if isinstance(message, AIMessage):
-            if message.text:
+            if message.text and "thoughts" not in group.first.entry:
                 lines.append(f"assistant: {message.text}")
             for call in message.tool_calls:
-                names[call["id"]] = call["name"]
-                args = ", ".join(f"{name}: {_as_text(value)}" for name, value in call["args"].items())
-                lines.append(f"assistant: {call['name']}({args})")
+                args = {name: value for name, value in call["args"].items() if name not in (THOUGHTS, HEARTBEAT)}
+                if call["name"] == SEND:
+                    lines.append(f"assistant: {args.get('message', '')}")
+                elif call["name"] not in LOOKUP_TOOLS | EDIT_TOOLS:
+                    names[call["id"]] = f"{call['name']}({', '.join(f'{k}: {_as_text(v)}' for k, v in args.items())})"
         elif isinstance(message, ToolMessage):
-            if message.text != "Sent.":
-                lines.append(f"{names[message.tool_call_id]} returned: {message.text}")
-        else:
+            if called := names.get(message.tool_call_id):
+                lines.append(f"{called} returned: {tokens.head(message.text, _SUMMARISED_RESULT_TOKENS)}")
+        elif "notice" not in group.first.entry or group.opens_turn:
             day = datetime.fromtimestamp(group.first.entry["time"], zone)
             lines.append(f"{group.first.entry['role']} ({day:%Y-%m-%d}): {message.text}")
     return defuse("\n".join(lines))

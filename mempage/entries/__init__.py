@@ -20,6 +20,7 @@ Role = Literal["user", "assistant", "tool", "event", "summary"]
 MAX_MESSAGE_CHARS = 20_000_000
 MAX_NAME_CHARS = 500
 SEND = "send_message"
+FORGET = "memory_forget"
 LOOKUP_TOOLS = frozenset({"conversation_search", "archival_memory_search", "memory_read"})
 EDIT_TOOLS = frozenset(
     {
@@ -28,6 +29,7 @@ EDIT_TOOLS = frozenset(
         "core_memory_rewrite",
         "archival_memory_insert",
         "archival_memory_edit",
+        FORGET,
     }
 )
 DELETED = "deleted"
@@ -69,6 +71,8 @@ class Entry(TypedDict):
     thoughts: NotRequired[str]
     tokens: NotRequired[list[int]]
     """Estimated input, reported input and output; then, if there were any, cache reads and cache writes."""
+    core: NotRequired[dict[str, int]]
+    """With `stable_prompt`, the versions of the blocks at the start of its prompt and the following ones."""
     reasoning: NotRequired[dict[str, Any]]
     """Provider fields to send back, and the `model` that wrote them."""
 
@@ -177,7 +181,7 @@ def _plain(value: Any) -> str:
 
 def is_searchable(entry: Entry) -> bool:
     if entry["role"] == "tool":
-        return entry.get("name") not in (*LOOKUP_TOOLS, SEND)
+        return entry.get("name") not in (*LOOKUP_TOOLS, SEND, FORGET)
     return entry["role"] != "summary" and "notice" not in entry and bool(entry["text"])
 
 

@@ -5,7 +5,7 @@ from typing import Any, Unpack
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
 
-from mempage.graph.consolidation import Consolidator
+from mempage.graph.consolidation import Consolidator, afterwork_for
 from mempage.graph.wiring import wire
 from mempage.paging.spec import chat_spec
 from mempage.settings import AgentOptions, AgentSettings
@@ -27,4 +27,5 @@ def build_graph(
     settings = AgentSettings.resolve(given)
     lease = Lease(settings)
     lease.finish_erasures("default")
-    return wire(chat_spec(settings, lease, Consolidator(settings, lease).after_turn), checkpointer)
+    afterwork = afterwork_for(settings, lease, Consolidator(settings, lease))
+    return wire(chat_spec(settings, lease, afterwork.after_turn), checkpointer)

@@ -17,18 +17,19 @@ from mempage.events import Consolidation, MemoryEdit
 from mempage.graph.guard import AgentGraph
 from mempage.graph.wiring import wire
 from mempage.nodes.run import THREAD_NAME
-from mempage.paging.conversation import Conversation
+from mempage.paging.afterwork import Afterwork
 from mempage.paging.spec import AgentSpec, consolidation_spec
 from mempage.settings import AgentSettings
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.background import Background
 from mempage.stores.lease import Lease
 from mempage.stores.locks import consolidation_lock, turn_lock
-from mempage.stores.recall.corpus import embed_later
+from mempage.stores.recall.browse import Placed
 from mempage.stores.recall.log import Log
+from mempage.stores.recall.marks import UNSEEN, Marks
 from mempage.stores.recall.threads import Thread, Threads, thread_id_for
 from mempage.stores.upkeep import erasure
 from mempage.tools.hits import message_line
+from mempage.tools.outcome import TRANSCRIPT_ENDS
 
 _FRAME_TOKENS = 40
 
@@ -37,8 +38,6 @@ class Consolidator:
     def __init__(self, settings: AgentSettings, lease: Lease) -> None:
         self._settings = settings
         self._lease = lease
-        # Closing need not wait long for a slow model: the next pass resumes this one.
-        self._background = Background("mempage-consolidate", patience=5)
 
     @cached_property
     def _spec(self) -> AgentSpec:
@@ -48,19 +47,10 @@ class Consolidator:
     def _graph(self) -> AgentGraph:
         return wire(self._spec, self._lease.storage.saver)
 
-    def after_turn(self, conversation: Conversation) -> None:
-        embed_later(conversation.store)
-        agent_id, every = conversation.store.agent_id, self._settings.consolidate_every
-
-        def job() -> bool:
-            store = self._lease.store(agent_id)
-            if every and Threads(store).unconsolidated_turns(every) >= every:
-                self.run(agent_id)
-            return False
-
-        if every:
-            # The delay lets the turn's own last writes go first.
-            self._background.submit(agent_id, job, delay=0.05)
+    def run_if_due(self, agent_id: str) -> None:
+        every = self._settings.consolidate_every
+        if every and Threads(self._lease.store(agent_id)).unconsolidated_turns(every) >= every:
+            self.run(agent_id)
 
     def run(self, agent_id: str) -> Consolidation:
         store = self._lease.store(agent_id)
@@ -87,9 +77,11 @@ class Consolidator:
         limit = self._spec.frame.budget(self._spec.models.get(), 1.2).eased().input - _FRAME_TOKENS
         lines: list[str] = []
         used = end = 0
+        left_out = Marks(store).named("outdated", *UNSEEN)
         for row in Log(store, thread).entries(thread.consolidated):
-            if is_searchable(row.entry) and row.entry.get("name") not in EDIT_TOOLS:
-                heading, text = message_line(store, row)
+            message = Placed(thread.name, row)
+            if is_searchable(row.entry) and row.entry.get("name") not in EDIT_TOOLS and message.name not in left_out:
+                heading, text = message_line(store, message)
                 line = heading + shown(text, limit - tokens.estimate(heading) - 2, row.ref)
                 if (used := used + tokens.estimate(line) + 1) > limit and lines:
                     yield end, lines
@@ -110,13 +102,14 @@ class Consolidator:
         started = bool(lines or (state and state.created_at and threads.names([int(thread)])))
         if started:
             threads.open(thread_id, name, ours=True, hidden=True)
+            read = next(one for one in threads.all() if one.id == int(thread))
+            last = next(Log(store, read).entries(int(end) - 1), None)
+            config["configurable"][TRANSCRIPT_ENDS] = last and last.entry["time"]
             source: Any = {"messages": [SystemMessage("\n".join(lines))]} if lines else None
             context = {"agent_id": store.agent_id}
             for mode, event in self._graph.stream(source, config, context=context, stream_mode=["custom", "updates"]):
                 if mode == "custom" and event["type"] == "memory_edit":
                     edits.append(MemoryEdit(**event))
-                if self._background.closed:
-                    return False
         if done := started and self._spec.models.get().window == window:
             threads.mark_consolidated(int(thread), int(end))
         with store.storage.locks.hold(turn_lock(thread_id)):
@@ -124,5 +117,6 @@ class Consolidator:
                 erasure.delete_thread(store, scratch)
         return done
 
-    def close(self) -> None:
-        self._background.close()
+
+def afterwork_for(settings: AgentSettings, lease: Lease, consolidator: Consolidator) -> Afterwork:
+    return Afterwork(settings, lease, consolidator.run_if_due if settings.consolidate_every else None)

@@ -1,25 +1,30 @@
 """`Memory`: all that an agent remembers, with no chat model needed."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
+from mempage.documents.pasted import drop_orphans
 from mempage.entries import checked_text
 from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
-from mempage.memory.recall import RecallMemory
-from mempage.records import ErasureReport, ImportReport, ReindexReport
+from mempage.memory.recall import RecallMemory, placed, public_messages
+from mempage.records import ErasureReport, Hits, ImportReport, Message, Passage, Record, ReindexReport
 from mempage.settings import MemoryOptions, MemorySettings
-from mempage.stores.agent_store import AgentStore, agent_ids
+from mempage.stores.agent_store import AgentStore, Scope, agent_ids
+from mempage.stores.archival.passages import Archives, StoredPassage
+from mempage.stores.knowledge import public_passage
 from mempage.stores.lease import Lease
 from mempage.stores.locks import turn_lock
+from mempage.stores.recall.browse import Placed
 from mempage.stores.recall.corpus import embed_later
 from mempage.stores.recall.threads import Threads
-from mempage.stores.upkeep import erasure, redaction, retention
+from mempage.stores.upkeep import erasure, forgetting, redaction, retention
 from mempage.stores.upkeep.jobs import run_job
 from mempage.stores.upkeep.reindex import reindex
 
@@ -63,6 +68,27 @@ class Memory:
         for found in Threads(store).named(thread):
             with store.storage.locks.hold(turn_lock(found.thread_id)):
                 erasure.delete_thread(store, found)
+        drop_orphans(store)
+
+    def forget(self, hits: Message | Passage | Iterable[Message | Passage]) -> None:
+        """Keep these, and what was learned from them, out of every prompt and search. `restore` undoes it."""
+        forgetting.forget(self._store, *self._located(hits))
+
+    def forgotten(self) -> Hits[Message | Passage]:
+        messages, passages = forgetting.forgotten(store := self._store)
+        return Hits([*public_messages(store, messages), *(public_passage(store, *found) for found in passages)])
+
+    def restore(self, hits: Message | Passage | Iterable[Message | Passage]) -> None:
+        forgetting.restore(self._store, *self._located(hits))
+
+    def _located(self, hits: Any) -> tuple[list[Placed], list[tuple[Scope, StoredPassage]]]:
+        given = list(hits) if isinstance(hits, Iterable) and not isinstance(hits, Record) else [hits]
+        archives = Archives(self._store)
+        if not all(isinstance(hit, Message | Passage) for hit in given):
+            raise InputError("Expected messages or passages, as a search gives them. redact takes text.")
+        ids = [hit.id for hit in given if isinstance(hit, Passage)]
+        passages = [(archives.holder_of(uid).scope, archives.find(uid)[1]) for uid in ids]
+        return [placed(self._store, hit) for hit in given if isinstance(hit, Message)], passages
 
     def delete_messages(self, *, before: When, dry_run: bool = False) -> ErasureReport:
         """Destroy older messages, and the summaries made from them. What the agent saved from them stays."""
@@ -70,6 +96,7 @@ class Memory:
         report = retention.survey(self._store, cutoff)
         if report.threads and not dry_run:
             run_job(self._store, "expire", repr(cutoff))
+            drop_orphans(self._store)
         return report
 
     def reindex(self) -> ReindexReport:

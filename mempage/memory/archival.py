@@ -3,15 +3,18 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mempage.entries import checked_name, checked_text
+from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
 from mempage.flow import in_thread
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, IngestReport, Passage
+from mempage.stores.archival.facts import Facts
 from mempage.stores.archival.passages import Archives, StoredPassage, checked_passage, checked_tags
-from mempage.stores.finding import find_passages
+from mempage.stores.finding import find_passages, passages_out
+from mempage.stores.knowledge import file_texts, public_passage, remembered_passage
 
 if TYPE_CHECKING:
     from langchain_core.retrievers import BaseRetriever
@@ -19,32 +22,44 @@ if TYPE_CHECKING:
 _BATCH = 512
 
 
+class _Filing(TypedDict, total=False):
+    shared: str | None
+    time: When | None
+    replaces: str | None
+
+
 class ArchivalMemory(Tier):
     """Notes and documents. `shared` names an attached archive to write to, instead of the agent's own."""
 
     @overload
-    def add(self, texts: str, tags: Sequence[str] | None = None, *, shared: str | None = None) -> str: ...  # type: ignore[overload-overlap]
+    def add(self, texts: str, tags: Sequence[str] | None = None, **more: Unpack[_Filing]) -> str: ...  # type: ignore[overload-overlap]
 
     @overload
-    def add(
-        self, texts: Iterable[str], tags: Sequence[str] | None = None, *, shared: str | None = None
-    ) -> list[str]: ...
+    def add(self, texts: Iterable[str], tags: Sequence[str] | None = None, **more: Unpack[_Filing]) -> list[str]: ...
 
     def add(
-        self, texts: str | Iterable[str], tags: Sequence[str] | None = None, *, shared: str | None = None
+        self,
+        texts: str | Iterable[str],
+        tags: Sequence[str] | None = None,
+        *,
+        shared: str | None = None,
+        time: When | None = None,
+        replaces: str | None = None,
     ) -> str | list[str]:
-        """Returns an id for a text, or ids for several. A text that is there already keeps its id."""
+        """Returns an id for a text, or ids for several. A text that is there already keeps its id.
+
+        `time` is when it began to hold. The passage that it `replaces` then ceased to, and is kept as history.
+        """
         store, labels = self._store, checked_tags(tags)
         if not isinstance(texts, Iterable) or isinstance(texts, Mapping | bytes):
             raise InputError(
                 f"archival.add takes text or a list of texts, not {type(texts).__name__}. ingest reads files."
             )
-        now = store.now().timestamp()
-        drafts = [
-            StoredPassage(checked_passage(text), now, labels) for text in ([texts] if isinstance(texts, str) else texts)
-        ]
-        archive = Archives(store).writable(shared)
-        ids = [f.uid for start in range(0, len(drafts), _BATCH) for f in archive.add(drafts[start : start + _BATCH])]
+        since = store.now().timestamp() if time is None else timestamp(time, store.settings.timezone)
+        given = [texts] if isinstance(texts, str) else texts
+        drafts = [StoredPassage(checked_passage(text), since, labels) for text in given]
+        batches = (drafts[start : start + _BATCH] for start in range(0, len(drafts), _BATCH))
+        ids = [filed.uid for batch in batches for filed in file_texts(store, batch, shared, replaces=replaces)]
         return ids[0] if isinstance(texts, str) else ids
 
     def ingest(
@@ -66,28 +81,44 @@ class ArchivalMemory(Tier):
         return ingest(Archives(self._store).writable(shared), path, checked_tags(tags), progress, encoding)
 
     def get(self, id: str) -> Passage:
-        archives = Archives(self._store)
-        return archives.public(*archives.find(id))
+        """Also one that holds no longer."""
+        return public_passage(self._store, *remembered_passage(self._store, id))
 
     def update(self, id: str, text: str | None = None, tags: Sequence[str] | None = None) -> Passage:
-        text = self.get(id).text if text is None else checked_passage(text)
-        Archives(self._store).holder_of(id).edit(id, text, None if tags is None else checked_tags(tags))
+        """Mend a passage in place. For something that has changed, `add` with `replaces` keeps the history."""
+        self._edit(
+            id,
+            self.get(id).text if text is None else checked_passage(text),
+            None if tags is None else checked_tags(tags),
+        )
         return self.get(id)
 
     def delete(self, id: str) -> None:
-        Archives(self._store).holder_of(id).edit(id, None)
+        self._edit(id, None, None)
 
-    def search(self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None) -> Hits[Passage]:
-        """Best first, over the agent's own and attached archives. A hit has all of `tags`."""
-        store = self._store
-        found = find_passages(store, checked_text(query, "The query"), checked_tags(tags), checked_limit(limit))
-        return Hits(Archives(store).public(hit.scope, hit.filed, hit.score) for hit in found)
+    def _edit(self, id: str, text: str | None, tags: tuple[str, ...] | None) -> None:
+        archives = Archives(self._store)
+        scope, old = archives.find(id)
+        archives.holder_of(id).edit(id, text, tags, done=lambda _: Facts(self._store, scope).reword(old.text, text))
 
-    async def asearch(self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None) -> Hits[Passage]:
-        return await in_thread(partial(self.search, query, limit, tags))
+    def search(
+        self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None, *, as_of: When | None = None
+    ) -> Hits[Passage]:
+        """What holds now, or held at `as_of`, best first. A hit has all of `tags`. Attached archives count too."""
+        store, query = self._store, checked_text(query, "The query")
+        then = None if as_of is None else timestamp(as_of, store.settings.timezone, end=True)
+        found = find_passages(store, query, checked_tags(tags), checked_limit(limit), as_of=then)
+        return Hits(public_passage(store, hit.scope, hit.filed, hit.score, then) for hit in found)
+
+    async def asearch(
+        self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None, *, as_of: When | None = None
+    ) -> Hits[Passage]:
+        return await in_thread(partial(self.search, query, limit, tags, as_of=as_of))
 
     def count(self) -> int:
-        return sum(scope.size for scope in Archives(self._store).visible())
+        """Of the passages that hold now."""
+        scopes = Archives(self._store).visible()
+        return sum(scope.size for scope in scopes) - len(passages_out(self._store, scopes))
 
     def attach(self, shared: str, read_only: bool = False) -> None:
         Archives(self._store).attach(checked_name(shared, "A shared name"), read_only)

@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from mempage.entries import (
     DELETED,
-    Entry,
     checked_name,
     checked_text,
     full_text,
@@ -17,14 +16,16 @@ from mempage.entries import (
     thoughts_of,
 )
 from mempage.entries.times import When
-from mempage.errors import InputError
+from mempage.errors import InputError, NotFoundError
 from mempage.flow import in_thread
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.finding import find_messages
+from mempage.stores.recall.browse import Browser, Placed
 from mempage.stores.recall.corpus import message_filter
 from mempage.stores.recall.log import Log
+from mempage.stores.recall.marks import Marks
 from mempage.stores.recall.messages import add_messages
 from mempage.stores.recall.threads import Threads
 from mempage.stores.sql.keywords import Where
@@ -53,9 +54,8 @@ class RecallMemory(Tier):
         if thread is not None:
             rows = [found.id for found in Threads(store).named(thread)]
             where = Where(f"{where.sql} AND d.thread + 0 IN (*)", (*where.params, rows))
-        found = find_messages(store, query, where, checked_limit(limit))
-        names = Threads(store).names([hit.thread for hit in found])
-        return Hits(_public(store, hit.row.entry, names[hit.thread], hit.score) for hit in found)
+        found = find_messages(store, query, where, checked_limit(limit), hiding=["forgotten"])
+        return public_messages(store, [hit.message for hit in found], [hit.score for hit in found])
 
     async def asearch(
         self,
@@ -76,17 +76,26 @@ class RecallMemory(Tier):
         at that many of the user's and the agent's messages from the end.
         """
         store = self._store
-        messages: Hits[Message] = Hits()
+        messages: list[Placed] = []
         for found in Threads(store).matching(thread) if last != 0 else ():
             log = Log(store, found)
             recent = log.last_spoken(checked_limit(last)) if last else []
             messages += (
-                _public(store, entry, thread)
-                for entry in (row.entry for row in log.entries(recent[0].position - 1 if recent else 0))
-                if entry.get("notice") != DELETED
+                Placed(found.name, row)
+                for row in log.entries(recent[0].position - 1 if recent else 0)
+                if (entry := row.entry).get("notice") != DELETED
                 if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
             )
-        return messages
+        return self._remembered(messages)
+
+    def around(self, hit: Message, before: int = 2, after: int = 2) -> Hits[Message]:
+        """The hit among that many messages of the user and the agent on either side, oldest first."""
+        row = placed(self._store, hit).row.row
+        return self._remembered(Browser(self._store).around(row, checked_limit(before), checked_limit(after)))
+
+    def _remembered(self, messages: list[Placed]) -> Hits[Message]:
+        forgotten = Marks(self._store).named("forgotten")
+        return public_messages(self._store, [message for message in messages if message.name not in forgotten])
 
     def add(self, messages: Iterable[Any], thread: str = "import") -> int:
         """Add existing history, with no model call, and return how many messages were new.
@@ -108,15 +117,31 @@ class RecallMemory(Tier):
         return MemoryRetriever(memory=self, k=k, filters=filters)
 
 
-def _public(store: AgentStore, entry: Entry, thread: str, score: float = 0.0) -> Message:
-    return Message(
-        id=entry["id"],
-        thread=thread,
-        role=entry["role"],
-        text=full_text(entry),
-        time=store.local(entry["time"]),
-        name=entry.get("name"),
-        thoughts=tuple(thoughts_of(entry)),
-        calls=tuple(ToolUse(name=c["name"], args=own_args(c)) for c in entry.get("calls", ()) if "sent" not in c),
-        score=score,
+def placed(store: AgentStore, hit: Message) -> Placed:
+    if not isinstance(hit, Message):
+        raise InputError(f"Expected a message as recall gives them, not {type(hit).__name__}.")
+    browser = Browser(store)
+    for found in browser.by_id([hit.id]) if hit.id else browser.at(hit.time.timestamp()):
+        if found.thread == hit.thread and (hit.id or full_text(found.row.entry) == hit.text):
+            return found
+    raise NotFoundError(f"Thread {hit.thread!r} has no such message as {hit.id or hit.text[:40]!r}.")
+
+
+def public_messages(store: AgentStore, messages: Sequence[Placed], scores: Sequence[float] = ()) -> Hits[Message]:
+    outdated = Marks(store).among((message.name for message in messages), "outdated")
+    return Hits(
+        Message(
+            id=entry["id"],
+            thread=message.thread,
+            role=entry["role"],
+            text=full_text(entry),
+            time=store.local(entry["time"]),
+            name=entry.get("name"),
+            thoughts=tuple(thoughts_of(entry)),
+            calls=tuple(ToolUse(name=c["name"], args=own_args(c)) for c in entry.get("calls", ()) if "sent" not in c),
+            score=scores[at] if scores else 0.0,
+            outdated=message.name in outdated,
+        )
+        for at, message in enumerate(messages)
+        for entry in [message.row.entry]
     )

@@ -33,6 +33,7 @@ from mempage.lru import Lru
 from mempage.middleware.originals import Originals
 from mempage.models.chat import ChatModel, prefix_digest
 from mempage.models.faults import Refused
+from mempage.paging.afterwork import Afterwork
 from mempage.paging.conversation import Conversation
 from mempage.paging.frame import Frame, schema_tokens
 from mempage.paging.intake import fingerprint
@@ -42,7 +43,6 @@ from mempage.paging.view import View
 from mempage.settings import AgentSettings, PagingOptions
 from mempage.stores.core import Blocks, first_values
 from mempage.stores.lease import Lease
-from mempage.stores.recall.corpus import embed_later
 from mempage.tools.outcome import ToolContext, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 
@@ -91,6 +91,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._summariser = ChatModel(summariser, self._settings) if summariser else None
         self._lease = Lease(self._settings)
         self._lease.finish_erasures(agent_id)
+        self._afterwork = Afterwork(self._settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._tool_tokens: Lru[int, tuple[Any, int]] = Lru(512)
         self.tools = [self._tool(name) for name in MEMORY_TOOLS]
@@ -151,7 +152,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         _record(conversation, view, response.result)
         if not isinstance((answer := response.result[0]).content, str):
             prefixes = prefixes | {str(answer.id): prefix_digest(sent, ())}
-        embed_later(conversation.store)
+        if not getattr(response.result[-1], "tool_calls", None):
+            self._afterwork.after_turn(conversation)
         update = _update(conversation, view, request.messages, response.result)
         update["mempage"] |= {"prefixes": prefixes, "page": page}
         return ExtendedModelResponse(response, Command(update=update))
@@ -169,6 +171,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         )
         instructions = f"{request.system_prompt or ''}\n\n{prompt.MEMORY_GUIDE}".strip()
         frame = Frame(instructions, sum(map(self._cost, request.tools)), self._settings.prefetch, speaks_by_tool=False)
+        ours = any(tool is self.tools[-1] for tool in request.tools)
+        frame = replace(frame, learns=self._settings.learn, forgets=ours, stable=self._settings.stable_prompt)
         originals = Originals(request.messages, room := (frame.check_fit(model).free - MIN_FREE_TOKENS) // 2)
         kept = {"head": thread.thread.head} | {name: state[name] for name in _KEPT if name in state}
         conversation = Conversation(thread, replace(frame, reserved=originals.tokens), model, **kept)  # type: ignore[arg-type]
@@ -181,6 +185,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         return (known or self._tool_tokens.put(id(tool), (tool, schema_tokens([convert_to_openai_tool(tool)]))))[1]
 
     def close(self) -> None:
+        self._afterwork.close()
         self._lease.close()
 
 

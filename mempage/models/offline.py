@@ -3,6 +3,7 @@
 It keeps nothing between calls and reads only its prompt, so it forgets whenever memory fails.
 """
 
+import json
 import re
 from typing import Any
 
@@ -22,6 +23,11 @@ _FACT = re.compile(
     r"|我(?:住在|喜欢|讨厌|是|有|在.+工作|对.+过敏)|我的.{1,10}[是叫]",
     re.IGNORECASE,
 )
+_TOPICS = {
+    "name": re.compile(f"{_NAME.pattern}|^(?:Name|名字叫): ", re.IGNORECASE),
+    "home": re.compile(r"\bI (?:live|moved)\b|我住在", re.IGNORECASE),
+    "work": re.compile(r"\bI work\b|我在.+工作", re.IGNORECASE),
+}
 _NOTE = re.compile(
     r"^(?:please )?(?:remember(?: that)?|note(?: that)?|请?记住)[:：,，]?\s*(.+)", re.IGNORECASE | re.DOTALL
 )
@@ -61,6 +67,29 @@ def _hits(text: str) -> list[str]:
     return [hit for about, hit in _HIT.findall(text) if LABEL not in hit and "tool" not in about]
 
 
+def _recalled(text: str) -> list[str]:
+    lines = re.split(r"^- ", text, flags=re.MULTILINE)[1:]
+    said = [re.sub(r'(?s)^(?:On \S+ [\w ]+ said: "|\S+说：“)(.*)["”]', r"\1", line) for line in lines]
+    return [
+        line for line in said if LABEL not in line and "→" not in line and not line.startswith(("Formerly", "以前"))
+    ]
+
+
+def _topic(fact: str) -> str:
+    return next((topic for topic, pattern in _TOPICS.items() if pattern.search(fact)), "other")
+
+
+def _learned(asked: str) -> dict[str, Any]:
+    """Facts are the user's own sentences, and one has only one name, home and job."""
+    if pair := re.fullmatch(r"OLD: (.*)\nNEW: (.*)", asked, re.DOTALL):
+        old, new = (_words(fact) for fact in pair.groups())
+        rivals = _topic(pair[1]) == _topic(pair[2]) != "other"
+        return {"verdict": "same" if old <= new or new <= old else "changed" if rivals else "unaffected"}
+    said = _sentences(re.sub(r"(?m)^- (?:\(asked: .*?\) )?", "", asked))
+    facts = [one for one in said if (_NAME.search(one) or _FACT.search(one)) and not _QUESTION.search(one)]
+    return {"facts": [{"fact": fact, "topic": _topic(fact)} for fact in facts]}
+
+
 def _saves(text: str, known: list[str]) -> list[Any]:
     calls, known = [], list(known)
     for sentence in _sentences(text):
@@ -97,12 +126,16 @@ class OfflineModel(ScriptedModel):
     def _answer(self, messages: list[BaseMessage], tools: list[dict[str, Any]]) -> AIMessage:
         if not tools and "[TRANSCRIPT]" in messages[-1].text:
             return AIMessage(_summary(messages[-1].text))
+        if not tools and "Answer in JSON." in messages[0].text:
+            return AIMessage(json.dumps(_learned(messages[-1].text), ensure_ascii=False))
         offered = {tool["function"]["name"] for tool in tools}
         opening = _opening(messages)
         prompt = messages[opening].text
         steps = messages[opening + 1 :]
         memory = _section(messages[0].text, "MEMORY")
         known = [line for line in memory.splitlines() if not line.startswith(("[", "("))]
+        known = [line for line in known if f"No longer true: {line}\n" not in prompt]
+        known += re.findall(r"^Now true: (.*)", prompt, re.MULTILINE)
         if transcript := _section(prompt, "TRANSCRIPT"):
             told = "\n".join(re.findall(r"^\S+ \([^)\n]*user[^)\n]*\): (.*)", transcript, re.MULTILINE))
             return AIMessage("", tool_calls=[] if steps else _saves(told, known))
@@ -120,7 +153,7 @@ def _opening(messages: list[BaseMessage]) -> int:
 
 
 def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: set[str]) -> AIMessage | tuple[str, str]:
-    text = re.sub(r"\[(EVENT|RECALLED|STATUS)\]\n.*?\n\[/\1\]", "", prompt, flags=re.DOTALL).strip()
+    text = re.sub(r"\[(EVENT|RECALLED|BLOCK|STATUS)\b[^]]*\]\n.*?\n\[/\1\]", "", prompt, flags=re.DOTALL).strip()
     if not text:
         return f"Noted: {_section(prompt, 'EVENT')}", "An event."
     chinese = bool(_HAN.search(text))
@@ -142,7 +175,7 @@ def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: se
         if done:
             return "记住了。" if chinese else "I will remember that.", "Saved; now answer."
         return "好的。" if chinese else "I see. Tell me a fact about yourself, or ask for one.", "Nothing to save."
-    sources = {"core memory": known, "recalled memories": _hits(_section(prompt, "RECALLED"))}
+    sources = {"core memory": known, "recalled memories": _recalled(_section(prompt, "RECALLED"))}
     sources["a search"] = [hit for result in results for hit in _hits(result)]
     for source, texts in sources.items():
         if found := _best(question, texts):

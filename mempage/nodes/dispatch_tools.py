@@ -63,7 +63,7 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
     for at, call in calls.items():
         if "error" in call:
             outcomes[at] = failure(call["error"])
-        elif call["name"] in spec.reminder_tools or call["name"] in MEMORY_TOOLS:
+        elif call["name"] in (*spec.reminder_tools, *MEMORY_TOOLS) and call["name"] not in spec.user_tools:
             context = context or _tool_context(run, step)
             outcomes[at] = run_memory_tool(context, call["name"], own_args(call), receipt_key(step["id"], at))
         elif call["name"] not in spec.user_tools:

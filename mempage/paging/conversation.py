@@ -10,7 +10,8 @@ from langchain_core.runnables import RunnableConfig
 
 from mempage.context import prompt
 from mempage.context.render import NO_RESULT
-from mempage.entries import Entry, chain, is_model_step, opening_of, position
+from mempage.documents.pasted import file_pasted
+from mempage.entries import FORGET, Entry, chain, is_model_step, opening_of, position
 from mempage.entries.convert import link_results
 from mempage.errors import ProviderError
 from mempage.events import Compaction
@@ -24,9 +25,11 @@ from mempage.paging.intake import Intake, fingerprint, take_in
 from mempage.paging.summarising import summarise
 from mempage.paging.view import Pager, View
 from mempage.records import Record
-from mempage.stores.finding import prefetch
+from mempage.stores.prefetch import prefetch
 from mempage.stores.recall.log import Log, Window
+from mempage.stores.recall.marks import Mark, Marks, identity
 from mempage.stores.recall.threads import Threads
+from mempage.stores.upkeep.forgetting import hide_request
 from mempage.tools.outcome import receipt_key
 
 log = logging.getLogger("mempage")
@@ -67,6 +70,13 @@ class Conversation:
         if linked := chain(entries, self.head):
             self.log.append(linked)
             self.head, self.journal = linked[-1]["key"], [*self.journal, *linked]
+            if any(entry["role"] == "tool" and entry.get("name") == FORGET and self.frame.forgets for entry in linked):
+                turn = [entry for entry in self._turn() if entry["role"] != "tool" or entry.get("name") != FORGET]
+                hide_request(self.store, self.log.thread.name, turn)
+
+    def _turn(self) -> list[Entry]:
+        rows = self.window().rows
+        return [row.entry for row in rows[opening_of(rows) :]]
 
     def notice(self, kind: str, text: str) -> None:
         self.record([Entry(id="", role="event", text=text, time=self.now(), notice=kind)])
@@ -99,6 +109,12 @@ class Conversation:
         link_results([*last, *intake.new])
         self.head, self.journal = intake.head, []
         self.record([*(intake.rewritten or self._missing_results(last, intake.new)), *intake.new])
+        thread = self.log.thread
+        for entry in intake.new:
+            file_pasted(self.store, thread.name, entry)
+        if self.frame.learns:
+            told = [entry["id"] for entry in intake.rewritten[:1] + intake.new if entry["role"] == "user"]
+            Marks(self.store, thread.agent).add(Mark("owed", thread.name, message) for message in told)
 
     def _missing_results(self, steps: list[Entry], new: list[Entry]) -> list[Entry]:
         """For the calls of a turn that was cancelled, killed or left waiting for an approval."""
@@ -114,11 +130,15 @@ class Conversation:
     def begin_turn(self) -> None:
         rows, self.began, self.recalled = self.window().rows, self.now(), []
         if rows and self.frame.prefetching:
-            self.recalled = prefetch(self.store, rows[opening_of(rows)].entry["text"], {row.row for row in rows})
+            asking = rows[opening_of(rows)]
+            self.recalled = prefetch(self.store, asking.entry["text"], {row.row for row in rows}, asking.row)
 
     def compact(self, summariser: ChatModel | None, config: RunnableConfig) -> Flow[bool]:
         """Fold the oldest messages into the summary. Says whether the summariser read them all."""
-        summary = yield from summarise(self.pager, self.view(), summariser or self.model, config)
+        summary = yield from summarise(self.pager, view := self.view(), summariser or self.model, config)
+        if self.store.scope().epoch != view.window.epoch:
+            # Something that it read may have been forgotten meanwhile.
+            return False
         if summary.entry:
             self.record([summary.entry])
             self.emit(Compaction(evicted=summary.evicted, summary=summary.entry["text"]))
@@ -136,6 +156,7 @@ class Conversation:
             self.scale = calibration.after_overflow(fault, attempt, self.model, view, self.scale, self.frame)
             return True
         if isinstance(fault, Refused) and fault.by_filter:
+            Marks(self.store).add(Mark("refused", self.log.thread.name, identity(entry)) for entry in self._turn())
             self.notice("filtered", prompt.FILTERED)
         elif isinstance(fault, Refused) and any(not isinstance(message.content, str) for message in view.messages()):
             log.warning("Going on without the attachments so far. %s", fault)
@@ -150,6 +171,8 @@ class Conversation:
         reported, written = (usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)
         estimated = view.prompt_tokens + view.credit - (0 if all_tools else view.tokens["tools"])
         step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
+        if view.core_versions:
+            step["core"] = view.core_versions
         calibration.after_answer(self.model, view)
         if all_tools and not calibration.was_truncated(self.model, view, reported, self.frame):
             self.scale = calibration.calibrated(self.scale, estimated, reported)

@@ -22,6 +22,10 @@ class Frame:
     prefetching: bool
     input_share: float = Budget.input_share
     speaks_by_tool: bool = True
+    learns: bool = False
+    forgets: bool = True
+    """False if the tool of that name is not ours."""
+    stable: bool = False
     reserved: int = 0
     """Tokens for what the caller adds to the rendered messages."""
     spare_tool_tokens: int = 0

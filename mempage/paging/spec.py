@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from mempage.context import prompt
-from mempage.entries import SEND, well_formed
+from mempage.entries import FORGET, SEND, well_formed
 from mempage.errors import ConfigError
 from mempage.models.chat import ChatModel
 from mempage.models.choice import Models
@@ -65,12 +65,14 @@ def chat_spec(
 ) -> AgentSpec:
     own: dict[str, UserTool] = {}
     for tool in map(UserTool, settings.tools):
-        if tool.name in (SEND, *MEMORY_TOOLS, *own):
+        if (tool.name != FORGET and tool.name in (SEND, *MEMORY_TOOLS)) or tool.name in own:
             raise ConfigError(f"Two tools are named {tool.name!r}. Rename yours.")
         own[tool.name] = tool
-    offered = [SEND_SCHEMA, *(tool.schema for tool in MEMORY_TOOLS.values()), *(tool.schema for tool in own.values())]
+    built_in = [tool.schema for name, tool in MEMORY_TOOLS.items() if name not in own]
+    offered = [SEND_SCHEMA, *built_in, *(tool.schema for tool in own.values())]
     schemas = list(map(with_thoughts, offered))
     frame = Frame(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
+    frame = replace(frame, learns=settings.learn, forgets=FORGET not in own, stable=settings.stable_prompt)
     blocks = first_values(settings.blocks)
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
     frame = replace(frame, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
@@ -80,7 +82,7 @@ def chat_spec(
 def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
     model = settings.consolidation_model or settings.model
     settings = settings.model_copy(update={"model": model, "require_approval": frozenset(), "tool_rules": {}})
-    schemas = [with_thoughts(tool.schema) for tool in MEMORY_TOOLS.values()]
+    schemas = [with_thoughts(tool.schema) for name, tool in MEMORY_TOOLS.items() if name != FORGET]
     instructions = _instructions(prompt.CONSOLIDATION_INSTRUCTIONS, settings)
-    frame = Frame(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58)
+    frame = Frame(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58, forgets=False)
     return AgentSpec(settings, lease, Models(settings), frame, schemas, first_values(settings.blocks), {}, speaks=False)

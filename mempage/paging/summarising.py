@@ -2,15 +2,17 @@
 
 import logging
 from collections import deque
-from typing import NamedTuple
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from mempage.context import eviction, prompt, tokens
 from mempage.context.markup import defuse, section
-from mempage.context.render import transcript
-from mempage.entries import Entry, well_formed
+from mempage.context.render import Group, groups_of, transcript
+from mempage.entries import Entry, new_id, well_formed
 from mempage.errors import ProviderError
 from mempage.flow import Flow
 from mempage.models.answers import split_thinking
@@ -18,11 +20,15 @@ from mempage.models.chat import ChatModel
 from mempage.models.faults import Overflow
 from mempage.paging.calibration import MAX_OVERFLOWS
 from mempage.paging.view import Pager, View
+from mempage.stores.recall.log import Window
+from mempage.stores.recall.marks import Marks
 
 log = logging.getLogger("mempage")
 
 _FRAME_TOKENS = 160
 _MIN_CHUNK_TOKENS = 200
+_SUMMARIES_SEARCHED = 100
+_MAX_READ_ANEW = 600
 
 
 class Summary(NamedTuple):
@@ -33,13 +39,54 @@ class Summary(NamedTuple):
 
 
 def summarise(pager: Pager, view: View, model: ChatModel, config: RunnableConfig) -> Flow[Summary]:
+    if view.summary_withdrawn:
+        return (yield from _summarise_anew(pager, view, model, config))
     if not (split := view.eviction()):
         return Summary(None, 0, True)
     cap = pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS
+    text, read = yield from _read(pager, view.summary, split.evicted, model, config)
+    done = eviction.split_at(view.groups, read)
+    if len(done.visible) == len(view.groups):
+        return Summary(None, 0, False)
+    # Even a wordy summariser must leave the prompt smaller than it was.
+    freed = view.used - eviction.cost(done.visible) + view.tokens["summary"] - prompt.SUMMARY_FRAME_TOKENS - 2
+    text = _within(text, min(cap, freed)) or "…"
+    entry = Entry(id="", role="summary", text=text, time=pager.store.now().timestamp())
+    entry["start"] = done.kept[0].first.position
+    if done.anchor:
+        entry["anchor"] = done.anchor.first.position
+    evicted = sum(group.size for group in done.evicted) - bool(done.anchor)
+    return Summary(entry, evicted, read == len(split.evicted))
+
+
+def _summarise_anew(pager: Pager, view: View, model: ChatModel, config: RunnableConfig) -> Flow[Summary]:
+    """From the last summary that is clean, and the messages that have left the window since."""
+    assert view.window.summary
+    log, withdrawn = pager.log, view.window.summary.entry
+    veiled = partial(Marks(pager.store).veiled, log.thread.name)
+    earlier = veiled(log.summaries(view.window.summary.position, _SUMMARIES_SEARCHED))
+    base: Any = next(
+        (row.entry for row in earlier if row.entry["text"] or "notice" in row.entry), {"text": "", "start": 1}
+    )
+    rows = log.entries(max(base["start"], withdrawn["start"] - _MAX_READ_ANEW) - 1)
+    gone = veiled(list(takewhile(lambda row: row.position < withdrawn["start"], rows)))
+    groups = groups_of(Window().then([row for row in gone if row.entry["role"] != "summary"]).rows, pager.style)
+    text, read = yield from _read(pager, base["text"], groups, model, config)
+    text = _within(text or "(nothing)", pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS)
+    # Its id tells it from the withdrawn one.
+    entry: Entry = {**withdrawn, "id": new_id(), "text": text, "time": pager.store.now().timestamp()}
+    return Summary(entry, 0, True) if read == len(groups) else Summary(None, 0, False)
+
+
+def _read(
+    pager: Pager, text: str, groups: list[Group], model: ChatModel, config: RunnableConfig
+) -> Flow[tuple[str, int]]:
+    """The summary with the groups merged into it, and how many of them are."""
+    cap = pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS
     zone = pager.store.settings.timezone
     # Each piece has the number of groups that are read in full once it is read.
-    unread = deque((count, transcript(group, zone)) for count, group in enumerate(split.evicted, 1))
-    text, read, overflows, squeeze = view.summary, 0, 0, 1.0
+    unread = deque((count, transcript(group, zone)) for count, group in enumerate(groups, 1))
+    read, overflows, squeeze = 0, 0, 1.0
     while unread:
         room = (model.window - model.reply_tokens(model.window)) / pager.budget.scale * squeeze
         limit = max(int(room) - cap - _FRAME_TOKENS, _MIN_CHUNK_TOKENS)
@@ -56,18 +103,7 @@ def summarise(pager: Pager, view: View, model: ChatModel, config: RunnableConfig
             else:
                 squeeze = min(squeeze, sum(tokens.estimate(piece) for _, piece in chunk) / room) * 0.7
             unread.extendleft(reversed(chunk))
-    done = eviction.split_at(view.groups, read)
-    if len(done.visible) == len(view.groups):
-        return Summary(None, 0, False)
-    # Even a wordy summariser must leave the prompt smaller than it was.
-    freed = view.used - eviction.cost(done.visible) + view.tokens["summary"] - prompt.SUMMARY_FRAME_TOKENS - 2
-    text = _within(text, min(cap, freed))
-    entry = Entry(id="", role="summary", text=text, time=pager.store.now().timestamp())
-    entry["start"] = done.kept[0].first.position
-    if done.anchor:
-        entry["anchor"] = done.anchor.first.position
-    evicted = sum(group.size for group in done.evicted) - bool(done.anchor)
-    return Summary(entry, evicted, read == len(split.evicted))
+    return text, read
 
 
 def _within(summary: str, limit: int) -> str:

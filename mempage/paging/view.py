@@ -9,21 +9,18 @@ from langchain_core.messages import BaseMessage, SystemMessage
 
 from mempage.context import eviction, prompt, tokens
 from mempage.context.budget import COMPACT_AT, COMPACT_TO, WARN_AT
-from mempage.context.markup import section
-from mempage.context.render import Group, Style, conversation, groups_of
+from mempage.context.render import Group, Style, conversation, dates_of, groups_of
 from mempage.entries import opening_of
-from mempage.errors import NotFoundError
 from mempage.models.chat import ChatModel
 from mempage.paging.frame import Frame
+from mempage.paging.recalled import recalled_text
+from mempage.paging.stable import Core, stable_core
 from mempage.records import Block
 from mempage.stores.archival.passages import SHARED_TAG, Archives
 from mempage.stores.core import Blocks
-from mempage.stores.recall.log import Log, Window, read_ref
-from mempage.tools.hits import Line, fitted, message_line, passage_line
+from mempage.stores.recall.log import Log, Window
 
 _WARNING_TOKENS = 60
-_RECALLED_FRAME_TOKENS = 14
-_RECALLED_HIT_TOKENS = 200
 
 
 @dataclass(frozen=True)
@@ -41,10 +38,17 @@ class View:
     tokens: dict[str, int]
     credit: int = 0
     """By how much the provider's last count showed the estimate to be too high. `room` and `tokens` allow for it."""
+    core_versions: dict[str, int] | None = None
+    """For the step that answers to note."""
 
     @property
     def summary(self) -> str:
         return self.window.summary.entry["text"] if self.window.summary else ""
+
+    @property
+    def summary_withdrawn(self) -> bool:
+        """It told of something that is forgotten, and has to be written anew."""
+        return bool(self.window.summary and not self.summary and "notice" not in self.window.summary.entry)
 
     @property
     def prompt_tokens(self) -> int:
@@ -66,6 +70,8 @@ class View:
     @property
     def must_compact(self) -> bool:
         """The warning comes first, as long as there is room for it."""
+        if self.summary_withdrawn:
+            return True
         if self.used <= self.room * COMPACT_AT or not self.eviction():
             return False
         return self._warned or self.used + _WARNING_TOKENS > self.room
@@ -87,32 +93,39 @@ class Pager:
     def __init__(self, log: Log, frame: Frame, model: ChatModel, scale: float) -> None:
         self.log, self.store, self._frame = log, log.store, frame
         self.budget = frame.budget(model, scale).eased()
-        self._style = Style(self.budget.input, self.budget.step, model.name, frame.speaks_by_tool)
+        self.style = Style(self.budget.input, self.budget.step, model.name, frame.speaks_by_tool)
 
     def view(self, head: str | None, recalled: Sequence[str] = (), began: float | None = None) -> View:
         """The clock stands still at `began`, so that each step of a turn extends the one before."""
         budget, agent = self.budget, self.store.scope()
         window = self.log.window(head, agent.epoch)
         blocks = Blocks(self.store).all(agent.id)
-        core = prompt.core_text(tuple(blocks.values()), budget.core)
+        core, changes, versions = (
+            stable_core(self.store, window, blocks, budget.core)
+            if self._frame.stable
+            else Core(prompt.core_text(tuple(blocks.values()), budget.core))
+        )
+        core_tokens = core.tokens + (tokens.estimate(changes) + 2 if changes else 0)
         summary, summary_tokens = (
             prompt.summary_text(window.summary.entry["text"], budget.summary, window.summary.ref)
             if window.summary
             else ("", 0)
         )
         style, earlier = window.rendered.get("groups", (None, ()))
-        wanted = replace(self._style, blind_until=window.blind_until) if window.blind_until else self._style
+        dates = dates_of(window.rows, self.store.settings.timezone)
+        wanted = replace(self.style, blind_until=window.blind_until, dates=dates)
         groups = groups_of(window.rows, wanted, earlier if style == wanted else ())
         window.rendered["groups"] = (wanted, groups)
         counts = (row.entry.get("tokens") for row in islice(reversed(window.rows), window.since_summary))
         credit = tokens.credit(counts, budget.prompt)
-        used, room = eviction.cost(groups), budget.messages(core.tokens) + credit
-        memories = self._recalled(recalled, window) if recalled else ""
+        used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
+        asked = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
+        memories = recalled_text(self.store, recalled, asked, blocks.values(), budget.prefetch) if recalled else ""
         status = self._status(agent.id, agent.size - window.searchable, began)
         parts = {
             "instructions": self._frame.instruction_tokens,
             "tools": budget.fixed - self._frame.instruction_tokens,
-            "core": core.tokens,
+            "core": core_tokens,
             "summary": summary_tokens,
             "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),
             "recalled": tokens.estimate(memories) if memories else 0,
@@ -124,12 +137,13 @@ class Pager:
             blocks,
             core.cut,
             "\n\n".join(filter(None, [self._frame.instructions, core.text, summary])),
-            f"{memories}\n{status}".lstrip(),
+            "\n".join(filter(None, [memories, changes, status])),
             groups,
             used,
             room,
             {part: int(cost * share) for part, cost in parts.items()} | {"reply": budget.reply},
             credit,
+            versions,
         )
 
     def _status(self, agent: int, out_of_view: int, began: float | None) -> str:
@@ -143,17 +157,3 @@ class Pager:
             archives.top_tags(scopes),
             [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
         )
-
-    def _recalled(self, refs: Sequence[str], window: Window) -> str:
-        lines = [line for ref in refs if (line := self._line(ref))]
-        query = window.rows[opening_of(window.rows)].entry["text"] if window.rows else None
-        text = fitted(self.store, lines, query, self.budget.prefetch - _RECALLED_FRAME_TOKENS, _RECALLED_HIT_TOKENS)
-        return text and section("RECALLED", text)
-
-    def _line(self, ref: str) -> Line | None:
-        if row := read_ref(self.store, ref):
-            return message_line(self.store, row)
-        try:
-            return passage_line(self.store, *Archives(self.store).find(ref))
-        except NotFoundError:
-            return None

@@ -44,8 +44,8 @@ class AgentStore:
 
     @property
     def authors(self) -> list[str]:
-        """How block history names this agent: in a turn, and while it consolidates."""
-        return [self.agent_id, f"{self.agent_id} (consolidation)"]
+        """How block history names this agent: in a turn, while it consolidates, and while it learns."""
+        return [self.agent_id, f"{self.agent_id} (consolidation)", f"{self.agent_id} (learning)"]
 
     def now(self) -> datetime:
         return self.zoned(self.settings.clock())

@@ -180,12 +180,13 @@ class Blocks:
         found = self.stored().get(label)
         return self.versions(found[0]) if found else []
 
-    def versions(self, row: int) -> list[BlockVersion]:
+    def versions(self, row: int, first: int = 0) -> list[BlockVersion]:
         return [
             BlockVersion(version=version, value=value, author=author, time=self._store.local(time), message=by)
             for version, value, author, time, by in self._db.rows(
-                "SELECT version, value, author, time, message FROM block_versions WHERE block = ? ORDER BY version",
-                row,
+                "SELECT version, value, author, time, message FROM block_versions WHERE block = ? AND version >= ? "
+                "ORDER BY version",
+                *(row, first),
             )
         ]
 

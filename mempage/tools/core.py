@@ -12,7 +12,8 @@ from mempage.events import MemoryEdit
 from mempage.records import Block
 from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.core import BlockFullError, Blocks
-from mempage.tools.archival import file_note
+from mempage.stores.knowledge import Knowledge
+from mempage.tools.archival import check_not_ended, check_not_newer, file_note
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Tool
 
@@ -33,13 +34,14 @@ def _edit_block(context: ToolContext, label: str, change: Callable[[Block], str]
 
 
 class CoreSave(Arguments):
-    """Add a line to a core memory block. section is the block's name."""
+    """Add a line to the MEMORY block named section."""
 
     section: str
     memory: str = Field(min_length=1)
 
 
 def core_memory_save(context: ToolContext, args: CoreSave) -> Outcome:
+    check_not_ended(context, args.memory)
     try:
         return _edit_block(context, args.section, lambda b: f"{b.value}\n{args.memory}" if b.value else args.memory)
     except BlockFullError:
@@ -53,7 +55,7 @@ def core_memory_save(context: ToolContext, args: CoreSave) -> Outcome:
 
 
 class CoreReplace(Arguments):
-    """Replace text that occurs exactly once in a block."""
+    """Replace text that occurs once in a block."""
 
     section: str
     old: str = Field(min_length=1)
@@ -61,6 +63,8 @@ class CoreReplace(Arguments):
 
 
 def core_memory_replace(context: ToolContext, args: CoreReplace) -> Outcome:
+    check_not_ended(context, args.new)
+
     def replaced(block: Block) -> str:
         # The model quotes the prompt, where markers are defused. That moves no offset.
         text = block.value if args.old in block.value else defuse(block.value)
@@ -73,17 +77,31 @@ def core_memory_replace(context: ToolContext, args: CoreReplace) -> Outcome:
         at = text.index(args.old)
         return block.value[:at] + args.new + block.value[at + len(args.old) :]
 
-    return _edit_block(context, args.section, replaced)
+    store, knowledge = context.store, Knowledge(context.store, context.author)
+    with store.db.transaction():
+        before = knowledge.lines(args.section)
+        outcome = _edit_block(context, args.section, replaced)
+        after, said = Blocks(store).get(args.section).value, context.said_at()
+        ended = [fact for fact in before if fact.text not in after]
+        new = [fact for fact in knowledge.lines(args.section) if fact.text not in {old.text for old in before}]
+        for old in ended:
+            check_not_newer(context, old)
+            knowledge.close(old.text, said, new[0].text if new else None)
+        knowledge.facts.change(new, since=said)
+    return outcome
 
 
 class CoreRewrite(Arguments):
-    """Replace a whole block, to condense it."""
+    """Condense a whole block."""
 
     section: str
     memory: str
 
 
 def core_memory_rewrite(context: ToolContext, args: CoreRewrite) -> Outcome:
+    for line in args.memory.splitlines():
+        check_not_ended(context, line)
+
     def rewritten(block: Block) -> str:
         if context.seen.get(block.label) != block.version:
             raise ConflictError(f"Not rewritten: {block.label!r} changed since you saw it. It now says:\n{block.value}")

@@ -4,10 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from langchain_core.runnables.config import ensure_config
 from pydantic import BaseModel
 
 from mempage.events import MemoryEdit
 from mempage.stores.agent_store import AgentStore
+
+TRANSCRIPT_ENDS = "__mempage_transcript_ends"
 
 
 class Outcome(BaseModel):
@@ -55,6 +58,11 @@ class ToolContext:
     @property
     def author(self) -> str:
         return self.store.authors[self.consolidating_since is not None]
+
+    def said_at(self) -> float:
+        """When what the model acts on was said: now or, in a consolidation, by the end of its transcript."""
+        said: float | None = ensure_config()["configurable"].get(TRANSCRIPT_ENDS) if self.consolidating_since else None
+        return said or self.store.now().timestamp()
 
     def done(self, text: str) -> None:
         """Call this in the transaction of a write, so that a replay does not repeat it."""

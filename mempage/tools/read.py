@@ -6,18 +6,22 @@ from mempage.context import tokens
 from mempage.context.markup import defuse
 from mempage.entries import Entry, full_text, own_args, to_json
 from mempage.errors import InputError, NotFoundError
-from mempage.stores.archival.passages import Archives
 from mempage.stores.core import Blocks
-from mempage.stores.recall.log import read_ref
-from mempage.tools.hits import HEADING_TOKENS
+from mempage.stores.knowledge import remembered_passage
+from mempage.stores.recall.browse import Browser
+from mempage.stores.recall.marks import UNSEEN, Marks
+from mempage.tools.hits import HEADING_TOKENS, message_line
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Page, Tool
 
+_AROUND = 3
+
 
 class MemoryRead(Arguments):
-    """Read all of something that was shown cut."""
+    """Read what was cut, or the turns around a hit."""
 
     id: str
+    around: bool | None = None
     page: Page = 1
 
 
@@ -26,13 +30,18 @@ def _whole(entry: Entry) -> str:
     return "\n".join(filter(None, [full_text(entry), entry.get("thoughts"), *calls]))
 
 
-def _text_of(context: ToolContext, ref: str) -> str:
-    if block := Blocks(context.store).all().get(ref):
+def _text_of(context: ToolContext, ref: str, around: bool) -> str:
+    store, browser = context.store, Browser(context.store)
+    if block := Blocks(store).all().get(ref):
         return block.value
-    if row := read_ref(context.store, ref):
-        return _whole(row.entry)
+    if (message := browser.by_ref(ref)) and not Marks(store).among([message.name], *UNSEEN):
+        if not around:
+            return _whole(message.row.entry)
+        near = browser.around(message.row.row, _AROUND, _AROUND)
+        hidden = Marks(store).among([other.name for other in near], *UNSEEN)
+        return "\n".join("".join(message_line(store, other)) for other in near if other.name not in hidden)
     try:
-        return Archives(context.store).find(ref)[1].text
+        return remembered_passage(store, ref)[1].text
     except NotFoundError:
         raise NotFoundError(f"Nothing has the id {ref!r}. Use an id as shown, or a block's name.") from None
 
@@ -43,7 +52,7 @@ def _pages(text: str, limit: int) -> list[str]:
 
 
 def memory_read(context: ToolContext, args: MemoryRead) -> Outcome:
-    pages = _pages(_text_of(context, args.id.strip()), context.page_tokens - HEADING_TOKENS)
+    pages = _pages(_text_of(context, args.id.strip(), bool(args.around)), context.page_tokens - HEADING_TOKENS)
     if args.page > len(pages):
         raise InputError(f"{args.id} has {len(pages)} page(s).")
     return Outcome(text=f"Page {args.page} of {len(pages)}.\n{pages[args.page - 1]}")

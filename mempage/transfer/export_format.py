@@ -11,6 +11,7 @@ from mempage.entries.schedules import EVERY
 from mempage.records import MAX_BLOCK_LIMIT
 from mempage.stores.archival.passages import MAX_TAGS, checked_passage
 from mempage.stores.core import checked_label
+from mempage.stores.recall.marks import Kind
 from mempage.stores.timers import MAX_REMINDER_CHARS
 
 FORMAT = "mempage"
@@ -130,13 +131,35 @@ class FileLine(Line):
     digest: Text
 
 
+class FactLine(Line):
+    type: Literal["fact"] = "fact"
+    text: Annotated[Text, Field(min_length=1)]
+    since: Time
+    topic: Text = ""
+    kind: Text = "state"
+    thread: Text = ""
+    message: Text = ""
+    until: Time | None = None
+    successor: Text | None = None
+    forgotten: Text | None = None
+    block: Text | None = None
+
+
+class MarkLine(Line):
+    type: Literal["mark"] = "mark"
+    kind: Kind
+    thread: Name
+    message: Text
+    cause: Text = ""
+
+
 class End(Line):
     type: Literal["end"] = "end"
     lines: Count
     """How many stand between the header and this one."""
 
 
-Part = BlockLine | SharedLine | ReminderLine | ThreadLine | MessageLine | PassageLine | FileLine
+Part = BlockLine | SharedLine | ReminderLine | ThreadLine | MessageLine | PassageLine | FileLine | FactLine | MarkLine
 
 
 class Carried(NamedTuple):

@@ -3,15 +3,17 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO
+from typing import Any, TextIO, get_args
 
 from mempage.documents.files import checked_path
 from mempage.documents.writing import private_file
 from mempage.errors import ConflictError, NotFoundError
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.facts import Facts
 from mempage.stores.archival.passages import Archive, Archives
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log
+from mempage.stores.recall.marks import Kind, Marks
 from mempage.stores.recall.threads import Threads
 from mempage.stores.timers import Timers
 from mempage.transfer.export_format import FORMAT, VERSION
@@ -28,7 +30,7 @@ def export_agent(store: AgentStore, path: str | os.PathLike[str]) -> None:
         raise NotFoundError(f"There is no agent {store.agent_id!r} to export.")
     with private_file(target) as file:
         _write(file, [{"format": FORMAT, "version": VERSION, "agent": store.agent_id}])
-        count = sum(_write(file, part(store)) for part in (_blocks, _shared, _reminders, _threads, _archive))
+        count = sum(_write(file, part(store)) for part in (_blocks, _shared, _reminders, _threads, _archive, _facts))
         _write(file, [{"type": "end", "lines": count}])
 
 
@@ -85,6 +87,8 @@ def _threads(store: AgentStore) -> Lines:
                 "type": "message",
                 "message": {k: v for k, v in row.entry.items() if k not in ("key", "parent")},
             }
+        for mark in Marks(store).of(*get_args(Kind), thread=thread.name):
+            yield {"type": "mark", **mark._asdict(), "thread": name}
 
 
 def _archive(store: AgentStore) -> Lines:
@@ -104,3 +108,8 @@ def _archive(store: AgentStore) -> Lines:
             }
     for path, digest in files:
         yield {"type": "file", "path": path, "digest": digest}
+
+
+def _facts(store: AgentStore) -> Lines:
+    for fact in Facts(store).all():
+        yield {"type": "fact", **{name: value for name, value in fact._asdict().items() if name != "row"}}

@@ -14,17 +14,21 @@ from mempage.entries import Entry, checked_name, storable
 from mempage.errors import InputError
 from mempage.records import Block, BlockVersion, ImportReport
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.facts import Fact, Facts
 from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.core import Blocks, own_owner
 from mempage.stores.recall.corpus import embed_batch
 from mempage.stores.recall.history import add_history
+from mempage.stores.recall.marks import Mark, Marks
 from mempage.stores.timers import Timer, Timers
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
 from mempage.transfer.export_format import (
     BlockLine,
     Carried,
+    FactLine,
     FileLine,
+    MarkLine,
     MessageLine,
     Part,
     PassageLine,
@@ -173,6 +177,7 @@ class _Writer:
             while batch := list(islice(run, _BATCH)):
                 self._add_passages([part for part in batch if isinstance(part, PassageLine)])
                 self._add_files([part for part in batch if isinstance(part, FileLine)])
+                self._add_notes(batch)
                 for part in batch:
                     if isinstance(part, ThreadLine):
                         thread = part
@@ -222,6 +227,13 @@ class _Writer:
                 ]
             )
             self.counts["passage"] += len(lines)
+
+    def _add_notes(self, lines: list[Part]) -> None:
+        store = self._store
+        if facts := [Fact(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, FactLine)]:
+            Facts(store, Archives(store).writable(None).scope).add(facts)
+        marks = [Mark(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, MarkLine)]
+        Marks(store, store.scope(create=True).id).add(marks)
 
     def _add_files(self, lines: list[FileLine]) -> None:
         if lines:

@@ -176,7 +176,7 @@ def show_context(context: events.Context, *, prompt: bool) -> None:
 def show_messages(messages: Sequence[records.Message]) -> None:
     for message in messages:
         who = message.role if message.role == "tool" else message.name or message.role
-        show(f"{message.time:%Y-%m-%d %H:%M} {message.thread} {who}: ", "dim", end="")
+        show(f"{message.time:%Y-%m-%d %H:%M} {message.thread} {who}{' (outdated)' * message.outdated}: ", "dim", end="")
         show(_preview(message.text))
     if not messages:
         note("No messages.")
@@ -186,6 +186,7 @@ def show_passages(passages: Sequence[records.Passage], *, whole: bool = False) -
     for passage in passages:
         about = [passage.id, passage.source, f"p.{passage.page}" if passage.page else None]
         about += [*(f"#{tag}" for tag in passage.tags), passage.shared and f"shared:{passage.shared}"]
+        about += [f"(held from {passage.time:%Y-%m-%d} to {passage.until:%Y-%m-%d})"] if passage.until else []
         show(" ".join(filter(None, about)), "dim")
         show(passage.text if whole else _preview(passage.text))
     if not passages:
@@ -245,3 +246,11 @@ def show_consolidation(report: events.Consolidation) -> None:
     for edit in report.edits:
         show_edit(edit)
     show(f"Read {_counts(report, 'messages')} and made {len(report.edits)} edit(s).")
+
+
+def show_learning(report: events.Learning) -> None:
+    facts = [edit for edit in report.edits if edit.tier == "archival"]
+    for edit in facts:
+        show_edit(edit)
+    spent = f"{_counts(report, 'calls')} and {report.usage['total_tokens']:,} tokens"
+    show(f"Read {_counts(report, 'messages')} and learned {len(facts):,} fact(s), for {spent}.")

@@ -15,6 +15,7 @@ class PassageCorpus(Corpus):
         """With tags, only passages that have all of them."""
         tagged = " AND EXISTS (SELECT 1 FROM passage_tags WHERE scope = d.scope AND tag = ? AND passage = d.id)"
         super().__init__(store, scopes, Where(tagged * len(tags or ()), tuple(tags or ())))
+        self._tag = tuple(tags or ())[:1]
         self.by_id = {scope.id: scope for scope in scopes}
 
     def load(self, rows: list[int]) -> list[Doc]:
@@ -34,7 +35,7 @@ class PassageCorpus(Corpus):
         return filed.text
 
     def between(self, start: float, end: float, limit: int) -> list[int]:
-        if self.where.params:
+        if self._tag:
             sql = (
                 "SELECT d.id FROM passage_tags t CROSS JOIN passages d WHERE d.id = t.passage AND t.tag = ? AND t.scope"
             )
@@ -45,7 +46,7 @@ class PassageCorpus(Corpus):
             for scope in self.scopes
             for row in self.store.db.column(
                 f"{sql} = ? AND d.time >= ? AND d.time < ? {self.where.sql} LIMIT ?",
-                *(*self.where.params[:1], scope.id, start, end, *self.where.params, limit),
+                *(*self._tag, scope.id, start, end, *self.where.params, limit),
             )
         ]
 

@@ -350,6 +350,11 @@ class Archive:
                     done([new or old])
         return old, new
 
+    def keep(self, old: StoredPassage) -> None:
+        """Store a passage's former text under a new id, to be embedded later. The caller holds the scope."""
+        copy = replace(old, uid="p" + digest_of(old.uid + old.text)[:12], sources={}, noted=True)
+        self.mark_unembedded([filed.uid for filed in self.index([(None, self._named([copy])[0])])])
+
     def uncite(self, path: str, rows: list[int]) -> int:
         """The file no longer says these passages. Returns how many nothing else says either, which go."""
         removed = 0

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from mempage.errors import StorageError
 from mempage.stores import embedding
+from mempage.stores.archival.facts import Facts
 from mempage.stores.archival.passages import Archive, StoredPassage, batch_of
 from mempage.stores.redactor import Redactor
 
@@ -13,7 +14,7 @@ _DERIVED = ("passage_tags", "tag_counts", "citations")
 
 def erase(archive: Archive) -> None:
     with archive.store.dropping(archive.scope):
-        for table in ("passages", *_DERIVED, "files", "archive_links"):
+        for table in ("passages", *_DERIVED, "files", "facts", "archive_links"):
             archive.store.db.run(f"DELETE FROM {table} WHERE scope = ?", archive.scope.id)
 
 
@@ -43,6 +44,7 @@ def redact(archive: Archive, redactor: Redactor) -> None:
     embedding.replace(store, scope, batches(), scope.embedder)
     with store.db.transaction():
         archive.index(changed_by(redactor, archive))
+        Facts(store, scope).redact(redactor.text)
         for path, _ in archive.files():
             if redactor.text(path) != path:
                 archive.drop_file(path)

@@ -24,7 +24,8 @@ _NEIGHBOURS = 2
 
 def message_filter(store: AgentStore, start: When | None, end: When | None, roles: Sequence[str] | None) -> Where:
     zone = store.settings.timezone
-    named = [_ROLE_NAMES.get(role, role) for role in ([roles] if isinstance(roles, str) else roles or ())]
+    given_roles = [str(role).lower() for role in ([roles] if isinstance(roles, str) else roles or ())]
+    named = [_ROLE_NAMES.get(role, role) for role in given_roles]
     if unknown := set(named) - set(ROLES):
         raise InputError(f"There is no role {unknown.pop()!r}. The roles are: {', '.join(ROLES)}.")
     conditions = [

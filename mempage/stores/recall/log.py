@@ -8,6 +8,7 @@ from mempage.entries import Entry, StoredEntry, is_searchable, is_spoken, openin
 from mempage.entries.searchable import search_text as search_text
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import turn_lock
+from mempage.stores.recall.marks import Marks
 from mempage.stores.recall.threads import Thread
 from mempage.stores.sql import codec
 from mempage.stores.sql.database import Row
@@ -199,20 +200,20 @@ class Log:
         if cached and (cached.head, cached.epoch) == (head, epoch):
             return cached
         branch, fork = self._side_branch(head)
-        summaries = stored(
-            self._db.rows(
-                "SELECT id, body FROM messages WHERE thread = ? AND role = 'summary' AND position <= ? "
-                "AND live = 1 ORDER BY position DESC LIMIT 1",
-                *(self.thread.id, fork),
-            )
-        )
+        summaries = self.summaries(fork + 1, 1)
         marks: Any = summaries[0].entry if summaries else {}
         shown = "SELECT id, body FROM messages WHERE thread = ? AND imported = 0 AND live = 1 AND position"
         rows = self._db.rows(f"{shown} = ?", self.thread.id, marks["anchor"]) if "anchor" in marks else []
         rows += self._db.rows(f"{shown} BETWEEN ? AND ? ORDER BY position", self.thread.id, marks.get("start", 0), fork)
-        window = replace(Window(epoch=epoch).then(stored(rows) + branch), head=head)
+        visible = Marks(self.store, self.thread.agent).veiled(self.thread.name, stored(rows) + branch)
+        window = replace(Window(epoch=epoch).then(visible), head=head)
         self.store.storage.windows.put(self.thread.id, window)
         return window
+
+    def summaries(self, before: int, limit: int) -> list[StoredEntry]:
+        """Newest first."""
+        sql = "SELECT id, body FROM messages WHERE thread = ? AND role = 'summary' AND position < ? AND live = 1"
+        return stored(self._db.rows(f"{sql} ORDER BY position DESC LIMIT ?", self.thread.id, before, limit))
 
     def by_id(self, ids: list[str]) -> dict[str, StoredEntry]:
         rows = self._db.rows(
@@ -259,11 +260,3 @@ class Log:
                 *(self.thread.id, start, start + _PAGE),
             )
             yield [(row, bool(raw[2])) for row, raw in zip(stored(rows), rows, strict=True)]
-
-
-def read_ref(store: AgentStore, ref: str) -> StoredEntry | None:
-    """The message that the model knows as `ref`, if it is this agent's."""
-    if not (ref.startswith("m") and ref[1:].isdecimal() and len(ref) < 18):
-        return None
-    rows = store.db.rows("SELECT id, body FROM messages WHERE id = ? AND scope = ?", int(ref[1:]), store.scope().id)
-    return next(iter(stored(rows)), None)

@@ -9,6 +9,7 @@ from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall.corpus import vectors_of
 from mempage.stores.recall.log import Log, search_text, stored
+from mempage.stores.recall.marks import Marks
 from mempage.stores.recall.threads import Thread, Threads
 from mempage.stores.redactor import Redactor
 
@@ -41,6 +42,8 @@ def _delete_rows(store: AgentStore, thread: Thread) -> None:
     with store.db.transaction():
         store.db.run("DELETE FROM messages WHERE thread = ?", thread.id)
         store.db.run("DELETE FROM threads WHERE id = ?", thread.id)
+        if not any(other.name == thread.name for other in Threads(store).matching(thread.name)):
+            Marks(store, thread.agent).drop(thread.name)
     store.storage.windows.pop(thread.id)
 
 

@@ -60,3 +60,8 @@ def weight_of(term: str) -> float:
 def is_pair(term: str) -> bool:
     """Two characters of an unspaced script, which may be a word or the ends of two."""
     return len(term) == 2 and _UNSPACED.match(term) is not None
+
+
+def content_of(text: str) -> set[str]:
+    """The terms that say what a text is about."""
+    return {term for term in terms(UNSPACED_CHATTER.sub(" ", text)) if weight_of(term) >= 0.5} - CHATTER

@@ -105,16 +105,28 @@ CREATE TABLE reminders (
     id {id}, agent BIGINT NOT NULL, uid TEXT NOT NULL, thread TEXT NOT NULL, text TEXT NOT NULL,
     due DOUBLE PRECISION NOT NULL, every TEXT NOT NULL, start TEXT NOT NULL, zone TEXT NOT NULL, UNIQUE (agent, uid));
 CREATE INDEX reminders_by_time ON reminders (due);
+CREATE TABLE marks (
+    agent BIGINT NOT NULL, kind TEXT NOT NULL, thread TEXT NOT NULL, message TEXT NOT NULL, cause TEXT NOT NULL,
+    PRIMARY KEY (agent, kind, thread, message, cause)){keyed};
+CREATE TABLE facts (
+    id {id}, scope BIGINT NOT NULL, digest TEXT NOT NULL, text TEXT NOT NULL, since DOUBLE PRECISION NOT NULL,
+    topic TEXT NOT NULL, kind TEXT NOT NULL, thread TEXT NOT NULL, message TEXT NOT NULL,
+    until DOUBLE PRECISION, successor TEXT, forgotten TEXT, block TEXT);
+CREATE INDEX facts_by_digest ON facts (scope, digest);
+CREATE INDEX facts_by_topic ON facts (scope, topic);
+CREATE INDEX facts_by_message ON facts (scope, message);
+CREATE INDEX facts_out ON facts (scope, digest) WHERE until IS NOT NULL OR forgotten IS NOT NULL;
 ALTER TABLE passages ADD unembedded SMALLINT NOT NULL DEFAULT 0;
 CREATE INDEX passages_unembedded ON passages (scope, id) WHERE unembedded = 1
 """
+_POSTGRES_2 = _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled(
+    """reminders.text reminders.thread marks.thread marks.message marks.cause facts.text facts.digest facts.successor
+    facts.thread facts.message facts.forgotten facts.block"""
+)
 
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
-    {
-        "sqlite": _TABLES_2,
-        "postgres": _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled("reminders.text reminders.thread"),
-    },
+    {"sqlite": _TABLES_2, "postgres": _POSTGRES_2},
 ]
 # The steps at which `terms` changed.
 _NEW_TERMS = {2}

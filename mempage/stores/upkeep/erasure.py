@@ -6,6 +6,7 @@ from mempage.stores.archival import upkeep as archival
 from mempage.stores.archival.passages import Archive, Archives
 from mempage.stores.core import Blocks
 from mempage.stores.recall import upkeep as recall
+from mempage.stores.recall.marks import Marks
 from mempage.stores.recall.threads import Threads
 from mempage.stores.recall.upkeep import delete_thread as delete_thread
 from mempage.stores.timers import Timers
@@ -38,3 +39,4 @@ def erase(store: AgentStore) -> None:
         Timers(store).erase()
         Blocks(store).erase()
         Archives(store).detach_all()
+        Marks(store).erase()

@@ -13,7 +13,8 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.checkpoints import pruning
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall import upkeep as recall
-from mempage.stores.recall.log import Log, read_ref
+from mempage.stores.recall.browse import Browser
+from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads
 
 _HIT = re.compile(r"^(m\d+) \(", re.MULTILINE)
@@ -39,8 +40,8 @@ def _quotes_old(store: AgentStore, entry: Entry, before: float) -> bool:
         return False
     asked = str(entry.get("args", {}).get("id")).strip()
     refs = _HIT.findall(entry["text"]) + re.findall(r"^m\d+$", asked)
-    rows = (read_ref(store, ref) for ref in refs)
-    return any(not row or row.entry["time"] < before or row.entry["role"] == "summary" for row in rows)
+    found = map(Browser(store).by_ref, refs)
+    return any(not one or one.row.entry["time"] < before or one.row.entry["role"] == "summary" for one in found)
 
 
 def _changes(log: Log, before: float) -> Iterator[tuple[StoredEntry, Entry]]:

@@ -16,6 +16,7 @@ from mempage.stores.core import Blocks
 from mempage.stores.locks import digest
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.log import Log
+from mempage.stores.recall.marks import Marks
 from mempage.stores.recall.threads import Thread, Threads, thread_id_for
 from mempage.stores.timers import Timers
 from mempage.stores.upkeep import erasure
@@ -128,6 +129,7 @@ def _hand_over(stage: AgentStore, store: AgentStore) -> None:
     Blocks(store).delete(Blocks(store).own())
     Blocks(stage).hand_over(heir)
     Timers(stage).hand_over(heir)
+    Marks(stage).hand_over(heir)
     _copy_links(stage, heir)
     store.db.run("UPDATE scopes SET name = ? WHERE id = ?", store.agent_id, stage.scope("archive").id)
 

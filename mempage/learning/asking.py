@@ -1,0 +1,89 @@
+"""The narrow model calls of learning, and the checks on what comes back."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from langchain_core.messages import BaseMessage, UsageMetadata
+from langchain_core.messages.ai import add_usage
+from pydantic import BaseModel, Field
+
+from mempage import flow
+from mempage.entries import storable
+from mempage.errors import ProviderError
+from mempage.learning import prompts
+from mempage.models.chat import ChatModel
+from mempage.models.endings import split_thinking
+from mempage.stores.search.topics import TOPICS
+from mempage.stores.search.vocabulary import content_of
+
+_ANY_USER = content_of("user 用户")
+# Less of a fact's words in its message means that it was made up, copied from an example or translated.
+_GROUNDED = 0.25
+
+Answer = TypeVar("Answer", bound=BaseModel)
+
+
+class Unusable(ProviderError):
+    """The model answered, but not with what was asked for."""
+
+
+class _Extracted(BaseModel):
+    fact: str = Field(max_length=1000)
+    topic: str = "other"
+    kind: str = "state"
+
+
+class _Extraction(BaseModel):
+    facts: list[_Extracted]
+
+
+class _Comparison(BaseModel):
+    verdict: Literal["same", "changed", "unaffected"]
+
+
+class Found(NamedTuple):
+    text: str
+    topic: str
+    kind: str
+
+
+def words_of(text: str) -> set[str]:
+    return content_of(text) - _ANY_USER
+
+
+class Asker:
+    def __init__(self, model: ChatModel) -> None:
+        self._model = model
+        self.calls = 0
+        self.usage = UsageMetadata(input_tokens=0, output_tokens=0, total_tokens=0)
+
+    def _ask(self, messages: list[BaseMessage], schema: dict[str, Any], answer: type[Answer]) -> Answer:
+        self.calls += 1
+        message = flow.run(self._model.ask(messages, (), {"run_name": "learn"}, schema=schema)).message
+        self.usage = add_usage(self.usage, message.usage_metadata)
+        text = split_thinking(message.text)[0]
+        try:
+            # An endpoint that takes no schema may put a code fence or a remark around it.
+            return answer.model_validate(json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0])
+        except (ValueError, RecursionError):
+            raise Unusable(f"{self._model.name} did not answer with the JSON that learning asks for.") from None
+
+    def facts_in(self, statements: Sequence[str]) -> list[list[Found]]:
+        """For each statement. A small model mixes up which line a fact is from, so their words decide that."""
+        extracted = self._ask(*prompts.extraction(statements), _Extraction).facts
+        said, found = [words_of(statement) for statement in statements], [list[Found]() for _ in statements]
+        for one in extracted:
+            words = words_of(text := storable(" ".join(one.fact.split())))
+            shared = [len(words & own) for own in said]
+            if words and max(shared) >= len(words) * _GROUNDED:
+                topic, kind = one.topic if one.topic in TOPICS else "other", "event" if one.kind == "event" else "state"
+                found[shared.index(max(shared))].append(Found(text, topic, kind))
+        if extracted and not any(found):
+            raise Unusable(
+                f"{self._model.name} gave only facts that are not in the messages, or not in their language."
+            )
+        return found
+
+    def verdict(self, old: str, new: str) -> str:
+        return self._ask(*prompts.comparison(old, new), _Comparison).verdict

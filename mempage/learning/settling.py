@@ -1,0 +1,137 @@
+"""Settles new facts against the standing ones when they are written. Shown both later, a model picks the old one."""
+
+from dataclasses import dataclass, field
+
+from mempage.events import MemoryEdit
+from mempage.learning.asking import Asker, Found, words_of
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.facts import Fact, is_forgotten, stands
+from mempage.stores.archival.passages import Archives, StoredPassage
+from mempage.stores.core import Blocks
+from mempage.stores.finding import find_passages
+from mempage.stores.knowledge import Knowledge
+from mempage.stores.recall.browse import Placed
+from mempage.stores.recall.marks import UNSEEN, Mark, Marks
+from mempage.stores.search.topics import topics_in
+
+_BLOCK = "human"
+# What has to be in view always, with the share of the block that it may fill.
+_CORE = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
+_RIVALS = 3
+_NEAREST = 5
+
+
+@dataclass
+class _Change:
+    fact: Fact
+    known: bool = False
+    """It is one more telling of a text that is there."""
+    ends: list[Fact] = field(default_factory=list)
+
+
+class Settler:
+    def __init__(self, store: AgentStore, asker: Asker) -> None:
+        self._store, self._asker = store, asker
+        self._knowledge = Knowledge(store, store.authors[2])
+        self._facts = self._knowledge.facts
+        self.edits: list[MemoryEdit] = []
+
+    def settle(self, message: Placed, found: list[Found], *, live: bool) -> None:
+        """The facts and the note that the message is learned are one transaction."""
+        said = message.row.entry["time"]
+        new = [
+            Fact(text, said, topic, kind, *message.name) for text, topic, kind in {f.text: f for f in found}.values()
+        ]
+        changes = [self._weigh(fact, live) for fact in new]
+        drafts = [StoredPassage(c.fact.text, said, (c.fact.topic,)) for c in changes if not c.known]
+
+        def commit(filed: list[StoredPassage]) -> None:
+            marks, before = Marks(self._store), Blocks(self._store).get(_BLOCK).value
+            cause = next(
+                (m.cause for m in marks.of(*UNSEEN, thread=message.thread) if m.message == message.name[1]), None
+            )
+            for change in changes:
+                if cause is None:
+                    self._apply(change, message.name[1])
+                elif not change.known:
+                    # Forgotten while the model was reading it.
+                    self._facts.add([change.fact._replace(forgotten=cause)])
+            marks.remove([Mark("owed", *message.name)])
+            marks.add([Mark("learned", *message.name)])
+            ended = {change.fact.text: "\n".join(old.text for old in change.ends) for change in changes}
+            self.edits += [MemoryEdit(tier="archival", target=f.uid, before=ended[f.text], after=f.text) for f in filed]
+            if (after := Blocks(self._store).get(_BLOCK).value) != before:
+                self.edits.append(MemoryEdit(tier="core", target=_BLOCK, before=before, after=after))
+
+        if drafts:
+            Archives(self._store).writable(None).add(drafts, commit)
+        else:
+            with self._store.db.transaction():
+                commit([])
+
+    def _weigh(self, fact: Fact, live: bool) -> _Change:
+        tellings = self._facts.of(fact.text)
+        if is_forgotten(tellings) and not live:
+            return _Change(fact._replace(forgotten=next(filter(None, (f.forgotten for f in tellings)))), known=True)
+        if ended := next((told for told in tellings if told.until and fact.since < told.until), None):
+            return _Change(fact._replace(until=ended.until, successor=ended.successor), known=True)
+        if tellings and stands(tellings):
+            return _Change(fact, known=True)
+        change = _Change(fact)
+        for rival in self._rivals(fact):
+            is_newer = rival.since > fact.since and rival.source != fact.source
+            if rival.source == fact.source and words_of(fact.text) <= words_of(rival.text):
+                verdict = "same"
+            else:
+                verdict = self._asker.verdict(*((fact.text, rival.text) if is_newer else (rival.text, fact.text)))
+            if verdict == "same":
+                return _Change(fact._replace(text=rival.text), known=True, ends=change.ends)
+            if verdict == "changed" and is_newer and fact.kind == "state":
+                return _Change(fact._replace(until=rival.since, successor=rival.text), ends=change.ends)
+            if verdict == "changed" and not is_newer and rival.kind != "event" and rival.source != fact.source:
+                change.ends.append(rival)
+        return change
+
+    def _rivals(self, fact: Fact) -> list[Fact]:
+        """The standing facts that it may repeat or replace: by topic, by wording and by meaning."""
+        hits = [hit for hit in find_passages(self._store, fact.text, None, _NEAREST) if hit.scope.kind == "archive"]
+        near = [self._knowledge.adopt(hit.filed)[-1] for hit in hits if not hit.filed.sources]
+        lines = [
+            line
+            for block in self._knowledge.writable_blocks()
+            if block.label != "agent"
+            for line in self._knowledge.lines(block.label)
+        ]
+        same_topic = self._facts.about(fact.topic) if fact.topic != "other" else []
+        words, topics = words_of(fact.text), {fact.topic, *topics_in(fact.text)} - {"other"}
+
+        def likeness(rival: Fact) -> float:
+            own = words_of(rival.text)
+            overlap = len(words & own) / max(min(len(words), len(own)), 1)
+            if rival.kind == "event":
+                # What has happened cannot change. It can only be told twice.
+                return overlap if overlap > 0.8 else 0
+            related = bool(topics & {rival.topic, *topics_in(rival.text)})
+            return overlap + related + (rival.source == fact.source) + 0.3 * (rival in near[:1])
+
+        rivals = {rival.text: rival for rival in (*near, *same_topic, *lines) if rival.kind != "pasted"}
+        best = sorted(rivals.values(), key=lambda rival: (-likeness(rival), -rival.since))[:_RIVALS]
+        return [rival for rival in best if likeness(rival) > 0.5]
+
+    def _apply(self, change: _Change, message_id: str) -> None:
+        knowledge, fact = self._knowledge, change.fact
+        if fact.forgotten or fact.until is not None:
+            self._facts.add([fact])
+            knowledge.outdate([fact] if fact.until is not None else [])
+        else:
+            knowledge.tell(fact)
+        if fact.successor and not change.known:
+            # It was told late, and takes its place between two that were known.
+            earlier = [old for old in self._facts.replaced_by(fact.successor) if old.since < fact.since]
+            self._facts.change(earlier, until=fact.since, successor=fact.text)
+        labels = [label for old in change.ends for label in knowledge.close(old.text, fact.since, fact.text)]
+        if fact.kind == "state" and not change.known and fact.until is None:
+            if labels:
+                knowledge.put_line(labels[0], fact.text, message=message_id)
+            elif fact.topic in _CORE:
+                knowledge.put_line(_BLOCK, fact.text, _CORE[fact.topic], message_id)

@@ -1,0 +1,41 @@
+"""The part of a message that may tell of the user. Shown a question, a small model notes down its answer."""
+
+import re
+
+from mempage.stores.search.vocabulary import content_of
+
+_MAX_CHARS = 3000
+_EDGE_CHARS = 500
+_SHORT_REPLY_CHARS = 60
+_PASTED = re.compile(r'```.*?(?:```|\Z)|^>[^\n]*|[:：]\s*(?:"[^"]{20,}"|“[^”]{12,}”|「[^」]{12,}」)', re.DOTALL | re.M)
+_SENTENCE = re.compile(r".+?(?:[.!?]+(?=\s|$)|[。！？]+|$)", re.MULTILINE)
+_CLAUSE_END = re.compile(r"(?<=[,;])\s|(?<=[，；])")
+_ASKS = re.compile(r"(?:[?？]|[吗呢]。?)$|^(?:what|who|where|which|why|how)\b[^.!]*$", re.IGNORECASE)
+# "Is honey safe for my baby?" tells of a baby, while "what is my baby called?" tells nothing.
+_TELLS = re.compile(r"\b(?:my|our|i'm|i am|i've|i have|as an?|call me)\b|我[的家们是有在对]|叫我", re.IGNORECASE)
+_ASKS_OF_MEMORY = re.compile(
+    r"^\W*(?:(?:what|who|where|when|which)(?:'s| \w+)?(?: is| are| was| were)? (?:my|our)|do you (?:know|remember))\b"
+    r"|^我.{0,12}(?:什么|哪|谁|几|多少)",
+    re.IGNORECASE,
+)
+
+
+def _told_in(sentence: str) -> str:
+    if not _ASKS.search(sentence):
+        return sentence
+    *before, question = _CLAUSE_END.split(sentence)
+    return sentence if _TELLS.search(question) and not _ASKS_OF_MEMORY.search(question) else " ".join(before)
+
+
+def statement_in(text: str, said_before: str = "") -> str:
+    """Empty if there is none. A short reply comes with the assistant's question, without which it means nothing."""
+    text = _PASTED.sub(" (quoted text)", text.replace("’", "'"))
+    if len(text) > _MAX_CHARS:
+        # What the user says of a pasted document stands in a short paragraph before or after it.
+        first, *_, last = [*text.strip().splitlines(), *text.strip().splitlines()[-1:]]
+        text = "\n".join(line for line in (first, last) if len(line) <= _EDGE_CHARS) or text[:_MAX_CHARS]
+    told = " ".join(filter(None, (_told_in(sentence.strip()) for sentence in _SENTENCE.findall(text))))
+    asked = [sentence.strip() for sentence in _SENTENCE.findall(said_before[-600:]) if _ASKS.search(sentence)]
+    if not content_of(told):
+        return ""
+    return f"(asked: {asked[-1]}) {told}" if asked and len(text) <= _SHORT_REPLY_CHARS else told

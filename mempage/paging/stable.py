@@ -1,0 +1,62 @@
+"""`stable_prompt`: core memory stays as it was at the start of the prompt, and its changes are told near the end.
+
+A step notes the versions that its prompt began with, whenever they differ from those of the step before.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from mempage.context import prompt, tokens
+from mempage.context.markup import defuse, section
+from mempage.records import Block
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.core import Blocks
+from mempage.stores.recall.log import Window
+from mempage.stores.upkeep.forgetting import FORGETTING
+
+# No provider keeps a prompt for longer unless it is paid to.
+_CACHE_SECONDS = 3600
+
+
+class Core(NamedTuple):
+    shown: prompt.CoreText
+    changes: str = ""
+    versions: dict[str, int] | None = None
+    """For the next step to note."""
+
+
+def _versions_in_force(window: Window) -> dict[str, int]:
+    recent = window.rows[len(window.rows) - window.since_summary :]
+    for later, earlier in pairwise(reversed(recent)):
+        if later.entry["time"] - earlier.entry["time"] > _CACHE_SECONDS:
+            break
+        if versions := later.entry.get("core") or earlier.entry.get("core"):
+            return versions
+    return {}
+
+
+def _changes(then: Block, now: Block) -> str:
+    before, after = then.value.splitlines(), now.value.splitlines()
+    lines = [f"No longer true: {line}" for line in before if line not in after]
+    lines += [f"Now true: {line}" for line in after if line not in before]
+    return section("BLOCK", defuse("\n".join(lines)), defuse(f"{now.label} has changed")) if lines else ""
+
+
+def stable_core(store: AgentStore, window: Window, blocks: dict[str, Block], limit: int) -> Core:
+    """Falls back to the present if the changes do not fit, or if something was forgotten."""
+    versions = _versions_in_force(window)
+    present = Core(prompt.core_text(tuple(blocks.values()), limit), "", {k: b.version for k, b in blocks.items()})
+    if versions == present.versions:
+        return Core(present.shown)
+    if versions.keys() != blocks.keys():
+        return present
+    earlier = dict(blocks)
+    for label, (row, block) in Blocks(store).stored().items():
+        if block.version != versions[label]:
+            since = Blocks(store).versions(row, versions[label])
+            if not since or since[0].version != versions[label] or any(v.author == FORGETTING for v in since[1:]):
+                return present
+            earlier[label] = block.model_copy(update={"value": since[0].value, "version": versions[label]})
+    shown = prompt.core_text(tuple(earlier.values()), limit)
+    changes = "\n".join(filter(None, map(_changes, earlier.values(), blocks.values())))
+    return present if shown.cut or shown.tokens + tokens.estimate(changes) + 2 > limit else Core(shown, changes)

@@ -1,0 +1,135 @@
+"""Chooses the memories that are shown unasked beside a message."""
+
+import re
+from collections.abc import Collection, Iterable
+from itertools import zip_longest
+
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.corpus import PassageCorpus
+from mempage.stores.archival.facts import Facts
+from mempage.stores.archival.passages import Archive, Archives
+from mempage.stores.finding import embedding_for, passages_out
+from mempage.stores.recall.browse import Browser
+from mempage.stores.recall.corpus import MessageCorpus
+from mempage.stores.recall.marks import UNSEEN, Marks
+from mempage.stores.search.query import Query, parse
+from mempage.stores.search.ranker import Ranked, rank
+from mempage.stores.search.relevance import RELEVANT
+from mempage.stores.search.topics import topics_in
+from mempage.stores.sql.keywords import Where
+
+LAST_SITTING = "last"
+"""Heads the ids, when they are those of the conversation before this one."""
+
+_HITS = 8
+_MOST = 40
+_SCORE_RANGE = 7.0
+_PATIENCE_SECONDS = 2.0
+_TALKING = r"\b(?:talk|chat|discuss|sp[eo][ak]|conversation|session|cover|say|said|t[eo]l|ask|work|going over|topic)"
+_EARLIER = r"\b(?:last|previous|most recent|the other day|earlier)"
+_LAST_TIME = re.compile(
+    rf"^(?=.*{_TALKING})(?=.*{_EARLIER})(?=.*\b(?:we|our|you|i)\b)|\bwhere (?:were we|did we (?:leave|stop|get|end))"
+    r"|\b(?:we|i) left off|\bwhat were we\b|\b(?:recap|remind me|catch me up|continue|pick up).{0,30}\blast time"
+    r"|(?:上次|上回|上一次|前一次|之前|最近一次|刚才).{0,8}(?:聊|说|谈|讨论|讲|对话|话题)|(?:聊|说|讲|谈)到哪",
+    re.IGNORECASE | re.DOTALL,
+)
+_THE_PAST = re.compile(
+    r"\b(?:before|used? to|previous(?:ly)?|former(?:ly)?|old|originally|back then|in the past|ever)\b"
+    r"|以前|之前|原来|原先|曾经|过去",
+    re.IGNORECASE,
+)
+_ABOUT_SELF = re.compile(r"\b(?:i|my|me|we|our)\b|我", re.IGNORECASE)
+_ASKS = re.compile(r"[?？]|\b(?:list|tell me|name all|remind me|how many)\b|什么|哪|几|多少|列", re.IGNORECASE)
+
+
+def prefetch(store: AgentStore, text: str, in_context: Collection[int], row: int = 0) -> list[str]:
+    """The ids of the best memories that are out of view, best first. Empty, if none is relevant. `row` has the text."""
+    query = parse(text, store.now())
+    last = _last_sitting(store, row) if row and not query.period and _LAST_TIME.search(query.text) else []
+    if not (query.topical or query.exact or query.asks_about_period):
+        return last
+    found = _Prefetch(store, query).refs(text, in_context)
+    return list(dict.fromkeys([*last[:4], *found, *last]))[:_MOST] if last else found
+
+
+def _last_sitting(store: AgentStore, asking: int) -> list[str]:
+    """What the user brought up says more of it than the answers do."""
+    sitting = Browser(store).last_sitting(asking)
+    hidden = Marks(store).among([message.name for message in sitting], *UNSEEN)
+    rows = [message.row for message in sitting if message.name not in hidden]
+    said = [row for row in rows if row.entry["role"] == "user"]
+    spread = [*said[:1], *said[-1:], *said[1 : -1 : len(said) // _HITS + 1], *rows[-1:]]
+    return [LAST_SITTING, *dict.fromkeys(row.ref for row in spread)] if rows else []
+
+
+class _Prefetch:
+    def __init__(self, store: AgentStore, query: Query) -> None:
+        self._store, self._query = store, query
+        self._archive = Archive(store, store.scope("archive"))
+        self._facts = Facts(store, self._archive.scope)
+        self._wants_past = bool(_THE_PAST.search(query.text) or query.period)
+
+    def refs(self, text: str, in_context: Collection[int]) -> list[str]:
+        store, query = self._store, self._query
+        messages = MessageCorpus(store, store.scope(), Where())
+        passages = PassageCorpus(store, Archives(store).visible(), None)
+        embed = embedding_for(store, messages.scopes + passages.scopes, _PATIENCE_SECONDS)
+        # Core memory and the passages themselves say what memory edits said, and are up to date.
+        recalled = [
+            hit
+            for hit in rank(messages, query, embed, _HITS, in_context)
+            if hit.doc.role != "memory_edit" and (hit.doc.item is None or hit.doc.item.entry["text"] != text)
+        ]
+        filed = _worth_showing(rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True)))
+        notes = [ref for hit in filed for ref in self._as_it_stands(hit)]
+        # Scores of the two do not compare, so they take turns. A topic's facts go first: a list needs them all.
+        taking_turns = (ref for pair in zip_longest(notes, self._said(recalled)) for ref in pair if ref)
+        return list(dict.fromkeys([*notes[:1], *self._of_its_topics(), *taking_turns]))[:_MOST]
+
+    def _ids(self, texts: Iterable[str | None]) -> list[str]:
+        wanted = [text for text in texts if text]
+        found = self._archive.by_text(wanted) if wanted else {}
+        return [found[text].uid for text in wanted if text in found]
+
+    def _as_it_stands(self, hit: Ranked) -> list[str]:
+        passage = hit.doc.item
+        facts = Facts(self._store, self._archive.scope._replace(id=passage.scope))
+        if (current := facts.current(passage.text)) == passage.text:
+            return [passage.uid]
+        return [passage.uid] * self._wants_past + self._ids([current])
+
+    def _of_its_topics(self) -> list[str]:
+        if not (self._archive.scope.size and _ABOUT_SELF.search(self._query.text) and _ASKS.search(self._query.text)):
+            return []
+        facts = [fact for topic in topics_in(self._query.text) for fact in self._facts.about(topic)]
+        ended = [old.text for fact in facts for old in self._facts.replaced_by(fact.text)] if self._wants_past else []
+        return self._ids([*ended, *(fact.text for fact in reversed(facts))][:_MOST])
+
+    def _said(self, hits: list[Ranked]) -> list[str]:
+        """A message that is outdated, and the answer to it, give way to what holds now."""
+        browser, marks = Browser(self._store), Marks(self._store)
+        placed = {message.row.row: message for message in browser.by_row(hit.doc.row for hit in hits[: _HITS * 3])}
+        hidden = marks.among([message.name for message in placed.values()], *UNSEEN)
+        refs: list[str] = []
+        for hit in _worth_showing([h for h in hits if h.doc.row in placed and placed[h.doc.row].name not in hidden]):
+            message = placed[hit.doc.row]
+            source = message if hit.doc.role == "user" else browser.around(hit.doc.row, 1, 0)[0]
+            if marks.among([source.name], "outdated"):
+                facts = self._facts.from_messages([source.name])
+                refs += self._ids(self._facts.current(fact.text) for fact in facts)
+                refs += [message.row.ref] * (self._wants_past and source is message)
+            else:
+                refs.append(message.row.ref)
+        return refs
+
+
+def _worth_showing(hits: list[Ranked]) -> list[Ranked]:
+    distinct: dict[str | int, Ranked] = {}
+    for hit in hits:
+        distinct.setdefault(hit.doc.text or hit.doc.row, hit)
+    best = list(distinct.values())[:_HITS]
+    relevant = [hit.score for hit in best if hit.relevance >= RELEVANT]
+    if not relevant:
+        return []
+    # One that ranks above a relevant hit is there for a reason too, such as its date or its speaker.
+    return [hit for hit in best if hit.score >= max(relevant[-1], relevant[0] - _SCORE_RANGE)]

@@ -1,0 +1,259 @@
+"""Facts are taken from what the user says, once, and settled against those that stand."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
+
+from mempage import Block, MemoryMiddleware, build_graph, errors
+from mempage.learning.dates import with_dates
+from mempage.learning.statements import statement_in
+from mempage.models.faults import Refused
+from mempage.testing import FakeModel, call, say
+
+FACTS = {
+    "I live in Leeds": ("The user lives in Leeds.", "home", "state"),
+    "flat in Bristol": ("The user lives in Bristol.", "home", "state"),
+    "house in York": ("The user lives in York.", "home", "state"),
+    "allergic to peanuts": ("The user is allergic to peanuts.", "health", "state"),
+    "dog Biscuit": ("The user has a dog called Biscuit.", "pets", "state"),
+    "我住在成都": ("用户住在成都。", "home", "state"),
+    "搬到杭州": ("用户住在杭州。", "home", "state"),
+}
+SATURDAY = datetime(2026, 3, 14, 9, tzinfo=UTC)
+
+
+def teacher(request):
+    asked = request.last.text
+    if asked.startswith("OLD: "):
+        homes = re.findall(r"(?:[Ll]ives in |住在)(\w+)", asked)
+        return json.dumps(
+            {"verdict": "unaffected" if len(homes) < 2 else "same" if len(set(homes)) == 1 else "changed"}
+        )
+    facts = [fact for said, fact in FACTS.items() if said in asked]
+    facts += [(f"The user read {title}.", "books", "event") for title in re.findall(r"I read ([\w ]+)", asked)]
+    return json.dumps({"facts": [dict(zip(("fact", "topic", "kind"), fact, strict=True)) for fact in facts]})
+
+
+@pytest.fixture
+def chat():
+    return FakeModel(default=say("Noted."))
+
+
+@pytest.fixture
+def tutor():
+    return FakeModel(summary=teacher)
+
+
+@pytest.fixture
+def learner(make_agent, chat, tutor):
+    return lambda **options: make_agent(**{"model": chat, "learning_model": tutor, "timezone": "UTC"} | options)
+
+
+def said(text, day):
+    return {"role": "user", "content": text, "time": day, "id": day}
+
+
+def extractions(tutor):
+    return "\n".join(r.last.text for r in tutor.summary_requests if not r.last.text.startswith("OLD"))
+
+
+def test_what_is_told_in_passing_reaches_its_tier_and_keeps_its_message(learner, chat, make_memory):
+    with learner(learn=True) as agent:
+        agent.send("I'm allergic to peanuts. How far is the moon?", id="one")
+        agent.send("My dog Biscuit is snoring.")
+    memory = make_memory()
+    assert memory.core["human"].value == "The user is allergic to peanuts."
+    assert memory.core.history("human")[-1].author == "ada (learning)"
+    assert memory.archival.search("peanuts")[0].messages == ("one",)
+    learner().send("What is my dog called?", "later")
+    assert "- The user has a dog called Biscuit." in chat.requests[-1].last.text
+
+
+def test_it_is_off_unless_asked_for(learner, tutor):
+    with learner() as agent:
+        agent.send("I live in Leeds.")
+    assert not tutor.summary_requests
+
+
+def test_an_agent_per_request_and_two_workers_read_each_message_once(learner, tutor):
+    def request(number):
+        with learner(learn=True) as agent:
+            agent.send(f"I read Book{number}.", f"thread-{number % 2}")
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(request, range(8)))
+    assert learner().learn().messages == 0
+    assert sorted(re.findall(r"Book\d", extractions(tutor))) == [f"Book{number}" for number in range(8)]
+
+
+def test_what_an_outage_left_is_learned_after_the_next_turn(learner, make_memory, caplog):
+    with learner(learn=True, learning_model=FakeModel(summary=errors.UnavailableError("Down"))) as agent:
+        agent.send("I live in Leeds.")
+    assert "Down" in caplog.text
+    with learner(learn=True) as agent:
+        agent.send("Hello", "another")
+    assert make_memory().core["human"].value == "The user lives in Leeds."
+
+
+@pytest.mark.parametrize("entry", ["graph", "middleware"])
+def test_the_other_entry_points_learn_too(entry, storage, tutor, learner):
+    options = {"learn": True, "learning_model": tutor, "embeddings": False, **storage}
+    if entry == "graph":
+        app = build_graph(model=FakeModel(["Noted."]), **options)
+    else:
+        app = create_agent(
+            FakeModel(["Noted."]), middleware=[MemoryMiddleware(**options)], checkpointer=InMemorySaver()
+        )
+    app.invoke({"messages": ["I live in Leeds."]}, {"configurable": {"thread_id": "t", "agent_id": "ada"}})
+    from mempage.paging.afterwork import _open
+
+    assert all(afterwork.finish(30) for afterwork in list(_open))
+    assert learner().memory.core["human"].value == "The user lives in Leeds."
+
+
+@pytest.mark.parametrize("answer", ["Sure, I will remember!", '{"facts": [{"fact": "Cork has a harbour."}]}'])
+def test_an_unusable_answer_is_reported_and_its_message_waits(learner, answer):
+    agent = learner(learning_model=FakeModel(summary=answer))
+    agent.memory.recall.add([("user", "I live in Leeds.")])
+    with pytest.raises(errors.ProviderError, match=r"1 message.* not learned"):
+        agent.learn()
+    assert [edit.after for edit in learner().learn().edits] == ["The user lives in Leeds."] * 2
+
+
+def test_one_bad_message_does_not_hold_up_its_batch(learner, caplog):
+    agent = learner(learning_model=FakeModel(summary=lambda r: "?" if "odd" in r.last.text else teacher(r)))
+    agent.memory.recall.add([("user", "Something odd occurred."), ("user", "I live in Leeds.")])
+    report = agent.learn()
+    assert (report.messages, report.failed, agent.memory.archival.count()) == (1, 1, 1)
+    assert "JSON" in caplog.text
+
+
+def test_what_the_agent_saved_itself_is_not_saved_twice(learner, make_memory):
+    model = FakeModel([[call("core_memory_save", section="human", memory="Lives in Leeds"), say("Noted.")]])
+    with learner(model=model, learn=True) as agent:
+        agent.send("I live in Leeds.")
+    assert (make_memory().core["human"].value, make_memory().archival.count()) == ("Lives in Leeds", 0)
+
+
+def test_a_full_block_leaves_the_fact_in_archival_memory(learner):
+    agent = learner(blocks={"human": Block(value="x" * 25, limit=30)})
+    agent.memory.recall.add([("user", "I live in Leeds.")])
+    agent.learn()
+    assert (agent.memory.core["human"].value, agent.memory.archival.count()) == ("x" * 25, 1)
+
+
+def test_a_refused_message_is_sent_to_no_model_again(learner, chat, tutor):
+    chat.then(Refused("The filter refused it", by_filter=True))
+    agent = learner(learn=True)
+    with pytest.raises(errors.ProviderError):
+        agent.send("My taboo plan involves ferrets.")
+    agent.send("What was my plan with the ferrets?", "later")
+    agent.learn()
+    assert "taboo" not in chat.requests[-1].text + extractions(tutor)
+    assert agent.memory.recall.search("taboo")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cities", "now", "then"),
+    [
+        (
+            "I live in Leeds.",
+            "We got the keys to the flat in Bristol.",
+            ("Leeds", "Bristol"),
+            "Where do I live?",
+            "Where did I live before?",
+        ),
+        ("我住在成都。", "我们搬到杭州了。", ("成都", "杭州"), "我住在哪里？", "我以前住在哪里？"),
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1], ids=["in order", "the older imported last"])
+def test_a_changed_fact_is_closed_everywhere(learner, chat, old, new, cities, now, then, order):
+    agent = learner()
+    for message in [said(old, "2025-01-10"), said(new, "2025-07-12")][::order]:
+        agent.memory.recall.add([message, ("assistant", f"I see: {message['content']}")], message["id"])
+        agent.learn()
+    memory, (before, after) = agent.memory, cities
+    assert [after in passage.text for passage in memory.archival.search()] == [True]
+    (earlier,) = memory.archival.search(as_of="2025-03-01")
+    assert (before in earlier.text, earlier.until) == (True, datetime(2025, 7, 12, tzinfo=UTC))
+    assert [hit.outdated for hit in memory.recall.search(before, roles=["user"]) if before in hit.text] == [True]
+    agent.send(now, "now")
+    assert (before in chat.requests[-1].text, after in chat.requests[-1].system) == (False, True)
+    agent.send(then, "then")
+    assert before in chat.requests[-1].last.text
+
+
+def test_a_fact_told_late_takes_its_place_in_the_history_and_one_can_hold_twice(learner):
+    agent = learner()
+    told = {
+        "2021": "I live in Leeds.",
+        "2023": "A flat in Bristol!",
+        "2022": "A house in York!",
+        "2024": "I live in Leeds.",
+    }
+    for year, text in told.items():
+        agent.memory.recall.add([said(text, f"{year}-01-01")])
+        agent.learn()
+    homes = [
+        [p.text.split()[-1] for p in agent.memory.archival.search(as_of=f"{year}-06-01")] for year in range(2020, 2025)
+    ]
+    assert homes == [[], ["Leeds."], ["York."], ["Bristol."], ["Leeds."]]
+    assert agent.memory.core["human"].value == "The user lives in Leeds."
+
+
+def test_only_the_changed_sentence_leaves_a_block_that_the_app_wrote(learner):
+    agent = learner(blocks={"human": "Keeps bees. Lives in Leeds. Likes tea."})
+    agent.send("We got the keys to the flat in Bristol.")
+    agent.learn()
+    assert agent.memory.core["human"].value == "Keeps bees. Likes tea.\nThe user lives in Bristol."
+
+
+def test_a_list_is_shown_whole_in_order_or_says_that_there_is_more(learner, chat):
+    agent = learner()
+    agent.memory.recall.add([said(f"I read Title{day}.", f"2025-01-{day}") for day in range(10, 29)])
+    agent.learn()
+    agent.send("Which books have I read?")
+    assert re.findall(r"The user read Title(\d+)", chat.requests[-1].last.text) == [str(day) for day in range(10, 29)]
+    learner(context_window=4096).send("Which books have I read?", "small")
+    assert "There is more" in chat.requests[-1].last.text
+
+
+@pytest.mark.parametrize(
+    ("message", "statement"),
+    [
+        ("Who was George Eliot?", ""),
+        ("Thanks, that's great!", ""),
+        ("What is my dog called?", ""),
+        ("我的猫叫什么名字？", ""),
+        ("I'm vegan, what can I cook?", "I'm vegan,"),
+        ("Is honey safe for my baby?", "Is honey safe for my baby?"),
+        ("我对花生过敏，能吃这个吗？", "我对花生过敏，"),
+        ("Fix this:\n```\nI live in Cork\n```", "Fix this: (quoted text)"),
+        ("My cover letter follows.\n" + "I am a pilot. " * 400, "My cover letter follows."),
+    ],
+)
+def test_questions_and_pasted_text_are_not_shown_to_the_model(message, statement):
+    assert statement_in(message) == statement
+
+
+def test_a_short_reply_comes_with_its_question():
+    assert statement_in("Biscuit", "Poor thing. What is he called?") == "(asked: What is he called?) Biscuit"
+
+
+@pytest.mark.parametrize(
+    ("text", "written"),
+    [
+        ("I ran yesterday and fly tomorrow.", "I ran on 13 March 2026 and fly on 15 March 2026."),
+        ("I read it last month.", "I read it in February 2026."),
+        ("I start next Monday.", "I start on 16 March 2026."),
+        ("On Monday I start.", "On Monday I start."),
+        ("我昨天到的，下周三走。", "我2026年3月13日到的，2026年3月18日走。"),
+    ],
+)
+def test_relative_dates_are_written_out(text, written):
+    assert with_dates(text, SATURDAY) == written

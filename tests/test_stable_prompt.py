@@ -1,0 +1,57 @@
+"""With `stable_prompt` the start of the prompt stays cached, and the model still knows current core memory."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from mempage.testing import FakeModel, call, say
+
+
+@pytest.fixture
+def model():
+    return FakeModel(default=say("Noted."))
+
+
+@pytest.fixture
+def now():
+    return [datetime(2026, 3, 14, tzinfo=UTC)]
+
+
+@pytest.fixture
+def agent(make_agent, model, now):
+    options = {"context_window": 4096, "blocks": {"human": "Lives in Leeds"}, "clock": lambda: now[0]}
+    agent = make_agent(model=model, stable_prompt=True, **options)
+    model.then([call("core_memory_save", section="human", memory="Keeps bees"), say("Noted.")])
+    agent.send("I keep bees.")
+    return agent
+
+
+def test_edits_by_anyone_are_told_near_the_end(agent, model, make_memory):
+    make_memory().core.set("human", "Lives in York\nKeeps bees")
+    agent.send("Hello")
+    first, last = model.requests[0], model.requests[-1]
+    assert last.system == first.system
+    assert "No longer true: Lives in Leeds\nNow true: Lives in York\nNow true: Keeps bees" in last.last.text
+
+
+@pytest.mark.parametrize("cause", ["pause", "compaction", "large edit"])
+def test_the_start_catches_up_when_its_cache_is_gone_or_the_edits_do_not_fit(agent, model, now, cause):
+    if cause == "pause":
+        now[0] += timedelta(hours=2)
+    elif cause == "large edit":
+        agent.memory.core.append("agent", "蜜蜂" * 400)
+    while cause == "compaction" and not model.summary_requests:
+        agent.send("We walked along the river and talked about nothing much. " * 9)
+    agent.send("Hello")
+    assert "Keeps bees" in model.requests[-1].system
+    assert "Now true" not in model.requests[-1].text
+
+
+@pytest.mark.parametrize("how", ["forget", "redact"])
+def test_what_is_forgotten_or_redacted_leaves_at_once(agent, model, how):
+    if how == "forget":
+        agent.memory.forget(agent.memory.archival.get(agent.memory.archival.add("Lives in Leeds")))
+    else:
+        agent.memory.redact("Leeds")
+    agent.send("Hello")
+    assert "Leeds" not in model.requests[-1].text
