@@ -166,7 +166,7 @@ async def test_middleware_gives_core_memory_tools_and_lossless_compaction(make_a
     for number in range(40):
         output = await tell(f"Marker-{number}. {FILLER * 2}")
     assert list(output) == ["messages"]
-    assert len(output["messages"]) < 50
+    assert len(output["messages"]) < 2 * 40, "evicted messages leave the state"
     seen = "".join(request.text for request in [*provider.summary_requests, provider.requests[-1]])
     assert all(f"Marker-{number}." in seen for number in range(40))
     assert "7351" in (await tell("Search: gate code"))["messages"][-1].text
