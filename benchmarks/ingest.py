@@ -19,7 +19,7 @@ from langchain_core.embeddings import Embeddings
 from benchmarks.sentences import sentences
 from mempage import Memory
 from mempage.models.embeddings import Embedder
-from mempage.stores.vectors.embedded import EmbeddedVectors
+from mempage.stores.vectors.embedded import EmbeddedChroma
 
 # Files in a round, paragraphs in a file, sentences in a paragraph.
 CORPORA = {"notes of one sentence": (2000, 1, 1), "notes of 100 words": (300, 2, 5), "long files": (2, 300, 5)}
@@ -75,9 +75,9 @@ class Weightless(Embeddings):
 
 
 def peak_megabytes(folder, with_chroma):
-    write = EmbeddedVectors._use if with_chroma else lambda *_, **__: True
+    write = EmbeddedChroma.use if with_chroma else lambda *_, **__: True
     with (
-        mock.patch.object(EmbeddedVectors, "_use", write),
+        mock.patch.object(EmbeddedChroma, "use", write),
         tempfile.TemporaryDirectory() as data,
         Memory(data_dir=data, embeddings=(embeddings := Weightless())) as memory,
     ):

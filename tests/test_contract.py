@@ -16,6 +16,7 @@ from langchain_core.messages import HumanMessage
 import mempage
 from mempage.errors import ConflictError, EmbedderMismatchError, InputError, ProviderError
 from mempage.stores.sql import codec
+from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 from tests.support.servers import query
@@ -162,6 +163,7 @@ def test_another_process_goes_on_where_this_one_stopped(make_agent, storage):
     agent.send("The cat is called Miso.")
     script = """
 import json, sys, mempage
+from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel
 model = FakeModel(lambda request: "Miso!" if "called Miso" in request.text else "No idea.")
 agent = mempage.Agent("ada", model=model, embeddings=False, prefetch=False, **json.loads(sys.argv[1]))
@@ -362,7 +364,10 @@ def confide(make_agent, agent_id, secret):
 
 
 @pytest.mark.parametrize("how", ["erase", "redact"])
-def test_forgotten_text_is_in_no_table_and_no_collection(make_agent, holders, how):
+@pytest.mark.parametrize("large", [False, pytest.param(True, marks=pytest.mark.soak)], ids=["small", "large"])
+def test_forgotten_text_is_in_no_table_and_no_collection(make_agent, holders, how, large, monkeypatch):
+    for kind in SMALL if large else ():
+        monkeypatch.setitem(SMALL, kind, 0)
     ada, bob = confide(make_agent, "ada", SECRET), confide(make_agent, "bob", "bobs9own")
     places = holders(SECRET)
     assert places >= {"chroma", "messages", "passages", "block_versions"}
@@ -373,7 +378,7 @@ def test_forgotten_text_is_in_no_table_and_no_collection(make_agent, holders, ho
 
     assert report.passages == 1
     assert holders(SECRET) == set()
-    assert holders("bobs9own") >= {place for place in bobs_places if "words" not in place}
+    assert holders("bobs9own") == bobs_places
     assert bob.memory.recall.messages(internal=True) == bobs_messages
     assert "bobs9own" in bob.memory.archival.search("bobs9own")[0].text
     assert "bobs9own" in bob.memory.recall.search("bobs9own")[0].text

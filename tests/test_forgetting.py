@@ -1,5 +1,7 @@
 """Erase and redact leave no trace in any file."""
 
+import random
+import re
 import struct
 import threading
 import time
@@ -223,7 +225,7 @@ def test_a_consolidation_in_hand_does_not_bring_an_erased_agent_back(make_agent,
 def test_one_agents_failing_job_holds_up_no_other(make_memory, data_dir):
     with make_memory() as memory:
         memory.archival.add(SECRETS[0])
-    next(data_dir.glob("chroma/archive-*/chroma.sqlite3")).write_bytes(b"junk" * 999)
+    next(data_dir.glob("chroma/pool-*/chroma.sqlite3")).write_bytes(b"junk" * 999)
     ada, bob = make_memory(), make_memory("bob")
     bob.core.set("human", "goats")
     with pytest.raises(errors.StorageError, match="stays queued"):
@@ -264,3 +266,56 @@ def test_every_table_is_emptied_by_some_tier(filled, make_memory):
     assert filled_tables() == tables
     memory.erase()
     assert filled_tables() == set()
+
+
+def test_erasing_an_idle_agent_does_not_wait_for_another_agents_turn(make_agent, make_memory):
+    inside, go_on = threading.Event(), threading.Event()
+    ada = make_agent(model=FakeModel(lambda _: inside.set() or (go_on.wait(60) and say("OK"))))
+    make_memory("bob").core.set("human", "goats")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(ada.send, "Hello")
+        inside.wait(30)
+        erasing = pool.submit(ada.memory.erase)
+        while not ada.memory._store.db.row("SELECT 1 FROM erasures"):
+            time.sleep(0.01)
+        try:
+            assert pool.submit(lambda: make_memory("bob").erase()).result(30).block_versions
+            assert not erasing.done()
+        finally:
+            go_on.set()
+
+
+def test_no_copy_of_a_row_stays_in_the_unused_part_of_a_page(memory, make_memory, data_dir):
+    db, other, chance = memory._store.db, make_memory(chroma_headers={"X": "y"})._store.db, random.Random(0)
+    db.run("CREATE TABLE notes (text TEXT PRIMARY KEY, owner) WITHOUT ROWID")
+    owners = [chance.randrange(600) for _ in range(12_000)]
+    db.run_many(
+        "INSERT INTO notes VALUES (?, ?)",
+        [(f"{chance.random()}" + f"<{n}>" * chance.randrange(1, 60), n) for n in owners],
+    )
+
+    def ghosts():
+        return {int(owner) for owner in re.findall(rb"<(\d+)>", every_byte(data_dir))} & set(range(300))
+
+    db.run_many("DELETE FROM notes WHERE owner = ?", [(owner,) for owner in range(300)])
+    db.run("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert ghosts()
+    for each in (db, other):
+        each.run("PRAGMA cache_size = 100000")
+        kept = each.rows("SELECT * FROM notes")
+    db.scrub()
+    assert not ghosts()
+    assert (db.value("PRAGMA integrity_check"), db.rows("SELECT * FROM notes")) == ("ok", kept)
+    # A connection that still had the old pages would write them back.
+    for each, start in ((db, ""), (other, "0.5")):
+        each.run("UPDATE notes SET owner = owner + 1 WHERE text BETWEEN ? AND ?", start, "1" if start else "0.5")
+    assert not ghosts()
+
+
+@pytest.mark.parametrize("kind", ["erase", "redact"])
+def test_the_key_of_the_word_lists_goes_with_the_words(memory, data_dir, kind):
+    memory.recall.add([("user", SECRETS[0])])
+    memory.archival.add(SECRETS[0])
+    keys = memory._store.db.column("SELECT key FROM word_keys")
+    memory.erase() if kind == "erase" else memory.redact(SECRETS[0])
+    assert [key in every_byte(data_dir) for key in keys] == [False, False]

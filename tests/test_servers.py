@@ -9,6 +9,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
 import httpx
 import pytest
@@ -18,6 +19,7 @@ from pydantic import SecretStr
 import mempage
 from benchmarks import workers
 from mempage.errors import ConfigError, StorageError
+from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
 from tests.support.servers import PASSWORD, free_port, query
@@ -55,7 +57,7 @@ def raises_without(secret, caplog, kind=StorageError, match=None):
         yield
     # With the variables of the frames below the facade, as an error tracker would record it.
     frames = [
-        frame for frame, _ in traceback.walk_tb(caught.tb) if f"{os.sep}stores{os.sep}" in frame.f_code.co_filename
+        frame for frame, _ in traceback.walk_tb(caught.tb) if f"mempage{os.sep}stores" in frame.f_code.co_filename
     ]
     assert frames
     assert secret not in f"{traceback.format_exception(caught.value)} {[f.f_locals for f in frames]} {caplog.text}"
@@ -82,11 +84,11 @@ def test_workers_that_start_together_migrate_once(storage):
     def start(_):
         with ExitStack() as closing:
             together.wait()
-            db, _, saver = open_postgres(SecretStr(storage["database_url"]), closing)
-            return db.column("SELECT version FROM migrations"), saver.is_set_up()
+            db, _, _ = open_postgres(SecretStr(storage["database_url"]), closing)
+            return db.column("SELECT version FROM migrations ORDER BY 1")
 
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(start, range(6))) == [([1, 2], True)] * 6
+        assert list(pool.map(start, range(6))) == [[1, 2]] * 6
 
 
 def test_a_newer_format_is_refused(make_memory, storage):
@@ -115,17 +117,20 @@ async def test_the_saver_passes_langgraphs_conformance_suite(memory):
     assert [failure for result in report.results.values() for failure in result.failures] == []
 
 
-def test_loading_a_checkpoint_does_not_read_the_threads_history(make_agent):
+def test_loading_a_checkpoint_takes_few_queries(make_agent, make_memory, storage, monkeypatch):
     agent = make_agent(model=FakeModel(default="Hello."), embeddings=False)
     for _ in range(12):
         agent.send("Hi.")
-    db, saver = agent.memory._store.db, agent.memory.checkpointer
+    cold = make_memory(**as_worker(storage, "cold"))
+    db = cold._store.db
     thread = {"configurable": {"thread_id": db.value("SELECT thread_id FROM threads")}}
-    fetched = "SELECT sum(idx_tup_fetch + seq_tup_read) FROM pg_stat_xact_user_tables"
+    monkeypatch.setattr(db, "rows", mock.Mock(wraps=db.rows))
+    fetched = "SELECT idx_tup_fetch + seq_tup_read FROM pg_stat_xact_user_tables WHERE relname = 'checkpoints'"
     with db.transaction():
         before = db.value(fetched)
-        assert len(saver.get_tuple(thread).checkpoint["channel_values"]["messages"]) == 24
-        assert 0 < db.value(fetched) - before < 20
+        assert len(cold.checkpointer.get_tuple(thread).checkpoint["channel_values"]["messages"]) == 24
+        assert 0 < db.value(fetched) - before < 5
+    assert db.rows.call_count < 12
 
 
 def test_an_agent_per_request_reuses_connections_and_gives_them_back(make_agent, servers, storage, monkeypatch):
@@ -145,7 +150,7 @@ def test_an_agent_per_request_reuses_connections_and_gives_them_back(make_agent,
     assert len(sessions()) <= 9
     assert query(storage["database_url"], "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") <= [(2,)]
     # Embedding outlives the request that asked for it.
-    eventually(lambda: sum(collection.count() for collection in servers.collections(storage)) == 26)
+    eventually(lambda: query(storage["database_url"], "SELECT count(*) FROM mempage.message_vectors") == [(26,)])
     eventually(lambda: not sessions())
 
 
@@ -163,7 +168,7 @@ def test_turns_on_one_thread_queue_across_workers(make_agent, storage):
 @pytest.mark.parametrize("late", [say("Too late."), RuntimeError("The model failed.")], ids=["reply", "error"])
 def test_a_turn_that_lost_its_lock_writes_nothing_more(make_agent, storage, late):
     url, written = storage["database_url"], []
-    tables = ("messages", "checkpoints", "checkpoint_writes", "checkpoint_blobs")
+    tables = ("messages", "checkpoints", "checkpoint_values")
 
     def rows():
         return [query(url, f"SELECT count(*) FROM mempage.{table}") for table in tables]
@@ -210,9 +215,8 @@ def test_workers_whose_clocks_differ_lose_no_turn(make_agent):
     agent.send("Two")
     with clock_ahead(600):
         agent.send("Three")
-    with pytest.raises(StorageError, match="clock"):
-        agent.send("Four")
-    assert [message.text for message in agent.memory.recall.messages()[::2]] == ["One", "Two", "Three"]
+    agent.send("Four")
+    assert [message.text for message in agent.memory.recall.messages()[::2]] == ["One", "Two", "Three", "Four"]
 
 
 def test_postgres_going_down_and_coming_back(make_agent, servers, storage, caplog):
@@ -243,6 +247,7 @@ def test_a_frozen_postgres_gives_an_error_and_a_slow_one_does_not(make_memory, s
 @pytest.mark.parametrize("outage", ["down", "frozen"])
 def test_chat_and_keyword_search_go_on_without_chroma(make_agent, servers, storage, monkeypatch, outage):
     monkeypatch.setattr("mempage.stores.vectors.server.SUSPECT_SECONDS", 1)
+    monkeypatch.setitem(SMALL, "recall", 0)
     model = FakeModel(default="Hello.")
     agent = make_agent(model=model)
     agent.memory.archival.add("The ferry leaves at dawn.")
@@ -257,11 +262,11 @@ def test_chat_and_keyword_search_go_on_without_chroma(make_agent, servers, stora
             with pytest.raises(StorageError, match="Cannot use Chroma at http://127"):
                 each.memory.archival.add("Pack a hat.")
     for each in (agent, started_late):
-        eventually(lambda each=each: not each.memory._store.storage.vectors._is_stalled())
+        eventually(lambda each=each: not each.memory._store.storage.vectors.chroma._is_stalled())
         each.memory.archival.add("Pack a scarf.")
     agent.memory.recall.search("ferry")
     counts = {collection.name.partition("-")[0]: collection.count() for collection in servers.collections(storage)}
-    assert counts["archive"] == agent.memory.archival.count() == 2
+    assert counts["pool"] == agent.memory.archival.count() == 2
     assert counts["recall"] >= 4
 
 
@@ -356,3 +361,30 @@ def test_four_workers_survive_a_kill_and_both_servers_restarting(servers, storag
     assert workers.audit(servers, options, outcome.replies) == []
     # The audit notices a turn that was acknowledged and is not there.
     assert "user0: messages lost or doubled" in workers.audit(servers, options, {workers.Request(0, 100): "Lost"})
+
+
+def test_no_request_exceeds_chroma_clouds_300_records(make_memory, monkeypatch):
+    from chromadb import Collection
+
+    sizes = []
+
+    def watch(method):
+        def watched(self, **arguments):
+            sizes.append(arguments.get("n_results") or arguments.get("limit") or len(arguments["ids"]))
+            return real(self, **arguments)
+
+        real = getattr(Collection, method)
+        monkeypatch.setattr(Collection, method, watched)
+
+    for method in ("upsert", "update", "delete", "get", "query"):
+        watch(method)
+    memory = make_memory(embeddings=workers.WordEmbeddings(size=4))
+    memory.archival.add([f"Note {number}" for number in range(400)], ["note"])
+    memory.recall.add([("user", f"Line {number}") for number in range(600)], thread="long")
+    assert len(memory.archival.search("Note", limit=400, tags=["note"])) > 300
+    assert memory.recall.search("Line", limit=400)
+    memory.redact("Line 7")
+    memory.delete_thread("long")
+    store = memory._store
+    assert sum(len(page["ids"]) for page in store.storage.vectors.pages(store.scope("archive"))) == 400
+    assert max(sizes) == 300

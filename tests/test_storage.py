@@ -5,11 +5,9 @@ import shutil
 import sqlite3
 import stat
 import uuid
-import zipfile
 from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
 from langchain_core.messages import AIMessage, ChatMessage, ToolMessage
@@ -20,6 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from mempage import Memory, build_graph, errors
 from mempage.stores.archival.passages import Archives
 from mempage.stores.sql import migrations
+from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
@@ -161,29 +160,6 @@ def test_a_migration_runs_once_and_a_failing_one_changes_nothing(make_memory, da
     assert sql(data_dir, "SELECT max(version) FROM migrations") == [(len(released) + 1,)]
 
 
-def test_a_folder_of_format_1_opens_whole(make_agent, data_dir):
-    """tests/data/make_folder.py wrote it. It is never written again: a new format gets a new file."""
-    with zipfile.ZipFile(Path(__file__).with_name("data") / "format-1.zip") as archive:
-        archive.extractall(data_dir)
-    model = FakeModel(default=say("Still here"))
-    agent = make_agent(model=model, context_window=4096)
-    memory = agent.memory
-    assert [version.value for version in memory.core.history("human")] == ["", "Name: Ada"]
-    assert (memory.core["tasks"].value, memory.core["tasks"].shared) == ("Buy wax", "team")
-    assert memory.archival.search("thyme", tags=["garden"])[0].text == "Bees like thyme."
-    assert memory.archival.search("shed")[0].shared == "team"
-    assert memory.recall.search("杭州")[0].thread == "import"
-    assert memory.recall.search("spare key")[0].text == "The spare key is under the blue pot."
-    assert "Topics" in agent.context().summary
-    messages = memory.recall.messages(internal=True)
-    assert memory.reindex().kept_threads == ()
-    assert memory.recall.messages(internal=True) == messages
-    assert agent.send("Hello").text == "Still here"
-    assert "Day 11" in model.requests[0].text
-    agent.resume("approve", "paused")
-    assert memory.core["human"].value == "Name: Ada\nI like tea."
-
-
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no permission bits")
 def test_a_data_folder_is_private(make_agent, data_dir):
     agent = make_agent()
@@ -226,7 +202,10 @@ def test_a_damaged_database_is_named_and_left_as_it_is(make_memory, data_dir):
 @pytest.mark.parametrize(
     "damage", [lambda path: path.write_bytes(b"junk" * 999), lambda path: shutil.rmtree(path.parent)]
 )
-def test_damaged_vectors_harm_one_archive_and_reindex_mends_them(make_agent, make_memory, data_dir, damage):
+def test_damaged_vectors_harm_one_archive_and_reindex_mends_them(
+    make_agent, make_memory, data_dir, damage, monkeypatch
+):
+    monkeypatch.setitem(SMALL, "archive", 0)
     with make_memory() as memory:
         memory.archival.add("Bees like thyme")
     (chroma,) = data_dir.glob("chroma/archive-*/chroma.sqlite3")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from itertools import chain
 
 from mempage.errors import EmbedderMismatchError, EmbeddingError, StorageError
 from mempage.models.embeddings import Matrix
@@ -59,10 +60,12 @@ def upsert(store: AgentStore, scope: Scope, batch: Batch) -> Scope:
     """The caller holds the scope. Returns it as it is afterwards."""
     dimension = len(batch["embeddings"][0])
     check_embedder(store, scope, dimension)
-    if not scope.dimension:
-        replace(store, scope, [batch], store.embedder.identity)
-    elif scope.kind == "recall" or not scope.size or store.storage.vectors.exists(scope):
-        store.storage.vectors.upsert(scope, batch)
+    vectors, adding = store.storage.vectors, len(batch["ids"])
+    if not scope.dimension or (scope.small and not vectors.fits_small(scope, adding)):
+        batches = chain(vectors.pages(scope, *batch.keys() - {"ids"}), [batch])
+        vectors.replace(scope, batches, lambda new: _record(store, new, store.embedder.identity), adding)
+    elif scope.kind == "recall" or not (scope.size and vectors.is_missing(scope)):
+        vectors.upsert(scope, batch)
     else:
         raise StorageError(
             f"The Chroma collection {scope.collection} of {scope.name!r} is missing. `mempage reindex` rebuilds it."
@@ -79,6 +82,6 @@ def _record(store: AgentStore, scope: Scope, embedder: str | None) -> None:
     with store.db.transaction():
         store.storage.locks.fence(scope.lock)
         store.db.run(
-            "UPDATE scopes SET generation = ?, embedder = ?, dimension = ? WHERE id = ?",
-            *(scope.generation, embedder if scope.dimension else None, scope.dimension, scope.id),
+            "UPDATE scopes SET generation = ?, embedder = ?, dimension = ?, small = ? WHERE id = ?",
+            *(scope.generation, embedder if scope.dimension else None, scope.dimension, scope.small, scope.id),
         )

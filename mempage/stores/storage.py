@@ -21,7 +21,8 @@ from mempage.stores.sql.database import Database, Sqlite
 from mempage.stores.sql.keywords import Keywords, PostgresKeywords, SqliteKeywords
 from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 from mempage.stores.vectors import Vectors
-from mempage.stores.vectors.embedded import EmbeddedVectors
+from mempage.stores.vectors.chroma import Chroma
+from mempage.stores.vectors.embedded import EmbeddedChroma
 
 _opened: dict[tuple[Any, ...], "Storage"] = {}
 _abandoned: list["Storage"] = []
@@ -56,19 +57,23 @@ class Storage:
                 self._open_postgres(settings, closing)
             else:
                 self._open_folder(settings.data_dir.resolve(), closing)
-            if settings.chroma_url:
-                from mempage.stores.vectors.server import ServerVectors
-
-                self.vectors = ServerVectors(settings.chroma_url, settings.chroma_headers)
+            self.vectors = Vectors(self._chroma(settings), self.db, self.locks)
             self.saver.place = {
                 "data_dir": settings.data_dir.resolve(),
                 "database_url": settings.database_url or "",
                 "chroma_url": settings.chroma_url or "",
                 "chroma_headers": settings.chroma_headers,
             }
-            closing.callback(self.vectors.close)
+            closing.callback(self.vectors.chroma.close)
             closing.callback(self.background.close)
             self._closing = closing.pop_all()
+
+    def _chroma(self, settings: MemorySettings) -> Chroma:
+        if not settings.chroma_url:
+            return EmbeddedChroma(settings.data_dir.resolve() / "chroma", self.locks)
+        from mempage.stores.vectors.server import ServerChroma
+
+        return ServerChroma(settings.chroma_url, settings.chroma_headers)
 
     def _open_folder(self, folder: Path, closing: ExitStack) -> None:
         path = folder / "mempage.sqlite3"
@@ -93,11 +98,13 @@ class Storage:
         with self.locks.hold("migrate"):
             # Only now, because it writes, and a newer version's folder must stay untouched.
             db.run("PRAGMA journal_mode=WAL")
+            if version == 1 == stored_version(db, str(folder)):
+                # Format 1 left deleted text in free pages, which no erasure looks at any more.
+                db.run("VACUUM")
             if version < len(MIGRATIONS):
                 migrate(db, str(folder))
-        self.saver = CompactSaver(db)
+        self.saver = CompactSaver(db, self.locks)
         self.keywords = SqliteKeywords(db)
-        self.vectors = EmbeddedVectors(folder / "chroma", self.locks)
         self._identity: tuple[Path, int] | None = (path, path.stat().st_ino)
 
     def _open_postgres(self, settings: MemorySettings, closing: ExitStack) -> None:

@@ -29,7 +29,7 @@ def missing():
     if sys.platform == "win32":
         return "the test servers need Linux or macOS"
     try:
-        import langgraph.checkpoint.postgres  # noqa: F401
+        import psycopg  # noqa: F401
     except ImportError:
         return "the extra `postgres` is not installed"
     return None if postgres_binaries() else "PostgreSQL is not installed (apt-get install postgresql)"

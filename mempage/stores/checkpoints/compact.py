@@ -1,4 +1,4 @@
-"""The default checkpointer: SQLite, with each message, summary and prompt stored once."""
+"""mempage's own checkpointer, with each message, summary and prompt stored once."""
 
 import builtins
 import threading
@@ -27,14 +27,16 @@ from mempage.lru import Lru
 from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
 from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.checkpoints.values import Values, row_range
+from mempage.stores.locks import Locks, turn_lock
 from mempage.stores.sql import codec
-from mempage.stores.sql.database import Row, Sqlite
+from mempage.stores.sql.database import Database, Row
 
 _AFTER_ALL_IDS = b"\xff"
 # Of a thread's cached values: what may be taken into its next run, and what one run may gather.
 _KEPT_BYTES, _MAX_BYTES = 300_000, 4_000_000
 # A row with an empty body only holds writes that arrived before their checkpoint.
 _SAVED = "FROM checkpoints WHERE thread = ? AND length(body) > 0"
+_NEW_THREAD = "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) ON CONFLICT DO NOTHING"
 _NEW_EPOCH = "UPDATE checkpoint_threads SET epoch = epoch + 1 WHERE id = ?"
 
 
@@ -77,9 +79,10 @@ def _is_finished_node(run: _Run, task: _Task) -> bool:
 
 
 class CompactSaver(Saver):
-    def __init__(self, db: Sqlite) -> None:
+    def __init__(self, db: Database, locks: Locks) -> None:
         super().__init__()
         self._db = db
+        self._locks = locks
         self._start()
         in_each_child(self._start)
 
@@ -89,10 +92,10 @@ class CompactSaver(Saver):
         # Building on an older checkpoint is a fork if the caller asked for it by id, and a race if not.
         self._read_as_latest: Lru[tuple[int, str], bool] = Lru(1024)
 
-    def _thread(self, key: tuple[str, str]) -> _Thread | None:
+    def _thread(self, key: tuple[str, str], lock: str = "") -> _Thread | None:
         row = self._db.row(
             "SELECT id, epoch, latest, (SELECT id FROM checkpoints WHERE thread = t.id AND length(body) > 0 "
-            "ORDER BY id DESC LIMIT 1) FROM checkpoint_threads t WHERE thread_id = ? AND namespace = ?",
+            f"ORDER BY id DESC LIMIT 1) FROM checkpoint_threads t WHERE thread_id = ? AND namespace = ? {lock}",
             *key,
         )
         return _Thread(*row) if row else None
@@ -100,8 +103,9 @@ class CompactSaver(Saver):
     @contextmanager
     def _writing(self, key: tuple[str, str]) -> Iterator[_Run]:
         # LangGraph writes from several threads, and none may find the run missing.
-        with self._db.lock:
+        with self._db.alone(key):
             with self._db.transaction():
+                self._locks.fence(turn_lock(key[0]))
                 run = self._run_for(key)
                 # Until the commit succeeds, the run may know of rows that will never exist.
                 with self._deferring:
@@ -113,8 +117,9 @@ class CompactSaver(Saver):
             self._runs.put(key, run)
 
     def _run_for(self, key: tuple[str, str]) -> _Run:
-        insert = "INSERT INTO checkpoint_threads (thread_id, namespace) VALUES (?, ?) RETURNING id, epoch, NULL, NULL"
-        thread = self._thread(key) or _Thread(*self._db.rows(insert, *key)[0])
+        # SQLite's transaction excludes other writers already.
+        while not (thread := self._thread(key, "FOR UPDATE" if self._db.dialect == "postgres" else "")):
+            self._db.run(_NEW_THREAD, *key)
         if run := self._cached_run(key, thread, _MAX_BYTES):
             run.thread = thread
         return run or _Run(thread, Values(self._db, self.serde, thread.id))
@@ -126,7 +131,7 @@ class CompactSaver(Saver):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         key, wanted = _key(config), get_checkpoint_id(config)
-        with self._db.snapshot():
+        with self._db.alone(key), self._db.snapshot():
             if not (thread := self._thread(key)):
                 return None
             packed_id = pack_id(wanted) if wanted else thread.latest
@@ -204,7 +209,7 @@ class CompactSaver(Saver):
             packed = {name: run.values.pack(v) for name, v in get_checkpoint_metadata(config, metadata).items()}
             self._db.run(
                 "INSERT INTO checkpoints (thread, id, body) VALUES (?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET body = excluded.body",
+                "ON CONFLICT (thread, id) DO UPDATE SET body = excluded.body",
                 thread.id,
                 packed_id,
                 PackedCheckpoint.of(checkpoint, parent, channels, packed, run.values).write(),
@@ -245,8 +250,9 @@ class CompactSaver(Saver):
             if slot < 0 or (task.id, slot) not in merged:
                 merged[task.id, slot] = Write(task.path, task.id, slot, channel, run.values.pack(value))
         self._db.run(
-            "INSERT INTO checkpoints VALUES (?, ?, x'', ?) ON CONFLICT DO UPDATE SET writes = excluded.writes",
-            *(*row, write_writes(merged.values())),
+            "INSERT INTO checkpoints VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (thread, id) DO UPDATE SET writes = excluded.writes",
+            *(*row, b"", write_writes(merged.values())),
         )
 
     def _namespaces(self, thread_id: str) -> builtins.list[int]:
@@ -257,6 +263,7 @@ class CompactSaver(Saver):
 
     def delete_thread(self, thread_id: str) -> None:
         with self._db.transaction():
+            self._locks.fence(turn_lock(str(thread_id)))
             for thread in self._namespaces(thread_id):
                 self._db.run("DELETE FROM checkpoints WHERE thread = ?", thread)
                 self._db.run("DELETE FROM checkpoint_values WHERE id BETWEEN ? AND ?", *row_range(thread))

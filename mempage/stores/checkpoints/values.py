@@ -12,7 +12,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from mempage.entries.convert import MAX_NESTING
 from mempage.stores.sql import codec
-from mempage.stores.sql.database import Sqlite
+from mempage.stores.sql.database import Database
 
 _REFERENCE, _MESSAGE, _OPAQUE = 1, 2, 3
 # Part of the stored format: only ever add to the end.
@@ -35,6 +35,7 @@ _EXACT = (
 _MAX_SNAPSHOT_BYTES = 20_000
 _BYTES_PER_KEY = 150
 _THREAD_SHIFT = 32
+_READ_AHEAD = 128
 
 Snapshot = tuple[type, bytes]
 """A container or message, whole. Taking one is far quicker than splitting the value."""
@@ -48,13 +49,14 @@ def row_range(thread: int) -> tuple[int, int]:
 class Values:
     """Packs and unpacks for one thread. Use it inside a transaction or a snapshot."""
 
-    def __init__(self, db: Sqlite, serde: SerializerProtocol, thread: int) -> None:
+    def __init__(self, db: Database, serde: SerializerProtocol, thread: int) -> None:
         self._db = db
         self._serde = serde
         self._first, self._last = row_range(thread)
         self._by_digest: dict[bytes, ormsgpack.Ext] = {}
         self._by_snapshot: dict[Snapshot, ormsgpack.Ext] = {}
         self._snapshots: dict[bytes, Snapshot] = {}
+        self._read_ahead: dict[int, bytes] = {}
         self.cached_bytes = 0
 
     def pack(self, value: Any, depth: int = 0, in_args: bool = False) -> Any:
@@ -122,7 +124,22 @@ class Values:
 
     def unpack(self, packed: Any) -> Any:
         """Always new objects, since callers may change what they get."""
-        return self._loads(ormsgpack.packb(packed))
+        try:
+            return self._loads(ormsgpack.packb(packed))
+        finally:
+            self._read_ahead.clear()
+
+    def _body(self, row: int) -> bytes:
+        """Values that are read together were mostly written together, and each query to a server is a round trip."""
+        if row not in self._read_ahead:
+            span = _READ_AHEAD if self._db.dialect == "postgres" else 1
+            self._read_ahead |= self._db.rows(
+                "SELECT id, body FROM checkpoint_values WHERE id BETWEEN ? AND ? AND (id = ? OR length(body) < 4096)",
+                *(first := row - row % span, first + span - 1, row),
+            )
+        if row not in self._read_ahead:
+            raise codec.damaged()
+        return self._read_ahead[row]
 
     def _loads(self, data: bytes) -> Any:
         return ormsgpack.unpackb(data, ext_hook=self._resolve)
@@ -136,10 +153,7 @@ class Values:
         if snapshot := self._snapshots.get(data):
             kind, value = snapshot[0], ormsgpack.unpackb(snapshot[1])
             return value if kind in (list, dict) else kind(**value)
-        body = self._db.value("SELECT body FROM checkpoint_values WHERE id = ?", self._first + int.from_bytes(data))
-        if body is None:
-            raise codec.damaged()
-        stored = codec.decompress(body)
+        stored = codec.decompress(self._body(self._first + int.from_bytes(data)))
         value = self._loads(stored)
         self._remember(data, _digest(stored), _snapshot(value))
         return value

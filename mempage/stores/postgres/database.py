@@ -1,7 +1,7 @@
 """The stores' SQL interface on Postgres."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
@@ -10,6 +10,7 @@ from psycopg.pq import TransactionStatus
 
 from mempage.entries import storable
 from mempage.errors import StorageError
+from mempage.forks import in_each_child
 from mempage.stores.postgres.pool import Pool
 from mempage.stores.postgres.server import Connection, Server
 from mempage.stores.sql.database import Database, Row
@@ -40,6 +41,11 @@ class Postgres(Database):
         self._server = server
         self._pool = Pool(server)
         self._borrowed = _Borrowed()
+        self._start()
+        in_each_child(self._start)
+
+    def _start(self) -> None:
+        self._turns = [threading.RLock() for _ in range(256)]
 
     @property
     def current(self) -> Connection:
@@ -80,6 +86,22 @@ class Postgres(Database):
                 # Postgres would answer the commit with a silent rollback.
                 if connection.pgconn.transaction_status == TransactionStatus.INERROR:
                     raise StorageError(f"A statement failed on {self._server.name}. Nothing was changed.")
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self.connection() as connection:
+            if connection.pgconn.transaction_status != TransactionStatus.IDLE:
+                yield
+                return
+            with connection.transaction():
+                connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+                yield
+
+    @contextmanager
+    def alone(self, key: Hashable) -> Iterator[None]:
+        # The connection comes first, so that whoever has the lock never waits for the pool.
+        with self.connection(), self._turns[hash(key) % len(self._turns)]:
+            yield
 
     def scrub(self) -> None:
         """Dead rows are for the server's vacuum."""

@@ -42,13 +42,14 @@ _SESSION = {
     "enable_mergejoin": "off",
     "jit": "off",
     # So that the server frees the locks of a machine that vanished, and of no other.
-    "idle_session_timeout": "0",
     "tcp_keepalives_idle": "10",
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
 _CONFIGURE = "; ".join(f"SET {name} = '{value}'" for name, value in _SESSION.items())
+# Unknown before version 14, which is refused in plainer words than a failing SET has.
+_CONFIGURE += "; SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
 _BAD_URL = (
     "database_url (MEMPAGE_DATABASE_URL) must look like postgresql://user:password@host:5432/database. "
     "In a password, write @ as %40, / as %2F, % as %25 and a space as %20."

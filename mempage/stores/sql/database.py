@@ -1,16 +1,18 @@
 """The small SQL interface that the stores are written against, and its SQLite form."""
 
 import json
+import os
 import sqlite3
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 from mempage.errors import StorageError
+from mempage.stores.sql.gaps import MAX_PAGES, Pages
 
 Row = tuple[Any, ...]
 _BUSY_SECONDS = 120
@@ -30,6 +32,14 @@ class Database(ABC):
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """A nested transaction joins the outer one."""
+
+    @abstractmethod
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Several reads of one state, without keeping other processes from writing."""
+
+    @abstractmethod
+    def alone(self, key: Hashable) -> AbstractContextManager[object]:
+        """Keeps out this process's other threads that give the same key."""
 
     @abstractmethod
     def scrub(self) -> None:
@@ -114,8 +124,10 @@ class Sqlite(Database):
         return self._within("BEGIN IMMEDIATE")
 
     def snapshot(self) -> AbstractContextManager[None]:
-        """Several reads of one state, without keeping other processes from writing."""
         return self._within("BEGIN")
+
+    def alone(self, key: Hashable) -> AbstractContextManager[object]:
+        return self.lock
 
     @contextmanager
     def _within(self, begin: str) -> Iterator[None]:
@@ -136,12 +148,42 @@ class Sqlite(Database):
                 raise
 
     def scrub(self) -> None:
-        self.run("VACUUM")
+        if hasattr(os, "pread") and self.value("PRAGMA page_count") < MAX_PAGES:
+            self._patiently(self._empty_log)
+            try:
+                with self.lock:
+                    pages = Pages(self.path, self.value("PRAGMA page_size"))
+                unclean = pages.unclean()
+                self._patiently(lambda: self._blank(pages, unclean))
+            except OSError as error:
+                raise StorageError(f"Cannot use {self.path}: {error.strerror}.") from error
+        else:
+            self.run("VACUUM")
+        self._patiently(self._empty_log)
+
+    def _empty_log(self) -> bool:
+        return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _blank(self, pages: Pages, unclean: list[int]) -> bool:
+        with self.transaction(), closing(self.connect()) as other:
+            try:
+                busy, logged, copied = other.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            except sqlite3.Error as error:
+                raise self._explained(error) from error
+            if busy or logged != copied:
+                return False
+            pages.blank(unclean)
+            # No connection may write back a page that it has cached. Any commit makes the others drop theirs.
+            self.run("PRAGMA shrink_memory")
+            self.run(f"PRAGMA user_version = {self.value('PRAGMA user_version')}")
+        return True
+
+    def _patiently(self, attempt: Callable[[], bool]) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
-        while self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+        while not attempt():
             if time.monotonic() > deadline:
                 raise StorageError(f"Another process keeps reading {self.path}. Close it and try again.")
-            time.sleep(0.05)
+            time.sleep(0.02)
 
     def close(self) -> None:
         with self.lock:

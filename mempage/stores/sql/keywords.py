@@ -1,5 +1,7 @@
 """Word lists of messages and passages. They only find candidates: ranking is the same on any back end."""
 
+import hashlib
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -40,23 +42,39 @@ class Keywords(ABC):
     def purge(self, table: Table, scope: int) -> None:
         """Remove all of a scope's words, whatever texts they came from."""
 
-    @abstractmethod
-    def scrub(self) -> None:
-        """Get removed words out of the index's own structures."""
+
+def _hashed(word: str, key: bytes, size: int) -> bytes:
+    return hashlib.blake2s(word.encode(errors="replace"), digest_size=size, salt=key).digest()
 
 
 class SqliteKeywords(Keywords):
-    """Each word carries its scope's number, so a search never reads another agent's lists."""
+    """Each word carries its scope's number, so a search never reads another agent's lists.
+
+    FTS5 keeps a deleted word until it next merges the whole index. So it gets only hashes, made with a key that goes
+    when the scope's words are purged.
+    """
+
+    def _key(self, scope: int, *, create: bool = False) -> bytes:
+        key: bytes | None = self._db.value("SELECT key FROM word_keys WHERE scope = ?", scope)
+        if create and not key:
+            self._db.run("INSERT INTO word_keys VALUES (?, ?)", scope, key := secrets.token_bytes(8))
+        return key or b""
 
     @staticmethod
-    def _rows(scope: int, docs: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
-        return [(doc, " ".join(f"{scope}x{word}" for word in set(terms(text)))) for doc, text in docs]
+    def _tokens(scope: int, key: bytes, words: Iterable[str]) -> str:
+        return " ".join([f"{scope}x{_hashed(word, key, 5).hex()}" for word in words])
+
+    def _rows(self, scope: int, docs: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
+        key = self._key(scope, create=True)
+        return [(doc, self._tokens(scope, key, set(terms(text)))) for doc, text in docs]
 
     def add(self, table: Table, scope: int, docs: Iterable[tuple[int, str]]) -> None:
-        self._db.run_many(f"INSERT INTO {table}_words (rowid, words) VALUES (?, ?)", self._rows(scope, docs))
+        with self._db.transaction():
+            self._db.run_many(f"INSERT INTO {table}_words (rowid, words) VALUES (?, ?)", self._rows(scope, docs))
 
     def remove(self, table: Table, scope: int, docs: Iterable[tuple[int, str]]) -> None:
-        self._delete(table, self._rows(scope, docs))
+        with self._db.transaction():
+            self._delete(table, self._rows(scope, docs))
 
     def _delete(self, table: Table, rows: list[tuple[int, str]]) -> None:
         self._db.run_many(f"INSERT INTO {table}_words ({table}_words, rowid, words) VALUES ('delete', ?, ?)", rows)
@@ -66,7 +84,7 @@ class SqliteKeywords(Keywords):
         found = self._db.value(
             f"SELECT group_concat(id) FROM (SELECT w.rowid AS id FROM {table}_words w {join} "
             f"WHERE {table}_words MATCH ? {where.sql} ORDER BY w.rowid DESC LIMIT ?)",
-            *(" ".join(f'"{scope}x{word}"' for word in words), *where.params, limit),
+            *(self._tokens(scope, self._key(scope), words), *where.params, limit),
         )
         return list(map(int, found.split(","))) if found else []
 
@@ -84,57 +102,47 @@ class SqliteKeywords(Keywords):
                     *(f"{scope}x", f"{scope}y"),
                 ),
             )
-
-    def scrub(self) -> None:
-        # Until its segments are merged, FTS5 keeps a deleted word twice: as an entry and as its deletion.
-        for table in ("messages_words", "passages_words"):
-            self._db.run(f"INSERT INTO {table} ({table}, rowid, words) VALUES (NULL, 0, 'x')")
-            self._db.run(f"INSERT INTO {table} ({table}, rowid, words) VALUES ('delete', 0, 'x')")
-            self._db.run(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
+            self._db.run("DELETE FROM word_keys WHERE scope = ?", scope)
 
 
 class PostgresKeywords(Keywords):
+    """A row for each text, with the hashes of its words under a GIN index. The empty word stands for the scope."""
+
     @staticmethod
-    def _columns(docs: Iterable[tuple[int, str]]) -> tuple[list[str], list[int]]:
-        pairs = [(word, doc) for doc, text in docs for word in set(terms(text))]
-        return [word for word, _ in pairs], [doc for _, doc in pairs]
+    def _hashes(scope: int, words: Iterable[str]) -> list[int]:
+        key = scope.to_bytes(8, signed=True)
+        return [int.from_bytes(_hashed(word, key, 8), signed=True) for word in words]
 
     def add(self, table: Table, scope: int, docs: Iterable[tuple[int, str]]) -> None:
-        self._db.run(
-            f"INSERT INTO {table}_words SELECT ?, * FROM unnest(?::text[], ?::bigint[]) ON CONFLICT DO NOTHING",
-            *(scope, *self._columns(docs)),
+        self._db.run_many(
+            f"INSERT INTO {table}_words VALUES (?, ?::bigint[]) ON CONFLICT (doc) DO UPDATE SET words = excluded.words",
+            [(doc, self._hashes(scope, {"", *terms(text)})) for doc, text in docs],
         )
 
     def remove(self, table: Table, scope: int, docs: Iterable[tuple[int, str]]) -> None:
-        self._db.run(
-            f"DELETE FROM {table}_words w USING unnest(?::text[], ?::bigint[]) AS gone (word, doc) "
-            'WHERE w.scope = ? AND w.word = gone.word COLLATE "C" AND w.doc = gone.doc',
-            *(*self._columns(docs), scope),
-        )
+        self._db.run(f"DELETE FROM {table}_words WHERE doc IN (*)", [doc for doc, _ in docs])
+
+    @staticmethod
+    def _newest(table: Table, hashes: str, where: Where) -> str:
+        passes = f"WHERE EXISTS (SELECT FROM {table} d WHERE d.id = doc {where.sql} OFFSET 0)" if where.sql else ""
+        found = f"(SELECT doc FROM {table}_having({hashes}) doc ORDER BY doc DESC OFFSET 0) found"
+        return f"SELECT array(SELECT doc FROM {found} {passes} ORDER BY doc DESC LIMIT ?)"
 
     def find(self, table: Table, scope: int, words: Sequence[str], where: Where, limit: int) -> list[int]:
-        join = f"JOIN {table} d ON d.id = w.doc" if where.sql else ""
-        also = f" AND EXISTS (SELECT FROM {table}_words WHERE scope = w.scope AND word = ? AND doc = w.doc)"
-        first, *others = sorted(words, key=len, reverse=True)[:6]
-        found: list[int] = self._db.value(
-            f"SELECT array(SELECT w.doc FROM {table}_words w {join} WHERE w.scope = ? AND w.word = ? "
-            f"{also * len(others)} {where.sql} ORDER BY w.doc DESC LIMIT ?)",
-            *(scope, first, *others, *where.params, limit),
-        )
+        sql = self._newest(table, "?::bigint[]", where)
+        found: list[int] = self._db.value(sql, self._hashes(scope, words or [""]), *where.params, limit)
         return found
 
     def find_each(self, table: Table, scope: int, words: list[str], where: Where, limit: int) -> list[list[int]]:
         """In one round trip."""
-        join = f"JOIN {table} d ON d.id = w.doc" if where.sql else ""
         return self._db.column(
-            f"SELECT array(SELECT w.doc FROM {table}_words w {join} WHERE w.scope = ? "
-            f'AND w.word = asked.word COLLATE "C" {where.sql} ORDER BY w.doc DESC LIMIT ?) '
-            "FROM unnest(?::text[]) WITH ORDINALITY AS asked (word, place) ORDER BY place",
-            *(scope, *where.params, limit, words),
+            f"{self._newest(table, 'ARRAY[word]', where)} "
+            "FROM unnest(?::bigint[]) WITH ORDINALITY AS asked (word, place) ORDER BY place",
+            *(*where.params, limit, self._hashes(scope, words)),
         )
 
     def purge(self, table: Table, scope: int) -> None:
-        self._db.run(f"DELETE FROM {table}_words WHERE scope = ?", scope)
-
-    def scrub(self) -> None:
-        """Dead rows are for the server's vacuum."""
+        self._db.run(
+            f"DELETE FROM {table}_words WHERE doc = ANY (array(SELECT {table}_having(?::bigint[])))",
+            self._hashes(scope, [""]),
+        )

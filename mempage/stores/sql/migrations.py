@@ -98,6 +98,17 @@ _POSTGRES_1 += _unsampled(
 )
 
 _TABLES_2 = """
+ALTER TABLE scopes ADD small SMALLINT NOT NULL DEFAULT 0;
+CREATE TABLE message_vectors (
+    scope BIGINT NOT NULL, generation BIGINT NOT NULL, message BIGINT NOT NULL, vector {bytes} NOT NULL,
+    PRIMARY KEY (scope, generation, message));
+CREATE TABLE pools (
+    token TEXT PRIMARY KEY, generation BIGINT NOT NULL, dimension BIGINT NOT NULL, free BIGINT NOT NULL){keyed};
+CREATE INDEX pools_with_room ON pools (dimension) WHERE free > 0;
+CREATE TABLE pool_seats (
+    scope BIGINT NOT NULL, generation BIGINT NOT NULL, pool TEXT NOT NULL, PRIMARY KEY (scope, generation)){keyed};
+CREATE INDEX pool_seats_by_pool ON pool_seats (pool);
+CREATE INDEX block_versions_by_author ON block_versions (author);
 CREATE TABLE waiters (
     name TEXT NOT NULL, token TEXT NOT NULL, sent DOUBLE PRECISION NOT NULL, posted DOUBLE PRECISION NOT NULL,
     PRIMARY KEY (name, token)){keyed};
@@ -124,9 +135,39 @@ _POSTGRES_2 = _TABLES_2.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled(
     facts.thread facts.message facts.forgotten facts.block"""
 )
 
+_SQLITE_2 = """
+CREATE INDEX block_links_by_block ON block_links (block);
+CREATE INDEX archive_links_by_scope ON archive_links (scope);
+CREATE TABLE word_keys (scope INTEGER PRIMARY KEY, key BLOB NOT NULL);
+INSERT INTO messages_words (messages_words) VALUES ('delete-all');
+INSERT INTO passages_words (passages_words) VALUES ('delete-all')
+"""
+
+# postgres/format_1.py then moves the old checkpoints over.
+_POSTGRES_2 += """;
+ALTER TABLE IF EXISTS checkpoints RENAME TO checkpoints_1;
+CREATE TABLE checkpoint_threads (
+    id {id}, thread_id TEXT COLLATE "C" NOT NULL, namespace TEXT COLLATE "C" NOT NULL,
+    epoch BIGINT NOT NULL DEFAULT 0, latest BYTEA, UNIQUE (thread_id, namespace));
+CREATE TABLE checkpoints (
+    thread BIGINT NOT NULL, id BYTEA NOT NULL, body BYTEA NOT NULL, writes BYTEA, PRIMARY KEY (thread, id));
+CREATE TABLE checkpoint_values (id BIGINT PRIMARY KEY, body BYTEA NOT NULL)
+"""
+_POSTGRES_2 += _unsampled("checkpoints.body checkpoints.writes checkpoint_values.body message_vectors.vector")
+# A GIN index needs a bitmap scan, which our sessions turn off for everything else.
+_POSTGRES_2 += "".join(
+    f""";DROP TABLE {table}_words;
+    CREATE TABLE {table}_words (doc BIGINT PRIMARY KEY, words BIGINT[] NOT NULL);
+    ALTER TABLE {table}_words ALTER words SET STATISTICS 0;
+    CREATE INDEX {table}_by_word ON {table}_words USING gin (words) WITH (fastupdate = off);
+    CREATE FUNCTION {table}_having (BIGINT[]) RETURNS SETOF BIGINT LANGUAGE sql STABLE SET enable_bitmapscan = on
+    AS 'SELECT doc FROM {table}_words WHERE words @> $1'"""
+    for table in ("messages", "passages")
+)
+
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
-    {"sqlite": _TABLES_2, "postgres": _POSTGRES_2},
+    {"sqlite": f"{_TABLES_2};{_SQLITE_2}", "postgres": _POSTGRES_2},
 ]
 # The steps at which `terms` changed.
 _NEW_TERMS = {2}

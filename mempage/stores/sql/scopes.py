@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 Kind = Literal["recall", "archive", "shared"]
-SCOPE_COLUMNS = "s.id, s.kind, s.name, s.token, s.size, s.epoch, s.generation, s.embedder, s.dimension"
+SCOPE_COLUMNS = "s.id, s.kind, s.name, s.token, s.size, s.epoch, s.generation, s.embedder, s.dimension, s.small"
 
 
 class Scope(NamedTuple):
@@ -20,9 +20,11 @@ class Scope(NamedTuple):
     epoch: int = 0
     """Moves when stored messages change, so that every process drops its cached windows."""
     generation: int = 0
-    """Moves when the vectors are rebuilt into a new collection."""
+    """Moves when the vectors are rebuilt or moved."""
     embedder: str | None = None
     dimension: int | None = None
+    small: int = 0
+    """Whether its vectors do without a collection of their own."""
 
     @property
     def exists(self) -> bool:

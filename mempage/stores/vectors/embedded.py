@@ -1,7 +1,7 @@
 """Chroma collections in the data folder.
 
-Each collection is a Chroma database of its own. Deleting its folder then really deletes it, one
-agent's writes never make another reopen, and a damaged file harms one collection only.
+Each collection is a Chroma database of its own. Deleting its folder then really deletes it, writes
+to one never make another reopen, and a damaged file harms one collection only.
 """
 
 import os
@@ -15,12 +15,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mempage.errors import MempageError, StorageError
 from mempage.stores.locks import Locks
-from mempage.stores.vectors import CONFIGURATION, T, Vectors
+from mempage.stores.vectors.chroma import CONFIGURATION, POOL_PREFIX, Chroma, T
 
 if TYPE_CHECKING:
     from chromadb import Collection
 
-_MAX_OPEN = 24
+# Each takes about ten descriptors and six threads. A pool is small, and so quick to open again.
+_MAX_OPEN, _MAX_OPEN_POOLS = 12, 3
 _COLLECTION = "memory"
 # Chroma starts threads once in a process. A forked child would wait for them for ever.
 _started_in: set[int] = set()
@@ -33,11 +34,14 @@ class _Open(NamedTuple):
     blanked: bool = False
 
 
-class EmbeddedVectors(Vectors):
+class EmbeddedChroma(Chroma):
     """Embedded Chroma corrupts vectors when two processes write, and misses another's writes.
 
     So each use holds a lock, each write changes a stamp, and a client with an old stamp is reopened.
     """
+
+    page = 1000
+    is_local = True
 
     def __init__(self, folder: Path, locks: Locks) -> None:
         self._folder = folder
@@ -45,7 +49,7 @@ class EmbeddedVectors(Vectors):
         self._idle: OrderedDict[str, _Open] = OrderedDict()
         self._guard = threading.Lock()
 
-    def _use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
+    def use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
         _refuse_after_fork()
         path = self._folder / name
         with self._locks.hold(f"chroma:{name}"):
@@ -75,26 +79,27 @@ class EmbeddedVectors(Vectors):
                 ) from error
             with self._guard:
                 self._idle[name] = opened
-        self._close_surplus(_MAX_OPEN)
+        self._close_surplus()
         return result
 
     def _take(self, name: str) -> _Open | None:
         with self._guard:
             return self._idle.pop(name, None)
 
-    def _close_surplus(self, keep: int) -> None:
+    def _close_surplus(self) -> None:
         with self._guard:
-            surplus = list(self._idle)[: max(0, len(self._idle) - keep)]
+            pools = [name for name in self._idle if name.startswith(POOL_PREFIX)]
+            surplus = pools[:-_MAX_OPEN_POOLS] + [name for name in self._idle if name not in pools][:-_MAX_OPEN]
         for name in surplus:
             with self._locks.hold(f"chroma:{name}"):
                 if opened := self._take(name):
                     opened.client.close()
 
-    def _drop(self, name: str) -> None:
+    def drop(self, name: str) -> None:
         path = self._folder / name
-        _refuse_after_fork()
         if not path.exists():
             return
+        _refuse_after_fork()
         with self._locks.hold(f"chroma:{name}"):
             if opened := self._take(name):
                 opened.client.close()

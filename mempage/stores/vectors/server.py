@@ -15,8 +15,8 @@ from pydantic import SecretStr
 from mempage.errors import MempageError, StorageError
 from mempage.forks import in_each_child
 from mempage.lru import Lru
-from mempage.stores.vectors import CONFIGURATION, T, Vectors
 from mempage.stores.vectors.address import ChromaAddress
+from mempage.stores.vectors.chroma import CONFIGURATION, Chroma, T
 from mempage.workers import start
 
 if TYPE_CHECKING:
@@ -39,8 +39,12 @@ def _cause(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-class ServerVectors(Vectors):
+class ServerChroma(Chroma):
     """Connects at the first use, so an app starts while Chroma is down."""
+
+    page = 300
+    """Chroma Cloud's limit."""
+    is_local = False
 
     def __init__(self, url: SecretStr, headers: Mapping[str, SecretStr]) -> None:
         self._address = ChromaAddress.of(url, headers)
@@ -55,10 +59,10 @@ class ServerVectors(Vectors):
         self._unanswered: Future[Any] | None = None
         self._next_probe = 0.0
 
-    def _use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
+    def use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
         return self._call(lambda client, wanted: self._act(client, name, action, wanted, create=writing))
 
-    def _drop(self, name: str) -> None:
+    def drop(self, name: str) -> None:
         from chromadb.errors import NotFoundError
 
         def delete(client: Any, _: object) -> None:
