@@ -16,7 +16,7 @@ from mempage.entries import Entry, checked_name, checked_text, is_model_step, ne
 from mempage.entries.convert import entry_of, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply
-from mempage.flow import in_thread
+from mempage.flow import in_order, in_thread
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME
@@ -181,7 +181,8 @@ class Turn:
         return cast(Reply, reply)
 
     async def astream(self, begin: Callable[..., Any], *args: Any, modes: Any = _STREAMS) -> AsyncIterator[Event]:
-        source = await in_thread(begin, self, *args)
+        # So that messages reach the thread's queue as they were sent.
+        source = await in_order((self._store.agent_id, str(self._thread)), begin, self, *args)
         stream: Any = self._graph.astream(source, self._config, stream_mode=modes, output_keys=_OUTPUT)
         async with aclosing(stream):
             async for mode, chunk in stream:

@@ -55,7 +55,7 @@ class UserTool:
         # A tool may call models of its own, whose words are not the agent's.
         config = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM]})
         try:
-            result = yield Wait(partial(self._invoke, given, config), partial(self._runner.ainvoke, given, config))
+            result = yield Wait(partial(self._invoke, given, config), partial(self._ainvoke, given, config))
             return self._outcome(result)
         except GraphBubbleUp:
             raise
@@ -72,6 +72,12 @@ class UserTool:
             with suppress(NotImplementedError):
                 return self._runner.invoke(given, config)
         return flow.run_coroutine(self._runner.ainvoke(given, config))
+
+    async def _ainvoke(self, given: Any, config: RunnableConfig) -> Any:
+        if getattr(self._tool, "coroutine", type(self._tool)._arun is not BaseTool._arun):
+            return await self._runner.ainvoke(given, config)
+        # LangChain would take one of the event loop's few threads.
+        return await flow.beside(self._runner.invoke, given, config)
 
     def _outcome(self, result: Any) -> Outcome:
         result = result[0] if isinstance(result, list) else result
