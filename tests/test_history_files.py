@@ -32,6 +32,7 @@ def lines(values):
 LAYOUTS = {
     "list": json.dumps(OPENAI, indent=2),
     "request": json.dumps({"model": "any", "messages": OPENAI}),
+    "copied from a chat": f"```json\n// Spain\n{json.dumps(OPENAI)}\n```",
     "lines": lines(OPENAI),
     "lines of chats": lines([{"messages": OPENAI[:3]}, {"messages": OPENAI[3:]}]),
     "messages_to_dict": json.dumps(messages_to_dict(LANGCHAIN)),
@@ -123,6 +124,7 @@ def test_old_and_broken_tool_calls_are_kept(memory, load):
         ("[]", "no messages"),
         ("Dear diary", "Line 1, column 1"),
         (lines(OPENAI)[:-20], "Line 4.*cut short"),
+        ('[{"role": "user", "content": "x"},]', "Remove the comma"),
         ("[1, 2, 3]", "neither"),
         ("[" * 100_000, "nested"),
         ([*user("fine"), {"role": "user"}], "Message 2 .* `content`"),
@@ -186,6 +188,12 @@ def test_a_conversation_that_was_renamed_and_went_on_adds_only_what_is_new(memor
     load([chatgpt("Pets", "a", "A name?", "Moss.")])
     assert load([chatgpt("Tortoise", "a", "A name?", "Moss.", "Thanks.")]).messages == 1
     assert by_thread(memory) == {"Pets": ["A name?", "Moss.", "Thanks."]}
+
+
+def test_titled_chats_that_are_in_the_default_thread_go_on_there(memory, load):
+    chats = [{"title": text, "messages": user(text)} for text in ("one", "two")]
+    assert [load(lines(chats[:count])).messages for count in (1, 2, 2)] == [1, 1, 0]
+    assert by_thread(memory) == {"import": ["one", "two"]}
 
 
 def test_a_named_thread_takes_every_conversation(memory, load):

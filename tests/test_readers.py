@@ -123,6 +123,9 @@ def test_csv_rows_carry_their_column_names(table):
         ("Ada,36,Oslo\nBo,7,Rome", "Ada | 36 | Oslo/Bo | 7 | Rome"),
         ("name,,town\nAda,x,Oslo\nBo,y,Rome", "name: Ada; x; town: Oslo/name: Bo; y; town: Rome"),
         ("name,age\nAda,36\n\nroom,seats\nHall,80", "name: Ada; age: 36/room: Hall; seats: 80"),
+        ("name,fee\n,EUR\nAda,3", "name: Ada; fee (EUR): 3"),
+        ("Figs,Nuts,,\n4,9,Hill,upper", "Figs: 4; Nuts: 9; Hill; upper"),
+        ("```csv\nname,age\n\x1b[32mAda\x1b[0m,36\n```\n", "name: Ada; age: 36"),
         ("name,age", "name | age"),
         ("name\nAda", "name/Ada"),
     ],
@@ -353,6 +356,7 @@ def test_rtf():
         rf"{row}\b A\cell B\cell C\b0\cell\row\trowd\cellx200\cellx300\intbl x\cell y\cell\row}}"
     )
     assert lines("rtf", file) == ["# Café", "2. €450, 10^6 ~~no~~😀西门丄 link", "A: x; B: x; C: y"]
+    assert lines("rtf", r"{\rtf1 Zoë 😀}") == ["Zoë 😀"]
     with pytest.raises(InputError, match="cut short"):
         blocks("rtf", file[:-1])
 
@@ -395,7 +399,7 @@ def test_a_pdf_keeps_powers_and_struck_words():
 def test_a_pdfs_sections_go_on_over_its_pages(bookmarked):
     def bookmark(writer):
         for title, page in (("Winter", 0), ("Summer", 1)):
-            writer.add_outline_item(title, page)
+            writer.add_outline_item(title=title, page_number=page)
 
     size = 12 if bookmarked else 18
     first = shown("Winter", y=730, size=size) + shown("The lake is frozen over.") + shown("7", y=30)

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import chardet
 from mempage.errors import InputError
 
 MEGABYTE = 1_000_000
+_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 def checked_path(path: str | os.PathLike[str]) -> Path:
@@ -53,7 +55,8 @@ def encoding_of(data: bytes) -> str:
 
 
 def decode(data: bytes, encoding: str | None = None) -> str:
-    """With every line ending as "\\n"."""
+    """With every line ending as "\\n", and without a terminal's colour codes."""
+    data = _COLOUR.sub(b"", data)
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding or encoding_of(data)).read().lstrip("\ufeff")
     except UnicodeError as error:

@@ -10,6 +10,8 @@ from mempage.errors import InputError
 MAX_VALUE_CHARS = 500_000_000
 _READ_CHARS = 1_000_000
 _VALUE = re.compile(r"\S")
+# Between values: the fence that a chat puts around code, or a comment.
+_ASIDE = re.compile(r"```\w*|//.*")
 _LONG_LIST = re.compile(r"\[\s*[\[{]")
 # People paste line breaks and tabs into strings.
 _decoder = json.JSONDecoder(strict=False)
@@ -21,6 +23,9 @@ def json_values(text: str, line: int = 1) -> Iterator[tuple[int, Any]]:
     while found := _VALUE.search(text, end):
         line += text.count("\n", start, found.start())
         start = found.start()
+        if aside := _ASIDE.match(text, start):
+            end = aside.end()
+            continue
         try:
             value, end = _decoder.raw_decode(text, start)
         except (RecursionError, ValueError) as error:
@@ -33,6 +38,11 @@ def _invalid(error: Exception, line: int, first_line: int, first_column: int = 0
         return InputError(f"Line {line} is nested too deeply, or has a number that is too long.")
     cut = error.msg.startswith("Unterminated") or not _VALUE.search(error.doc, error.pos)
     cause = "It is cut short" if cut else error.msg.removesuffix(" at")
+    rest = error.doc[error.pos : error.pos + 2]
+    if rest.startswith(("]", "}")) and error.doc[max(error.pos - 200, 0) : error.pos].rstrip().endswith(","):
+        cause = "Remove the comma before it"
+    elif rest in ("//", "/*"):
+        cause = "Remove the comment"
     column = error.colno + first_column * (error.lineno == 1)
     return InputError(f"Line {first_line + error.lineno - 1}, column {column} is not valid JSON. {cause}.")
 
@@ -52,6 +62,9 @@ class JsonStream:
         while self._next_sign():
             if len(self._text) - self._at < 1000:
                 self._read_on()
+            if aside := _ASIDE.match(self._text, self._at):
+                self._at = aside.end()
+                continue
             if not _LONG_LIST.match(self._text, self._at):
                 yield self._value(), False
                 continue

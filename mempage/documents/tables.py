@@ -54,6 +54,12 @@ def table_blocks(grid: Sequence[Cells], *, head: int = 0, caption: str = "", pre
         head = _header_rows(rows, presumed)
     if head:
         names = _names(rows[:head])
+        if _gives_units(rows[head : head + _SAMPLE_ROWS]):
+            units = (unit.strip("()[]-") for unit in rows[head])
+            names = tuple(
+                f"{name} ({unit})" if unit else name for name, unit in zip_longest(names, units, fillvalue="")
+            )
+            head += 1
         # Printed reports repeat their header on each page.
         header = rows[:head]
         yield Table(
@@ -81,7 +87,13 @@ def _titles(rows: Sequence[Cells], table: Sequence[Cells] = ()) -> int:
     for at, row in enumerate(rows[:_SAMPLE_ROWS]):
         values = list(filter(None, row))
         alone = len(set(values)) == 1 and (row[0] or (len(values) == 1 and width > 2))
-        is_note = len(row) == 2 < width and (width > 3 or row[0].endswith((":", "：")) or _is_figure(row[1]))
+        below = (table or rows)[at + 1 : at + 10]
+        has_header_below = any(len(other) > 2 and all(map(_is_label, other)) for other in below)
+        is_note = (
+            len(row) == 2 < width
+            and has_header_below
+            and (width > 3 or row[0].endswith((":", "：")) or _is_figure(row[1]))
+        )
         if not (alone or is_note) or at == len(table or rows) - 1:
             return at
     return len(rows) if table and len(rows) == 1 else 0
@@ -143,6 +155,14 @@ def _subdivides(upper: Cells, lower: Cells, below: Cells) -> bool:
     return spans and (
         lower[0] in ("", upper[0]) or len(set(named)) < len(named) or _stands_over_figures([lower, below])
     )
+
+
+def _gives_units(rows: Sequence[Cells]) -> bool:
+    """Whether the first row has something short over columns of figures, and nothing over those of words."""
+    columns = [(top, [cell for cell in below if cell]) for top, *below in zip_longest(*rows, fillvalue="")]
+    over_words = [top for top, below in columns if not all(map(_is_figure, below))]
+    fits = all(len(top) < 16 and not _is_figure(top) and (below or not top) for top, below in columns)
+    return fits and bool(over_words) and set(over_words) <= {"", "-"}
 
 
 def _names(header: Sequence[Cells]) -> tuple[str, ...]:

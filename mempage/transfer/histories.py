@@ -95,6 +95,7 @@ class _Run:
     def __init__(self, store: AgentStore, thread: str | None, day_first: bool | None, show: Show) -> None:
         self._store, self._thread, self._day_first, self._show = store, thread, day_first, show
         self._ids = _Ids()
+        self._joins: bool | None = None
         self._openings: Counter[str] = Counter()
         self._drafts: list[tuple[StoredPassage, bool]] = []
         self._unembedded = self.messages = self.passages = self.undated = 0
@@ -113,7 +114,9 @@ class _Run:
 
     def _add_chat(self, chat: Chat, batch: list[Read], remaining: Iterator[Read]) -> None:
         name, ids = self._thread or DEFAULT_THREAD, self._ids
-        opening = self._opening_id(chat, batch) if chat.apart else None
+        if self._joins is None:
+            self._joins = chat.may_join and self._has(name, batch[0])
+        opening = self._opening_id(chat, batch) if chat.apart and not (self._joins and chat.may_join) else None
         if opening and not self._thread:
             name, ids = self._thread_of(chat, opening), _Ids()
         elif opening:
@@ -134,6 +137,13 @@ class _Run:
             for read in ready[:-OPENING_MESSAGES] if is_new and not more else ready:
                 read.entry["imported"] = True
             self._add(name, ids, ready, chat_dated)
+
+    def _has(self, name: str, first: Read) -> bool:
+        """A file whose first message is in this thread goes on there."""
+        _Ids().give([copy := first._replace(entry=first.entry.copy())], {})
+        thread = Threads(self._store).lookup(name)
+        rows = Log(self._store, thread).by_id([copy.entry["id"]]) if thread else {}
+        return any(_content(row.entry) == _content(copy.entry) for row in rows.values())
 
     def _opening_id(self, chat: Chat, batch: list[Read]) -> str:
         """Stays the same when the chat is renamed or goes on."""

@@ -20,6 +20,9 @@ _MAX_CELL_CHARS = 20_000_000
 def read(text: str) -> Iterator[Block]:
     # The csv module has one limit for the whole process, and 128 kB is too low for a cell of prose.
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARS))
+    # As copied from a chat.
+    if text.startswith("```"):
+        text = text.partition("\n")[2].rstrip().removesuffix("```")
     if hint := _EXCEL_HINT.match(text):
         text, delimiter = text[hint.end() :], hint[1]
     else:

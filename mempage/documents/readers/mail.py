@@ -40,6 +40,8 @@ def _part(part: Any) -> Iterator[Block]:
         for inner in part.get_payload():
             yield from _part(inner)
     elif kind in ("text/plain", "text/html") and not part.is_attachment():
+        if packing := part.get("Content-Transfer-Encoding"):
+            part.replace_header("Content-Transfer-Encoding", packing.strip())
         content, charset = part.get_payload(decode=True), part.get_content_charset()
         try:
             text = decode(content, _SUPERSETS.get(charset, charset))

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from html import escape
 
@@ -49,6 +50,10 @@ class _Row:
 def read(data: bytes) -> list[Block]:
     if not (data := data.lstrip(b"\xef\xbb\xbf \r\n")).startswith(b"{\\rtf"):
         raise InputError("It is broken: it does not start as RTF does.")
+    # RTF is ASCII, but scripts and editors write UTF-8 into it.
+    if not data.isascii():
+        with suppress(UnicodeError):
+            data = re.sub(r"[^\0-\x7f]", lambda char: f"{{\\uc0\\u{ord(char[0])} }}", data.decode()).encode()
     return html_blocks(_Document(data).html())
 
 
@@ -118,7 +123,7 @@ class _Document:
         elif word == "uc":
             group.stand_ins = max(number, 0)
         elif word == "u":
-            self._write(chr(number % 0x10000))
+            self._write(chr(number % 0x10000 if number < 0 else number))
             self._skip = group.stand_ins
         elif word in _SIGNS:
             self._write(_SIGNS[word])

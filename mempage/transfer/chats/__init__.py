@@ -20,6 +20,8 @@ class Chat:
     time: Any = None
     apart: bool = True
     """Whether it gets a thread of its own."""
+    may_join: bool = False
+    """Whether an earlier import may have put it into the default thread."""
     memories: list[dict[str, Any]] = field(default_factory=list)
     """For archival memory, each with `text`, `time` and `tags`."""
     left_out: Counter[str] = field(default_factory=Counter)

@@ -16,7 +16,8 @@ def read(value: dict[str, Any] | list[Any]) -> Chat:
     key = next(key for key in MESSAGE_LISTS if isinstance(value.get(key), list))
     chat = named(value, list(messages_in(value[key])))
     # One chat may be spread over several nameless lists of `messages`.
-    chat.apart |= key != "messages"
+    chat.may_join = key == "messages"
+    chat.apart |= not chat.may_join
     return chat
 
 
