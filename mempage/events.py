@@ -67,6 +67,8 @@ class Reply(Record):
     steps: int
     usage: UsageMetadata
     stop_reason: StopReason
+    structured: Any = None
+    """The validated value, if the turn had a `response_format` and the model gave one. `text` has it as JSON."""
     pending: list[ToolUse] = []
     """The calls that wait for approval, when `stop_reason` is "interrupted"."""
     interrupts: list[Any] = []

@@ -13,7 +13,7 @@ class Record(BaseModel):
 
 
 class Block(Record):
-    """A section of core memory. In `blocks=`, only the first four fields count."""
+    """A section of core memory. In `blocks=`, `label` and `version` do not count."""
 
     value: str = ""
     limit: int = Field(default=2000, gt=0, le=MAX_BLOCK_LIMIT)
@@ -140,6 +140,8 @@ class ErasureReport(Record):
     block_versions: int = 0
     passages: int = 0
     reminders: int = 0
+    checkpoints: int = 0
+    """For `redact`: those that had the text in their metadata."""
     shared_kept: tuple[str, ...] = ()
     """Shared blocks and archives that were left as they are."""
     unreachable_threads: tuple[str, ...] = ()

@@ -33,6 +33,10 @@ ModelChoice = str | Runnable[Any, Any]
 """A name, "provider:name", or a chat model, which may have `.bind()`, `.with_config()` and `.with_fallbacks()`."""
 
 
+FirstBlocks = Mapping[str, str | Block]
+SharedArchives = Sequence[str] | Mapping[str, str]
+
+
 class MemoryOptions(TypedDict, total=False):
     data_dir: str | os.PathLike[str] | None
     embeddings: Embeddings | str | Literal[False] | None
@@ -44,7 +48,8 @@ class MemoryOptions(TypedDict, total=False):
 
 
 class PagingOptions(MemoryOptions, total=False):
-    blocks: Mapping[str, str | Block] | None
+    blocks: FirstBlocks | Callable[[str], FirstBlocks] | None
+    archives: SharedArchives | Callable[[str], SharedArchives] | None
     context_window: int | None
     reply_tokens: int | None
     prefetch: bool
@@ -58,6 +63,7 @@ class AgentOptions(PagingOptions, total=False):
     model: ModelChoice | None
     tools: Sequence[BaseTool | Callable[..., Any]] | None
     instructions: str | None
+    response_format: Any
     max_steps: int
     require_approval: Sequence[str] | None
     tool_rules: Mapping[str, ToolRule | Mapping[str, Any]] | None
@@ -145,7 +151,9 @@ class AgentSettings(MemorySettings):
     timeout: float = Field(default=300, gt=0)
     max_retries: int = Field(default=3, ge=0)
     tools: Sequence[Any] = ()
-    blocks: dict[str, str | Block] = {}
+    blocks: dict[str, str | Block] | Callable[[str], Any] = {}
+    archives: dict[str, str] | list[str] | str | Callable[[str], Any] = []
+    response_format: Any = None
     instructions: str = ""
     context_window: int | None = Field(default=None, gt=0)
     reply_tokens: int | None = Field(default=None, gt=0)

@@ -1,16 +1,18 @@
 """`Agent`: the graph, its checkpointer and its memory behind a few methods."""
 
 from collections.abc import AsyncIterator, Iterator
+from copy import copy
+from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any, Self, Unpack, cast
 
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
 from mempage.agent.runnable import AgentRunnable, agent_tool
 from mempage.agent.timers import gather, wake
-from mempage.agent.turns import Input, Turn
+from mempage.agent.turns import Input, Turn, TurnOptions
 from mempage.entries import checked_name
 from mempage.events import Consolidation, Context, Event, Learning, Reply, Wakeup
 from mempage.flow import in_thread
@@ -19,10 +21,10 @@ from mempage.graph.wiring import wire
 from mempage.learning import Lesson
 from mempage.memory import Memory
 from mempage.paging.conversation import Conversation
+from mempage.paging.run_context import AgentId, Identity
 from mempage.paging.spec import chat_spec
 from mempage.records import Reminder, ToolUse
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
-from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads
 from mempage.stores.timers import Timers
@@ -37,7 +39,7 @@ class Agent:
     `instructions`, `context_window`, `max_steps`, `prefetch`, `data_dir` and `embeddings`.
     docs/reference.md has them all.
 
-    Turns on one thread queue, across processes too. `config` carries callbacks, tags and metadata.
+    Turns on one thread queue, across processes too. A turn takes `config`, `context` and `response_format`.
     """
 
     def __init__(self, agent_id: str = "default", **options: Unpack[AgentOptions]) -> None:
@@ -49,44 +51,51 @@ class Agent:
         self._consolidator = Consolidator(settings, lease)
         try:
             self._afterwork = afterwork_for(settings, lease, self._consolidator)
-            self._spec = chat_spec(settings, lease, self._afterwork.after_turn, agent_id)
-            Blocks(lease.store(agent_id)).ensure(self._spec.first_blocks)
+            self._spec = chat_spec(settings, lease, self._afterwork.after_turn, Identity(agent_id))
+            self._spec.outfit.give(lease.store(agent_id))
+            answering = self._spec.answering_in(settings.response_format)
         except BaseException:
             self.memory.close()
             raise
-        self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(self._spec, self.memory.checkpointer)
+        self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(answering, self.memory.checkpointer)
 
-    def _turn(self, thread: str, config: RunnableConfig | None = None) -> Turn:
-        return Turn(self.graph, self._spec, self._spec.lease.store(self.agent_id), thread, config or {})
+    def _turn(self, thread: str, options: TurnOptions | None = None) -> Turn:
+        return Turn(self.graph, self._spec, self._spec.lease.store(self.agent_id), thread, options or {})
+
+    def _serving(self, agent_id: str) -> "Agent":
+        """The same graph, for the turns of another id."""
+        other = copy(self)
+        other.agent_id, other._spec = agent_id, replace(self._spec, identity=Identity(agent_id))
+        return other
 
     def send(
-        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+        self, message: Input, thread: str = "main", *, id: str | None = None, **options: Unpack[TurnOptions]
     ) -> Reply:
         """Take one turn. A message with an `id` can be sent again safely: it is answered once."""
-        return self._turn(thread, config).run(Turn.message, message, id)
+        return self._turn(thread, options).run(Turn.message, message, id)
 
     async def asend(
-        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+        self, message: Input, thread: str = "main", *, id: str | None = None, **options: Unpack[TurnOptions]
     ) -> Reply:
-        return await self._turn(thread, config).arun(Turn.message, message, id)
+        return await self._turn(thread, options).arun(Turn.message, message, id)
 
     def stream(
-        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+        self, message: Input, thread: str = "main", *, id: str | None = None, **options: Unpack[TurnOptions]
     ) -> Iterator[Event]:
         """Like `send`, as the events of `mempage.events`. The last is the `Reply`."""
-        return self._turn(thread, config).stream(Turn.message, message, id)
+        return self._turn(thread, options).stream(Turn.message, message, id)
 
     def astream(
-        self, message: Input, thread: str = "main", *, id: str | None = None, config: RunnableConfig | None = None
+        self, message: Input, thread: str = "main", *, id: str | None = None, **options: Unpack[TurnOptions]
     ) -> AsyncIterator[Event]:
-        return self._turn(thread, config).astream(Turn.message, message, id)
+        return self._turn(thread, options).astream(Turn.message, message, id)
 
-    def notify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
+    def notify(self, event: str, thread: str = "main", **options: Unpack[TurnOptions]) -> Reply:
         """Wake the agent with a system event, which it may answer or pass over in silence."""
-        return self._turn(thread, config).run(Turn.event, event)
+        return self._turn(thread, options).run(Turn.event, event)
 
-    async def anotify(self, event: str, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
-        return await self._turn(thread, config).arun(Turn.event, event)
+    async def anotify(self, event: str, thread: str = "main", **options: Unpack[TurnOptions]) -> Reply:
+        return await self._turn(thread, options).arun(Turn.event, event)
 
     def remind(self, when: str | date | timedelta, text: str, thread: str = "main") -> Reminder:
         """`when` is a `datetime`, a `timedelta`, or words: "in 10 minutes", "Friday 9:00", "every day 8:00"."""
@@ -115,16 +124,16 @@ class Agent:
         """The calls that wait for approval."""
         return self._turn(thread).pending()
 
-    def resume(self, decision: Any, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
+    def resume(self, decision: Any, thread: str = "main", **options: Unpack[TurnOptions]) -> Reply:
         """Go on after a pause, with one decision for all pending calls or a list with one for each.
 
         A decision is "approve", "reject", {"type": "reject", "message": ...} or {"type": "edit", "args": ...}.
         If one of your tools called `interrupt`, pass the value that it waits for.
         """
-        return self._turn(thread, config).run(Turn.decision, decision)
+        return self._turn(thread, options).run(Turn.decision, decision)
 
-    async def aresume(self, decision: Any, thread: str = "main", *, config: RunnableConfig | None = None) -> Reply:
-        return await self._turn(thread, config).arun(Turn.decision, decision)
+    async def aresume(self, decision: Any, thread: str = "main", **options: Unpack[TurnOptions]) -> Reply:
+        return await self._turn(thread, options).arun(Turn.decision, decision)
 
     def context(self, thread: str = "main") -> Context:
         """The prompt that the thread's next turn starts from, with its tokens by part."""
@@ -156,13 +165,18 @@ class Agent:
     async def aconsolidate(self) -> Consolidation:
         return await in_thread(self._consolidator.run, self.agent_id)
 
-    def as_runnable(self) -> Runnable[Any, Any]:
-        """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread."""
-        return AgentRunnable(self)
+    def as_runnable(self, agent_id: AgentId | None = None) -> Runnable[Any, Any]:
+        """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread.
 
-    def as_tool(self, name: str, description: str, thread: str = "main") -> BaseTool:
+        With `agent_id`, a function of the runtime, it serves each user from their own memory.
+        """
+        return AgentRunnable(self, agent_id)
+
+    def as_tool(
+        self, name: str, description: str, thread: str = "main", *, agent_id: AgentId | None = None
+    ) -> BaseTool:
         """This agent as a tool of another."""
-        return agent_tool(self, name, description, thread)
+        return agent_tool(AgentRunnable(self, agent_id), name, description, thread)
 
     def close(self) -> None:
         """Waits for the learning that its turns have left, for `timeout` seconds at most."""

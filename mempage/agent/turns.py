@@ -4,10 +4,11 @@ from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, cast
+from typing import Any, TypedDict, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, UsageMetadata, convert_to_messages
 from langchain_core.prompt_values import PromptValue
+from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter, ValidationError
@@ -19,7 +20,7 @@ from mempage.events import Event, Reply
 from mempage.flow import in_order, in_thread
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
-from mempage.nodes.run import THREAD_NAME
+from mempage.nodes.run import THREAD_NAME, TURN_SPEC
 from mempage.paging.intake import take_in
 from mempage.paging.spec import AgentSpec
 from mempage.records import ToolUse
@@ -27,6 +28,7 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
 from mempage.tools.registry import MEMORY_TOOLS
+from mempage.tools.respond import stored_format
 
 Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
 """Text, a message, a list of content blocks, or a history that ends in the new message."""
@@ -79,6 +81,15 @@ def _requests(interrupts: Sequence[Interrupt]) -> list[ToolUse]:
     return [ToolUse(name=r["name"], args=r["args"]) for value in values for r in value.get("action_requests", ())]
 
 
+class TurnOptions(TypedDict, total=False):
+    config: RunnableConfig | None
+    """Callbacks, tags, metadata and `configurable`."""
+    context: Any
+    """Reaches tools as `runtime.context`, and is never stored."""
+    response_format: Any
+    """A type or a JSON schema, for `Reply.structured`."""
+
+
 @dataclass
 class Turn:
     """`run` and its kin take the method that makes the input, so that the async ones call it off the loop."""
@@ -87,9 +98,13 @@ class Turn:
     _spec: AgentSpec
     _store: AgentStore
     _thread: str
-    _given: Mapping[str, Any]
+    _options: TurnOptions
     _message_id: str | None = None
     _result: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if unknown := self._options.keys() - TurnOptions.__annotations__.keys():
+            raise TypeError(f"A turn takes no argument {min(unknown)!r}.")
 
     @cached_property
     def _thread_id(self) -> str:
@@ -97,17 +112,26 @@ class Turn:
 
     @cached_property
     def _config(self) -> Any:
+        given: dict[str, Any] = dict(self._options.get("config") or {})
         # A calling graph's own checkpoint coordinates must not become ours.
         own = {
             name: value
-            for name, value in self._given.get("configurable", {}).items()
+            for name, value in given.get("configurable", {}).items()
             if not name.startswith(("__", "checkpoint_")) and name not in ("assistant_id", "agent_id")
         }
         own |= {"thread_id": self._thread_id, THREAD_NAME: (self._thread, self._thread_id)}
-        return {name: self._given[name] for name in _PASSED_ON if name in self._given} | {"configurable": own}
+        return {name: given[name] for name in _PASSED_ON if name in given} | {"configurable": own}
+
+    def _answer_in(self, stored: str | None = None) -> None:
+        wanted = self._options.get("response_format")
+        if wanted is None:
+            wanted = stored_format(stored) if stored else self._spec.settings.response_format
+        self._spec = self._spec.answering_in(wanted)
+        self._spec.models.get()
+        self._config["configurable"][TURN_SPEC] = (lambda: self._spec, self._thread_id)
 
     def message(self, given: Input, message_id: str | None) -> dict[str, Any]:
-        self._spec.models.get()
+        self._answer_in()
         messages = [message.model_copy() for message in _messages(given)]
         messages[-1].id = self._message_id = message_id or messages[-1].id or new_id()
         for message in messages:
@@ -149,8 +173,8 @@ class Turn:
         return _requests(self._graph.get_state(self._config).interrupts)
 
     def decision(self, answer: Any) -> Command[Any]:
-        self._spec.models.get()
         state = self._graph.get_state(self._config)
+        self._answer_in(state.values.get("turn", {}).get("format"))
         if not state.interrupts:
             raise InputError("Nothing is waiting on this thread.")
         if "approve" in state.next:
@@ -170,7 +194,7 @@ class Turn:
         return self._stream(begin(self, *args), _STREAMS)
 
     def _stream(self, source: Any, modes: Any) -> Iterator[Event]:
-        stream: Any = self._graph.stream(source, self._config, stream_mode=modes, output_keys=_OUTPUT)
+        stream: Any = self._graph.stream(source, self._config, **self._arguments(modes))
         with closing(stream):
             for mode, chunk in stream:
                 yield from self._events(mode, chunk)
@@ -183,12 +207,15 @@ class Turn:
     async def astream(self, begin: Callable[..., Any], *args: Any, modes: Any = _STREAMS) -> AsyncIterator[Event]:
         # So that messages reach the thread's queue as they were sent.
         source = await in_order((self._store.agent_id, str(self._thread)), begin, self, *args)
-        stream: Any = self._graph.astream(source, self._config, stream_mode=modes, output_keys=_OUTPUT)
+        stream: Any = self._graph.astream(source, self._config, **self._arguments(modes))
         async with aclosing(stream):
             async for mode, chunk in stream:
                 for event in self._events(mode, chunk):
                     yield event
         yield await in_thread(self._reply)
+
+    def _arguments(self, modes: list[str]) -> dict[str, Any]:
+        return {"stream_mode": modes, "output_keys": _OUTPUT, "context": self._options.get("context")}
 
     def _events(self, mode: str, chunk: Any) -> Iterator[Event]:
         if mode == "values":
@@ -213,6 +240,7 @@ class Turn:
             thoughts=[thought for step in said for thought in thoughts_of(step)],
             steps=min(len(steps), turn["steps"]),
             usage=_usage(steps),
+            structured=wanted.value_in(said) if (wanted := self._spec.response_format) and not interrupts else None,
             stop_reason="interrupted" if interrupts else turn["stop_reason"],
             pending=_requests(interrupts),
             interrupts=[pause.value for pause in interrupts],

@@ -27,6 +27,7 @@ from mempage.entries import (
 NO_RESULT = "No result: this call was interrupted."
 REASONING = "mempage_reasoning"
 _MIN_PIECE_TOKENS = 45
+_CAPTION_TOKENS = 45
 _LONG_PAUSE_SECONDS = 6 * 3600
 _SUMMARISED_RESULT_TOKENS = 300
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -89,7 +90,7 @@ def groups_of(rows: Sequence[StoredEntry], style: Style, earlier: Sequence[Group
 def _render(first: StoredEntry, results: Sequence[StoredEntry], style: Style) -> tuple[list[BaseMessage], int]:
     entry = first.entry
     if entry["role"] == "assistant":
-        return _step(first, results, style)
+        return _with_images(*_step(first, results, style), results, style)
     if entry["role"] == "user":
         return _user(first, style.input_cap, dict(style.dates).get(first.row), sees=first.position > style.blind_until)
     text = entry["text"] if entry["role"] == "event" else f"A tool returned: {entry['text']}"
@@ -193,6 +194,20 @@ def _step(first: StoredEntry, results: Sequence[StoredEntry], style: Style) -> t
         # Escapes and defused markers cost a little more than the raw text did.
         share = min(share, max(costs)) * 9 // 10
     return _collapsed(first, calls, answers, cap)
+
+
+def _with_images(
+    messages: list[BaseMessage], cost: int, results: Sequence[StoredEntry], style: Style
+) -> tuple[list[BaseMessage], int]:
+    """They follow as a user's message, since few providers take them in a result. An app's go in its own results."""
+    media = [(row, block) for row in results for block in row.entry.get("media", ())] if style.speaks_by_tool else []
+    if not media or (room := style.step_cap - cost - _CAPTION_TOKENS) < 0:
+        return messages, cost
+    visible = [block for row, block in media if "image" in str(block.get("type")) and row.position > style.blind_until]
+    images = visible[: room // tokens.IMAGE_TOKENS]
+    caption = section("EVENT", f"These results have {len(media)} attachment(s). {len(images)} can be shown.")
+    content: Any = [{"type": "text", "text": caption}, *images] if images else caption
+    return [*messages, HumanMessage(content)], cost + _CAPTION_TOKENS + len(images) * tokens.IMAGE_TOKENS
 
 
 def _collapsed(

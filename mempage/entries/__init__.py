@@ -48,6 +48,8 @@ class Call(TypedDict):
     """A delivered `send_message`. Its words are the entry's text, and it needs no result."""
     error: NotRequired[str]
     """Why the call must not run."""
+    integers: NotRequired[list[list[Any]]]
+    """The paths in `args` of integers that are too large to store as such."""
     signature: NotRequired[Any]
     """Gemini's `extra_content`, which has to go back with the call."""
 
@@ -73,6 +75,8 @@ class Entry(TypedDict):
     """Estimated input, reported input and output; then, if there were any, cache reads and cache writes."""
     core: NotRequired[dict[str, int]]
     """With `stable_prompt`, the versions of the blocks at the start of its prompt and the following ones."""
+    node: NotRequired[str]
+    """The node of a parent graph that took it."""
     reasoning: NotRequired[dict[str, Any]]
     """Provider fields to send back, and the `model` that wrote them."""
 

@@ -1,5 +1,9 @@
 """Callers' messages as entries."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, ToolMessage
@@ -12,6 +16,7 @@ from mempage.entries import (
     checked_name,
     checked_text,
     new_id,
+    own_args,
     well_formed,
 )
 from mempage.errors import InputError
@@ -32,6 +37,34 @@ def plain_json(value: Any, depth: int = 0) -> Any:
     if value is None or type(value) in (bool, float) or (type(value) is int and abs(value) < 2**63):
         return value
     return well_formed(str(value))
+
+
+def _large_integers(value: Any) -> Iterator[list[Any]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from ([key, *path] for path in _large_integers(item))
+    elif type(value) is int and abs(value) >= 2**63:
+        yield []
+
+
+def with_args(call: Call, args: dict[str, Any]) -> Call:
+    """Checkpointers hold no integer over 64 bits, so the call stores such a one as text, and notes its place."""
+    call["args"] = plain_json(args)
+    if paths := list(_large_integers(args)):
+        call["integers"] = plain_json(paths)
+    return call
+
+
+def sent_args(call: Call) -> dict[str, Any]:
+    """A copy of the tool's own arguments, as the model sent them."""
+    args: dict[str, Any] = plain_json(own_args(call))
+    for *path, last in call.get("integers", ()):
+        # A person's edit or a redaction may have changed what is there.
+        with suppress(LookupError, TypeError, ValueError):
+            holder = reduce(getitem, path, args)
+            if isinstance(holder[last], str):
+                holder[last] = int(holder[last])
+    return args
 
 
 def split_content(content: str | list[Any]) -> tuple[str, list[dict[str, Any]]]:

@@ -1,12 +1,17 @@
 """`build_graph`."""
 
-from typing import Any, Unpack
+from dataclasses import replace
+from typing import Any, Unpack, get_type_hints
 
+from langgraph.graph import MessagesState
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
 
+from mempage.errors import ConfigError
 from mempage.graph.consolidation import Consolidator, afterwork_for
 from mempage.graph.wiring import wire
+from mempage.nodes.state import State, joined
+from mempage.paging.run_context import AgentId, Identity
 from mempage.paging.spec import chat_spec
 from mempage.settings import AgentOptions, AgentSettings
 from mempage.stores.checkpoints.saver import Saver
@@ -14,11 +19,17 @@ from mempage.stores.lease import Lease
 
 
 def build_graph(
-    *, checkpointer: Checkpointer = None, **options: Unpack[AgentOptions]
+    agent_id: AgentId | None = None,
+    *,
+    require_agent_id: bool = False,
+    state_schema: type | None = None,
+    checkpointer: Checkpointer = None,
+    **options: Unpack[AgentOptions],
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """The agent as a bare LangGraph graph. It takes `Agent`'s options.
 
-    A run names its agent with `context={"agent_id": ...}`. Leave `checkpointer` out for Studio.
+    A run names its agent with `context={"agent_id": ...}`, unless `agent_id` is a function of the runtime.
+    `state_schema` has the app's own keys, which tools may read and update. Leave `checkpointer` out for Studio.
     """
     given: dict[str, Any] = dict(options)
     if isinstance(checkpointer, Saver) and not (given.get("data_dir") or given.get("database_url")):
@@ -28,4 +39,9 @@ def build_graph(
     lease = Lease(settings)
     lease.finish_erasures("default")
     afterwork = afterwork_for(settings, lease, Consolidator(settings, lease))
-    return wire(chat_spec(settings, lease, afterwork.after_turn), checkpointer)
+    spec = chat_spec(settings, lease, afterwork.after_turn, Identity(agent_id, require_agent_id))
+    keys = frozenset(get_type_hints(state_schema or MessagesState)) - {"messages"}
+    if clash := keys & State.__annotations__.keys():
+        raise ConfigError(f"state_schema has the key {min(clash)!r}, which the graph uses itself. Rename yours.")
+    public = joined(MessagesState, state_schema) if state_schema else MessagesState
+    return wire(replace(spec, app_keys=keys).answering_in(settings.response_format), checkpointer, public)

@@ -5,13 +5,14 @@ from contextlib import aclosing, nullcontext
 from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ensure_config
+from langchain_core.runnables.config import ensure_config, merge_configs, set_config_context
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.runtime import Runtime
 
 from mempage.errors import InputError
 from mempage.flow import in_thread, relayed
-from mempage.nodes.run import RESUMED, THREAD_NAME, Node
-from mempage.paging.run_context import NOT_YOURS, run_context
+from mempage.nodes.run import RESUMED, THREAD_NAME, Node, spec_of_turn
+from mempage.paging.run_context import NOT_YOURS, OwnContext, RunContext
 from mempage.paging.spec import AgentSpec
 from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
 from mempage.stores.recall.threads import Threads
@@ -39,8 +40,14 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _spec(self) -> AgentSpec:
         return cast(Node, self.builder.nodes["receive"].runnable).spec
 
+    def get_context_jsonschema(self) -> dict[str, Any] | None:
+        """For Studio's form. LangGraph Server drops every other key, which a function of the runtime may need."""
+        return None if callable(self._spec.identity.given) else RunContext.model_json_schema()
+
     def _plan(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> _Plan:
         merged = ensure_config(config)
+        if isinstance(options.get("context"), dict) and not spec_of_turn(merged):
+            options["context"] = OwnContext(options["context"])
         configurable = (self.config or {}).get("configurable", {}) | merged["configurable"]
         limit = self._spec.settings.max_steps * _NODES_PER_STEP + _SPARE_NODES
         # Inside an LCEL pipe the limit is 25, whatever the graph was built with.
@@ -63,7 +70,12 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         ours = self.checkpointer is lease.storage.saver
         if plan.thread_id is None or (self.checkpointer and not ours):
             return
-        asked = run_context(context, plan.config).agent_id or self._spec.agent_id
+        if of_agent := spec_of_turn(plan.config):
+            asked = of_agent.identity.own
+        else:
+            identity, config = self._spec.identity, merge_configs(self.config, plan.config)
+            with set_config_context(config) as inside:
+                asked = inside.run(identity.asked, Runtime(context=context, store=self.store), config) or identity.own
         threads = Threads(lease.store(asked or "default"))
         owners = threads.owners(plan.thread_id, ours=ours)
         if owners and asked and asked not in owners:

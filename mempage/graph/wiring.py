@@ -5,7 +5,7 @@ START → receive → compile_context → call_model → (approve) → dispatch_
                     compact   └──────────── heartbeat ─────────────┘
 """
 
-from typing import cast
+from typing import Any, cast
 
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Checkpointer
@@ -19,13 +19,12 @@ from mempage.nodes.compile_context import compile_context
 from mempage.nodes.dispatch_tools import dispatch_tools
 from mempage.nodes.receive import receive
 from mempage.nodes.run import Node
-from mempage.nodes.state import State
-from mempage.paging.run_context import RunContext
+from mempage.nodes.state import State, joined
 from mempage.paging.spec import AgentSpec
 
 
-def wire(spec: AgentSpec, checkpointer: Checkpointer) -> AgentGraph:
-    graph = StateGraph(State, RunContext, input_schema=MessagesState, output_schema=MessagesState)
+def wire(spec: AgentSpec, checkpointer: Checkpointer, public: Any = MessagesState) -> AgentGraph:
+    graph = StateGraph(joined(State, public), input_schema=public, output_schema=public)
     for step in (receive, compile_context, compact, call_model, approve, dispatch_tools):
         graph.add_node(step.__name__, Node(spec, step))
     branch = graph.add_conditional_edges

@@ -10,7 +10,7 @@ from mempage.errors import InputError, NotFoundError
 from mempage.memory.tier import Tier
 from mempage.records import Block, BlockVersion
 from mempage.settings import explain
-from mempage.stores.core import Blocks, checked_label, own_owner
+from mempage.stores.core import Blocks, checked_label
 
 
 def _revised(block: Block, **changes: Any) -> Block:
@@ -53,11 +53,11 @@ class CoreMemory(Tier, Mapping[str, Block]):
 
         `read_only` binds the model, not your code.
         """
-        store, blocks = self._store, Blocks(self._store)
+        blocks = Blocks(self._store)
         value = storable(checked_text(text, "A block's value"))
         changes = {"value": value, "limit": limit, "description": description, "read_only": read_only}
         if label not in self and not expected_version:
-            blocks.create(own_owner(store.scope(create=True).id), label, _first(label, **changes))
+            blocks.create_by_hand(label, _first(label, **changes))
             expected_version = None
         return blocks.edit(
             label, lambda block: _revised(block, **changes), author="app", expected_version=expected_version

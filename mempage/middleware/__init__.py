@@ -1,7 +1,7 @@
 """mempage's memory for an agent made with LangChain's `create_agent`."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -14,87 +14,111 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
     PrivateStateAttr,
+    ToolCallRequest,
 )
 from langchain.tools import ToolRuntime
-from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
-from langgraph.runtime import Runtime
+from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
 from mempage import flow
-from mempage.context import prompt
+from mempage.context import prompt, tokens
 from mempage.context.budget import MIN_FREE_TOKENS
-from mempage.entries import new_id, opening_of, opens_turn
-from mempage.entries.convert import entry_of
+from mempage.entries import FORGET, Entry, opening_of
 from mempage.errors import ConfigError, InputError, ProviderError
 from mempage.lru import Lru
-from mempage.middleware.originals import Originals
+from mempage.middleware.history import AppLog, History
+from mempage.middleware.originals import Originals, without_stale_thinking
+from mempage.middleware.request import MemoryRequest, extended
+from mempage.middleware.thread import KEPT, AppThread, note_refusal
 from mempage.models.chat import ChatModel, prefix_digest
 from mempage.models.faults import Refused
 from mempage.paging.afterwork import Afterwork
 from mempage.paging.conversation import Conversation
 from mempage.paging.frame import Frame, schema_tokens
-from mempage.paging.intake import fingerprint
-from mempage.paging.run_context import NOT_YOURS, run_context
+from mempage.paging.outfit import Outfit
+from mempage.paging.run_context import NOT_YOURS, AgentId, Identity
 from mempage.paging.threadless import open_log
 from mempage.paging.view import View
 from mempage.settings import AgentSettings, PagingOptions
-from mempage.stores.core import Blocks, first_values
 from mempage.stores.lease import Lease
+from mempage.stores.recall.corpus import embed_later
 from mempage.tools.outcome import ToolContext, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
+from mempage.tools.user import CALLER
 
 log = logging.getLogger("mempage")
 
 _GRAPH_ONLY = (
-    "reminders",
-    "tool_rules",
     "model",
     "tools",
     "instructions",
     "max_steps",
     "consolidate_every",
     "consolidation_model",
+    "reminders",
+    "tool_rules",
 )
-# The fields of a conversation that the app's state keeps between model calls.
-_KEPT = ("head", "scale", "recalled", "began")
+_INSTEAD = {
+    "require_approval": "Add LangChain's HumanInTheLoopMiddleware",
+    "response_format": "Give it to create_agent",
+}
 
 
 class MemoryState(AgentState[Any]):
     mempage: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
 
 
-def _is_trespassing(state: dict[str, Any], runtime: Runtime[Any]) -> bool:
-    return bool(state) and run_context(runtime.context, get_config()).agent_id not in (None, state["agent_id"])
-
-
 class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
     """Core memory in the prompt, the memory tools, prefetch, and compaction that loses nothing.
 
-    A run may name its agent with `agent_id` in its context or `configurable`. Messages that
-    compaction evicts leave the app's state and stay in recall.
+    All callers of one agent id share its memory. For many users, make `agent_id` a function of the runtime, or give
+    `agent_id` in each run's context or `configurable`. Messages that compaction evicts leave the app's state and stay
+    in recall. With `paging=False`, the app's history goes to the model as it is.
     """
 
     state_schema = MemoryState
 
-    def __init__(self, agent_id: str = "default", **options: Unpack[PagingOptions]) -> None:
-        self._agent_id = agent_id
-        self._settings = AgentSettings.resolve(options)
-        if self._settings.require_approval:
-            raise ConfigError("MemoryMiddleware has no require_approval. Add LangChain's HumanInTheLoopMiddleware.")
+    def __init__(
+        self,
+        agent_id: AgentId | None = None,
+        *,
+        require_agent_id: bool = False,
+        paging: bool = True,
+        **options: Unpack[PagingOptions],
+    ) -> None:
+        self._identity, self._paging = Identity(agent_id, require_agent_id), paging
+        self._settings = settings = AgentSettings.resolve(options)
+        for name, instead in _INSTEAD.items():
+            if getattr(settings, name):
+                raise ConfigError(f"MemoryMiddleware has no {name}. {instead}.")
         if ignored := [name for name in _GRAPH_ONLY if dict(options).get(name) is not None]:
             log.warning("MemoryMiddleware ignores %s: create_agent runs the loop.", ", ".join(ignored))
-        self._first_blocks = first_values(self._settings.blocks)
-        summariser = self._settings.summary_model
-        self._summariser = ChatModel(summariser, self._settings) if summariser else None
-        self._lease = Lease(self._settings)
-        self._lease.finish_erasures(agent_id)
-        self._afterwork = Afterwork(self._settings, self._lease)
+        self._outfit = Outfit(settings)
+        self._summariser = ChatModel(settings.summary_model, settings) if settings.summary_model else None
+        self._frame = Frame(
+            prompt.MEMORY_GUIDE,
+            0,
+            settings.prefetch,
+            speaks_by_tool=False,
+            learns=settings.learn,
+            stable=settings.stable_prompt,
+        )
+        self._lease = Lease(settings)
+        self._lease.finish_erasures(self._identity.own or "default")
+        self._afterwork = Afterwork(settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
+        self._last_model: ChatModel | None = None
         self._tool_tokens: Lru[int, tuple[Any, int]] = Lru(512)
         self.tools = [self._tool(name) for name in MEMORY_TOOLS]
+
+    @property
+    def name(self) -> str:
+        """Not the class's own: deepagents has a MemoryMiddleware too, and replaces one by name."""
+        return "mempage" if type(self) is MemoryMiddleware else f"mempage_{type(self).__name__}"
 
     def _tool(self, name: str) -> BaseTool:
         def run(runtime: ToolRuntime[Any, Any], **args: Any) -> ToolMessage:
@@ -112,12 +136,26 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         schema = MEMORY_TOOLS[name].schema["function"]
         return StructuredTool(name=name, description=schema["description"], args_schema=schema["parameters"], func=run)
 
-    def before_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        """Drop a trespasser's input, which the owner's next run would take. The model call then refuses."""
-        if not _is_trespassing(state.get("mempage", {}), runtime):
-            return None
-        unheard = state["messages"][state["mempage"]["heard"][0] :]
-        return {"messages": [RemoveMessage(id=str(message.id)) for message in unheard if message.type != "tool"]}
+    def _agent_id(self, state: Mapping[str, Any], runtime: Runtime[Any]) -> str:
+        owner: str | None = state.get("mempage", {}).get("agent_id")
+        try:
+            asked = self._identity.asked(runtime, get_config())
+            if owner and asked not in (None, owner):
+                raise InputError(NOT_YOURS)
+        except InputError as error:
+            if owner:
+                note_refusal(self._lease.store(owner), state, str(error))
+            raise
+        return owner or asked or self._identity.otherwise(runtime.context)
+
+    def _open(self, state: Mapping[str, Any], runtime: Runtime[Any], model: ChatModel) -> AppThread:
+        store, seen = self._lease.store(self._agent_id(state, runtime)), state.get("mempage", {})
+        thread = open_log(store, get_config(), seen.get("thread"), state["messages"]).thread
+        kept: dict[str, Any] = {"head": thread.head} | {name: seen[name] for name in KEPT if name in seen}
+        frame = replace(self._frame, forgets=seen.get("forgets", True))
+        conversation = Conversation(AppLog(store, thread), frame, model, **kept)
+        conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
+        return AppThread(conversation, state)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -130,99 +168,116 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         return await flow.arun(self._call(request, handler))
 
     def _call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> flow.Flow[ExtendedModelResponse[Any]]:
-        state = dict[str, Any](request.state).get("mempage", {})
-        conversation, originals, page = self._open(request, state)
-        intake, prefixes = conversation.read(request.messages, state.get("heard")), state.get("prefixes", {})
-        conversation.take_in(intake)
-        if any(map(opens_turn, intake.rewritten + intake.new)):
-            conversation.begin_turn()
-            prefixes = {}
-        for attempt in count(1):
-            if (view := conversation.view()).must_compact:
-                yield from conversation.compact(self._summariser, get_config())
-                view = conversation.view()
-            sent = (view := conversation.warned(view)).messages()
-            ask = partial(handler, _overridden(request, conversation.model, originals.restore(sent, prefixes)))
-            try:
-                response: ModelResponse[Any] = yield flow.Wait(ask, ask)
-                break
-            except Exception as error:
-                if not conversation.recover(conversation.model.fault(error).error, view, attempt):
-                    raise
-        _record(conversation, view, response.result)
-        if not isinstance((answer := response.result[0]).content, str):
-            prefixes = prefixes | {str(answer.id): prefix_digest(sent, ())}
-        if not getattr(response.result[-1], "tool_calls", None):
-            self._afterwork.after_turn(conversation)
-        update = _update(conversation, view, request.messages, response.result)
-        update["mempage"] |= {"prefixes": prefixes, "page": page}
-        return ExtendedModelResponse(response, Command(update=update))
-
-    def _open(self, request: ModelRequest[Any], state: dict[str, Any]) -> tuple[Conversation, Originals, int]:
-        if _is_trespassing(state, request.runtime):
-            raise InputError(NOT_YOURS)
-        asked = run_context(request.runtime.context, get_config()).agent_id
-        store = self._lease.store(state.get("agent_id") or asked or self._agent_id)
-        thread = open_log(store, get_config(), state.get("thread"), request.messages)
-        Blocks(store).ensure(self._first_blocks, thread.thread.agent)
         # Keyed by identity; the entry keeps the object alive, so the key cannot be reused.
         _, model = self._models.get(id(request.model)) or self._models.put(
             id(request.model), (request.model, ChatModel(request.model, self._settings))
         )
-        instructions = f"{request.system_prompt or ''}\n\n{prompt.MEMORY_GUIDE}".strip()
-        frame = Frame(instructions, sum(map(self._cost, request.tools)), self._settings.prefetch, speaks_by_tool=False)
-        ours = any(tool is self.tools[-1] for tool in request.tools)
-        frame = replace(frame, learns=self._settings.learn, forgets=ours, stable=self._settings.stable_prompt)
-        originals = Originals(request.messages, room := (frame.check_fit(model).free - MIN_FREE_TOKENS) // 2)
-        kept = {"head": thread.thread.head} | {name: state[name] for name in _KEPT if name in state}
-        conversation = Conversation(thread, replace(frame, reserved=originals.tokens), model, **kept)  # type: ignore[arg-type]
-        conversation.emit = lambda event: request.runtime.stream_writer(event.model_dump())
+        self._last_model = model
+        thread = self._open(request.state, request.runtime, model)
+        conversation = thread.conversation
+        self._outfit.give(conversation.store, conversation.log.thread.agent)
+        history = thread.prepare(request.messages, paging=self._paging)
+        call = self._paged if self._paging else self._light
+        view, sent, response, page = yield from call(request, handler, thread, history)
+        answer = response.result[0]
+        if not isinstance(answer.content, str):
+            thread.seen["prefixes"] = thread.seen.get("prefixes", {}) | {str(answer.id): prefix_digest(sent, ())}
+        rows = view.window.rows
+        update = thread.update(
+            page=page,
+            blocks={label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
+            rows=[row.row for row in rows[opening_of(rows) :]],
+            forgets=all(tool in self.tools for tool in request.tools if getattr(tool, "name", "") == FORGET),
+        )
+        return ExtendedModelResponse(response, Command(update=update))
+
+    def _light(
+        self, request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread, history: History
+    ) -> flow.Flow[tuple[View, list[BaseMessage], ModelResponse[Any], int]]:
+        conversation, messages = thread.conversation, thread.without_refused(request.messages)
+        view = conversation.view()
+        if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
+            messages.insert(0, HumanMessage(view.notes))
+        else:
+            messages[at] = extended(messages[at], view.notes)
+        sent = [extended(request.system_message, view.system), *messages]
+        fresh = without_stale_thinking(sent, thread.seen.get("prefixes", {}))[1:]
+        ask = partial(handler, MemoryRequest.of(request, conversation.model, view.system, fresh))
+        response = yield flow.Wait(ask, ask)
+        # The provider's count is of a prompt that was not ours to measure.
+        conversation.account(noted := cast(Entry, {}), view, None)
+        thread.expect(response.result[0], noted)
+        return view, sent, response, conversation.pager.budget.page
+
+    def _paged(
+        self, request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread, history: History
+    ) -> flow.Flow[tuple[View, list[BaseMessage], ModelResponse[Any], int]]:
+        conversation, model = thread.conversation, thread.conversation.model
+        own = tokens.estimate(request.system_prompt or "")
+        frame = replace(conversation.frame, tool_tokens=sum(map(self._cost, request.tools)), reserved=own)
+        spare = frame.check_fit(model).free - MIN_FREE_TOKENS
+        added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
+        originals = Originals(request.messages, room := (spare - added) // 2)
+        conversation.frame = replace(frame, reserved=own + added + originals.tokens)
+        for attempt in count(1):
+            if (view := conversation.view()).must_compact:
+                yield from conversation.compact(self._summariser, get_config())
+                view = conversation.view()
+            view = conversation.warned(view)
+            sent = [extended(request.system_message, view.system), *history.around(view.messages()[1:])]
+            messages = originals.restore(sent, thread.seen.get("prefixes", {}))[1:]
+            ask = partial(handler, MemoryRequest.of(request, model, view.system, messages))
+            try:
+                response: ModelResponse[Any] = yield flow.Wait(ask, ask)
+                break
+            except Exception as error:
+                if not conversation.recover(model.fault(error).error, view, attempt):
+                    raise
+        noted = cast(Entry, {})
+        conversation.account(noted, view, getattr(response.result[0], "usage_metadata", None))
+        thread.evict(history)
+        thread.expect(response.result[0], noted)
+        try:
+            model.check(cast(AIMessage, response.result[0]))
+        except ProviderError as fault:
+            # The app gets the refusal as its model gave it, and later requests go without that turn.
+            if isinstance(fault, Refused):
+                thread.take_at_once(response.result)
+                conversation.recover(fault, view, 1)
         # As if the originals took all their room: pages that changed in size between calls would skip text.
-        return conversation, originals, replace(frame, reserved=room).budget(model, conversation.scale).eased().page
+        page = replace(frame, reserved=own + added + room).budget(model, conversation.scale).eased().page
+        return view, sent, response, page
 
     def _cost(self, tool: Any) -> int:
         known = self._tool_tokens.get(id(tool))
         return (known or self._tool_tokens.put(id(tool), (tool, schema_tokens([convert_to_openai_tool(tool)]))))[1]
 
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        self._admit(request)
+        return handler(request)
+
+    async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
+        await flow.in_thread(self._admit, request)
+        return await handler(request)
+
+    def _admit(self, request: ToolCallRequest) -> None:
+        """A run that resumes a pause comes here first."""
+        request.runtime.config["configurable"][CALLER] = self._agent_id(request.state, get_runtime())
+
+    def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
+        """The only node that this adds to the app's graph, since each one counts against its recursion limit."""
+        model = self._last_model
+        thread = self._open(state, runtime, model or ChatModel("offline", self._settings))
+        thread.take_in()
+        if model:
+            self._afterwork.after_turn(thread.conversation)
+        else:
+            embed_later(thread.conversation.store)
+        return thread.update()
+
+    async def aafter_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
+        return await flow.in_thread(self.after_agent, state, runtime)
+
     def close(self) -> None:
         self._afterwork.close()
         self._lease.close()
-
-
-def _overridden(request: ModelRequest[Any], model: ChatModel, sent: list[BaseMessage]) -> ModelRequest[Any]:
-    given, (system, *messages), settings = model.prepared(request.model, sent, request.model_settings)
-    return request.override(
-        model=given, system_message=SystemMessage(system.content), messages=cast(Any, messages), model_settings=settings
-    )
-
-
-def _record(conversation: Conversation, view: View, result: list[BaseMessage]) -> None:
-    for message in result:
-        message.id = message.id or new_id()
-    entries = [entry_of(message, conversation.now()) for message in result]
-    conversation.account(entries[0], view, getattr(result[0], "usage_metadata", None))
-    conversation.record(entries)
-    try:
-        conversation.model.check(cast(AIMessage, result[0]))
-    except ProviderError as fault:
-        # The app gets the refusal as its model gave it, and later requests go without that turn.
-        if isinstance(fault, Refused):
-            conversation.recover(fault, view, 1)
-
-
-def _update(conversation: Conversation, view: View, messages: list[Any], result: list[BaseMessage]) -> dict[str, Any]:
-    rows = view.window.rows
-    shown = {row.entry["id"] for row in rows}
-    kept = [message for message in messages if message.id in shown or not message.id or not view.window.summary]
-    staying = {message.id for message in kept}
-    return {
-        "messages": [RemoveMessage(id=message.id) for message in messages if message.id not in staying],
-        "mempage": {
-            **{name: getattr(conversation, name) for name in _KEPT},
-            "agent_id": conversation.store.agent_id,
-            "thread": conversation.log.thread.thread_id,
-            "heard": fingerprint([*kept, *result]),
-            "blocks": {label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
-            "rows": [row.row for row in rows[opening_of(rows) :]],
-        },
-    }

@@ -54,3 +54,18 @@ class Originals:
                     if not is_signed or prefixes.get(str(original.id)) == prefix_digest(rendered[:at], ()):
                         restored[at] = original
         return restored
+
+
+def _is_signed(block: object) -> bool:
+    return isinstance(block, dict) and block.get("type") in _SIGNED
+
+
+def without_stale_thinking(messages: Sequence[BaseMessage], prefixes: Mapping[str, str]) -> list[BaseMessage]:
+    """Claude takes a thinking block back only behind the very prefix that it was written for."""
+    sent = list(messages)
+    for at, message in enumerate(messages):
+        if isinstance(message.content, list) and any(map(_is_signed, message.content)):
+            prefix = prefixes.get(str(message.id))
+            if not prefix or prefix != prefix_digest(messages[:at], ()):
+                sent[at] = message.model_copy(update={"content": [b for b in message.content if not _is_signed(b)]})
+    return sent

@@ -7,7 +7,7 @@ from collections.abc import Container
 from typing import Any
 
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
-from mempage.entries.convert import plain_json
+from mempage.entries.convert import with_args
 from mempage.models import reasoning
 from mempage.models.endings import split_thinking as split_thinking
 from mempage.models.endings import was_cut_off
@@ -27,8 +27,7 @@ def _object(args: Any) -> dict[str, Any]:
             args = json.loads(_FENCE.sub("", args.strip()) or "{}", strict=False)
     if not isinstance(args or {}, dict):
         raise ValueError("they are not an object")
-    checked: dict[str, Any] = plain_json(args or {})
-    return checked
+    return args or {}
 
 
 def _written(text: str) -> RawCall:
@@ -51,7 +50,7 @@ def _call(raw: RawCall, cut_off: bool, taken: Container[str], used: set[str]) ->
         call["error"] = CUT_OFF
         return call
     try:
-        call["args"] = _object(raw.args)
+        with_args(call, _object(raw.args))
     except (ValueError, RecursionError) as error:
         call["error"] = f"Not run: the arguments are not valid JSON ({error}). Call again."
     return call

@@ -14,6 +14,7 @@ from langchain_core.runnables.config import merge_configs
 from mempage.context import tokens
 from mempage.errors import MempageError, UnavailableError
 from mempage.flow import Flow, Wait
+from mempage.lru import Lru
 from mempage.models import caching, endings, faults, openai_tap, quirks, reasoning
 from mempage.models.choosing import OPENAI_URL, Chosen, is_a
 from mempage.models.exchange import Answer, Exchange, Schema
@@ -64,7 +65,7 @@ class Endpoint:
         self._arguments = {**no_retries, **chosen.arguments}
         # Bedrock's None stands for boto's default.
         self._retries_itself = not no_retries and getattr(self._model, "max_retries", 0) != 0
-        self._bound: dict[tuple[Any, ...], Runnable[Any, Any]] = {}
+        self._bound: Lru[str, Runnable[Any, Any]] = Lru(32)
         self._quirks = {Quirk.REASONS} if profile.get("reasoning_output") else set()
         if url.startswith(OPENAI_URL) or is_a(given, "AzureChatOpenAI"):
             self._quirks.add(Quirk.COMPLETION_TOKENS)
@@ -148,14 +149,14 @@ class Endpoint:
         model = self._model.model_copy(update=update) if update else self._model
         if not question.tools:
             return model
-        key = (repr(update), *(tool["function"]["name"] for tool in question.tools))
-        if key not in self._bound:
+        key = repr([update, question.tools])
+        if not (bound := self._bound.get(key)):
             try:
-                self._bound[key] = model.bind_tools(list(question.tools))
+                bound = model.bind_tools(list(question.tools))
             except NotImplementedError:
                 log.warning("%s cannot call tools, so it can talk but cannot edit or search its memory.", self.name)
-                self._bound[key] = model
-        return self._bound[key]
+                bound = model
+        return self._bound.put(key, bound)
 
     def _narrowed(self, question: Question, known: set[Quirk]) -> dict[str, Any]:
         """The fields for a short and steady answer, where the user has set none."""

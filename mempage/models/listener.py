@@ -62,6 +62,11 @@ class Listener(BaseCallbackHandler):
         self._exchange, self._text, self._reasoning = exchange, "", ""
         self._calls: dict[Any, RawCall] = {}
 
+    @property
+    def heard_plain_text(self) -> bool:
+        """Whether the reply came as the text of the model's own stream."""
+        return bool(self._text.strip()) and not self._calls
+
     def on_chat_model_start(self, *_: Any, **__: Any) -> None:
         """Without this, LangChain renders the whole prompt as text for `on_llm_start`."""
 

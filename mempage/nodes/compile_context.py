@@ -12,7 +12,9 @@ def compile_context(run: Run) -> Update:
     if refusal := run.turn.get("refusal"):
         raise (ProviderError if run.turn.get("filtered") else InputError)(refusal)
     if command := run.turn.get("command"):
-        raise ParentCommand(Command(graph=Command.PARENT, **command))
+        raise ParentCommand(
+            Command(graph=Command.PARENT, goto=command["goto"], update=list(map(tuple, command["update"])))
+        )
     if not run.is_up_to_date:
         return run.then("receive")
     view = run.conversation.view()

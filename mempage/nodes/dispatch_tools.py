@@ -1,52 +1,83 @@
 """Runs every call of the model's step, and asks the heartbeat whether the turn goes on."""
 
+import logging
+from collections.abc import Collection
 from typing import Any
 
 from langgraph.graph import END
+from langgraph.types import Command
 
 from mempage.context.prompt import NO_ANSWER
-from mempage.entries import Call, Entry, new_id, opening_of, own_args, replies, to_json
-from mempage.entries.convert import public_message
-from mempage.events import Text, ToolCall, ToolResult
+from mempage.entries import SEND, Call, Entry, opening_of, own_args, replies, to_json
+from mempage.entries.convert import public_message, sent_args
+from mempage.events import ToolCall, ToolResult
 from mempage.flow import Flow
 from mempage.nodes.heartbeat import stop_reason
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
+from mempage.nodes.voice import Voice
 from mempage.paging.conversation import Conversation
 from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.rules import Ruling
 from mempage.tools.user import side_by_side
 
+log = logging.getLogger("mempage")
 
-def dispatch_tools(run: Run) -> Flow[Update]:
+_HANDED_OVER = "The conversation was handed over to another agent."
+
+
+def dispatch_tools(run: Run) -> Flow[Update | Command[Any]]:
     conversation, step = run.conversation, run.conversation.journal[-1]
     decisions = run.turn.pop("decisions", {})
     calls = {at: _decided(call, decisions) for at, call in enumerate(step.get("calls", ())) if "sent" not in call}
     for call in calls.values():
-        conversation.emit(ToolCall(name=call["name"], args=own_args(call)))
+        conversation.emit(ToolCall(name=call["name"], args=sent_args(call)))
     outcomes = yield from _run_all(run, step, calls)
     conversation.record([_result(conversation, c, outcomes[at], decisions.get(c["id"])) for at, c in calls.items()])
 
-    said = replies(conversation.journal)
-    if command := next((outcome.command for outcome in outcomes.values() if outcome.command), None):
-        run.spec.after_turn(conversation)
-        update = command["update"] | {"messages": list(map(public_message, said))}
-        return run.then("compile_context", command=command | {"update": update})
-    waiting, left = run.turn["waiting"], run.spec.settings.max_steps - run.turn["steps"]
+    for text in (text for outcome in outcomes.values() for text in outcome.says):
+        _say(run, text)
+    writes = [(key, value) for outcome in outcomes.values() if outcome.goto is None for key, value in outcome.update]
+    if lost := {key for key, _ in writes} - run.spec.app_keys:
+        log.warning("A tool's Command updates %s, which the state lacks. Give build_graph a state_schema.", lost)
+    update = _hand_off(run, outcomes.values()) or _go_on(run, step, list(outcomes.values()))
+    return Command(update=[*update.items(), *(pair for pair in writes if pair[0] not in lost)]) if writes else update
+
+
+def _hand_off(run: Run, outcomes: Collection[Outcome]) -> Update | None:
+    """The call and its result go to recall. The parent's `messages` gets neither."""
+    if not (leaving := [outcome for outcome in outcomes if outcome.goto is not None]):
+        return None
+    said = list(map(public_message, replies(run.conversation.journal)))
+    run.conversation.notice("handoff", _HANDED_OVER)
+    run.spec.after_turn(run.conversation)
+    update = [["messages", said], *(pair for outcome in leaving for pair in outcome.update)]
+    return run.then("compile_context", command={"goto": leaving[0].goto, "update": update})
+
+
+def _go_on(run: Run, step: Entry, outcomes: list[Outcome]) -> Update:
+    conversation, waiting = run.conversation, run.turn["waiting"]
+    left, replied = run.spec.settings.max_steps - run.turn["steps"], bool(replies(conversation.journal))
     ruling = Ruling(run.spec.settings.tool_rules, conversation.journal)
-    reason = stop_reason(
-        step.get("calls", ()), outcomes.values(), ruling, user_waits=waiting, replied=bool(said), steps_left=left
-    )
+    reason = stop_reason(step.get("calls", ()), outcomes, ruling, user_waits=waiting, replied=replied, steps_left=left)
     if not reason:
-        if (waiting or ruling.insists) and not calls:
-            conversation.notice("nudge", ruling.demand if ruling.insists else NO_ANSWER)
+        if (waiting or ruling.insists) and not outcomes:
+            nudge = ruling.demand if ruling.insists else NO_ANSWER
+            conversation.notice("nudge", nudge.replace(SEND, run.spec.answer_tool))
         return run.then("compile_context")
-    for text in (outcome.text for outcome in outcomes.values() if outcome.final):
-        run.speak(Entry(id=new_id(), role="assistant", text=text, time=conversation.now(), tokens=[0, 0, 0]))
-        conversation.emit(Text(text=text))
+    for outcome in outcomes:
+        if outcome.answer:
+            _say(run, outcome.answer)
     run.spec.after_turn(conversation)
     return run.then(END, stop_reason=reason)
+
+
+def _say(run: Run, text: str) -> None:
+    """A tool's words as the agent's own."""
+    voice = Voice(run.conversation, run.config, speaks=True)
+    voice.finish(text)
+    run.speak(Entry(id=voice.message_id, role="assistant", text=text, time=run.conversation.now(), tokens=[0, 0, 0]))
 
 
 def _decided(call: Call, decisions: dict[str, Any]) -> Call:
@@ -66,12 +97,14 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
         elif call["name"] in (*spec.reminder_tools, *MEMORY_TOOLS) and call["name"] not in spec.user_tools:
             context = context or _tool_context(run, step)
             outcomes[at] = run_memory_tool(context, call["name"], own_args(call), receipt_key(step["id"], at))
+        elif spec.response_format and call["name"] == spec.response_format.name:
+            outcomes[at] = spec.response_format.run(call)
         elif call["name"] not in spec.user_tools:
             names = ", ".join(schema["function"]["name"] for schema in spec.schemas_for(run.conversation.model))
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
     if own := [at for at in calls if at not in outcomes]:
-        pairs = [(spec.user_tools[calls[at]["name"]], calls[at]) for at in own]
-        outcomes |= zip(own, (yield from side_by_side(pairs, dict(run.state))), strict=True)
+        flows = [spec.user_tools[calls[at]["name"]].run(calls[at], dict(run.state), run.agent_id) for at in own]
+        outcomes |= zip(own, (yield from side_by_side(flows)), strict=True)
     return outcomes
 
 

@@ -17,9 +17,10 @@ def stop_reason(
     replied: bool,
     steps_left: int,
 ) -> StopReason | None:
-    if any(outcome.final for outcome in outcomes):
+    unread = [outcome for outcome in outcomes if outcome.must_read]
+    if unread and all(outcome.answer is not None for outcome in unread):
         return "reply"
     requested = any(call["args"].get(HEARTBEAT) in (True, "true", "True") for call in calls)
-    if not ruling.ends and (requested or user_waits or ruling.insists or any(o.must_read for o in outcomes)):
+    if not ruling.ends and (requested or user_waits or ruling.insists or unread):
         return None if steps_left > 0 else "max_steps"
     return "reply" if replied else "silent"

@@ -6,26 +6,25 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph import END
 from langgraph.types import Overwrite
 
-from mempage.entries import is_spoken
+from mempage.entries import is_model_step, is_spoken, opening_of
 from mempage.entries.convert import public_message, role_of
 from mempage.errors import InputError
 from mempage.nodes.run import RESUMED, Run
 from mempage.nodes.state import Update
 from mempage.paging.intake import Intake, fingerprint
-from mempage.paging.run_context import NOT_YOURS
-from mempage.stores.core import Blocks
+from mempage.stores.core import SETTINGS_AUTHOR, Blocks
 from mempage.stores.recall.threads import Threads
 from mempage.tools.timers import hint_for
 
 TAIL_MESSAGES = 40
+_TAKE_OVER = "The conversation has been handed to you. Answer the user's last message."
 _TAIL_CHARS = 200_000
-_PERSONA_AUTHOR = "settings"
 
 
 def receive(run: Run) -> Update:
     try:
-        if run.trespassing:
-            raise InputError(NOT_YOURS)
+        if run.refusal:
+            raise InputError(run.refusal)
         return _receive(run)
     except InputError as error:
         if "owner" not in run.state and not run.state["messages"]:
@@ -56,6 +55,11 @@ def _receive(run: Run) -> Update:
     run.turn = {"steps": 0}
     spoken = next((row.entry for row in reversed(conversation.window().rows) if is_spoken(row.entry)), None)
     waiting = spoken is not None and spoken["role"] == "user"
+    if not waiting and _takes_over(run):
+        waiting = True
+        conversation.notice("nudge", _TAKE_OVER)
+    if run.spec.response_format:
+        run.turn["format"] = run.spec.response_format.stored
     if waiting or any(entry["role"] == "event" for entry in intake.new[-1:]):
         conversation.begin_turn()
         _hint(run)
@@ -68,6 +72,16 @@ def _receive(run: Run) -> Update:
     if "owner" not in run.state:
         update["owner"] = {"agent_id": run.agent_id, "thread": run.conversation.log.thread.name}
     return update | {"journal": conversation.journal}
+
+
+def _takes_over(run: Run) -> bool:
+    """As a node it answers the user although another node has spoken, or if the turn is handed back to it."""
+    rows = run.conversation.window().rows
+    turn = [row.entry for row in rows[opening_of(rows) :]]
+    if not (run.node_of_parent and turn and turn[0]["role"] == "user"):
+        return False
+    last = next(entry for entry in reversed(turn) if entry["role"] == "assistant" or entry.get("notice") == "handoff")
+    return not is_model_step(last) or last.get("node", run.node_of_parent) != run.node_of_parent
 
 
 def _adopt(run: Run) -> None:
@@ -101,12 +115,12 @@ def _hint(run: Run) -> None:
 
 def _prepare_blocks(run: Run) -> None:
     blocks, persona = Blocks(run.conversation.store), run.context.persona
-    blocks.ensure(run.spec.first_blocks, run.conversation.log.thread.agent)
-    if persona and persona != blocks.last_value_by("agent", _PERSONA_AUTHOR):
+    run.spec.outfit.give(run.conversation.store, run.conversation.log.thread.agent)
+    if persona and persona != blocks.last_value_by("agent", SETTINGS_AUTHOR):
         blocks.edit(
             "agent",
             lambda block: block.model_copy(update={"value": persona, "limit": max(block.limit, len(persona))}),
-            author=_PERSONA_AUTHOR,
+            author=SETTINGS_AUTHOR,
         )
 
 

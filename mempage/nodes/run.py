@@ -1,6 +1,6 @@
 """What one node's run has to work with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from functools import cached_property
 from typing import Any, cast
 
@@ -17,29 +17,53 @@ from mempage.lru import Lru
 from mempage.nodes.state import Progress, State, Update
 from mempage.paging.conversation import Conversation
 from mempage.paging.intake import fingerprint
-from mempage.paging.run_context import NOT_YOURS, run_context
+from mempage.paging.run_context import NOT_YOURS, choices_in
 from mempage.paging.spec import AgentSpec
 from mempage.paging.threadless import open_log
 from mempage.paging.view import View
 
 # Set by `Agent`. Keys that start with two underscores stay out of checkpoint metadata.
 THREAD_NAME = "__mempage_thread"
+# Set by `Agent` too: the turn's own spec, behind a function so that nothing serialises it, and the thread's id.
+TURN_SPEC = "__mempage_spec"
 # Set to the thread's id on a run that has no input, and so goes on from a checkpoint.
 RESUMED = "__mempage_resumed"
 # Building the view twice adds 3% to a turn. The key is the id of a progress, which is held so that it is not reused.
 _handed_on: Lru[int, tuple[Progress, View]] = Lru(32)
 
 
+def spec_of_turn(config: RunnableConfig) -> AgentSpec | None:
+    """A graph that a tool runs inherits the config, and must not take it for its own."""
+    configurable = config.get("configurable", {})
+    spec, thread_id = configurable.get(TURN_SPEC, (None, None))
+    is_ours = thread_id == configurable.get("thread_id") and "|" not in configurable.get("checkpoint_ns", "")
+    return spec() if spec and is_ours else None
+
+
 class Run:
     def __init__(self, spec: AgentSpec, state: State, config: RunnableConfig) -> None:
-        self.spec, self.state, self.config = spec, state, config
         self._runtime = get_runtime()
-        self.context = run_context(self._runtime.context, config)
+        of_agent = spec_of_turn(config)
+        self.spec, self.state, self.config = of_agent or spec, state, config
+        self.context = choices_in(None if of_agent else self._runtime.context)
         self.turn: Progress = {**state.get("turn", {})}
-        asked = self.context.agent_id or spec.agent_id
-        self.agent_id = state["owner"]["agent_id"] if "owner" in state else asked or "default"
+        identity = self.spec.identity
+        owner = state["owner"]["agent_id"] if "owner" in state else None
+        try:
+            asked = (None if of_agent else identity.asked(self._runtime, config)) or identity.own
+            self.refusal = NOT_YOURS if owner and asked not in (None, owner) else None
+        except InputError as error:
+            if not owner:
+                raise
+            asked, self.refusal = None, str(error)
+        self.agent_id = owner or asked or identity.otherwise(self._runtime.context)
         self._said: list[BaseMessage] = []
-        self.trespassing = asked not in (None, self.agent_id)
+
+    @property
+    def node_of_parent(self) -> str | None:
+        """The name under which a parent graph runs this one."""
+        *outer, _ = self.config["configurable"].get("checkpoint_ns", "").split("|")
+        return outer[-1].partition(":")[0] if outer else None
 
     @cached_property
     def conversation(self) -> Conversation:
@@ -73,10 +97,14 @@ class Run:
 
     def speak(self, step: Entry) -> None:
         """Record a step of the agent's. Its words, if it has any, join the public messages."""
+        if node := self.node_of_parent:
+            step["node"] = node
         self.conversation.record([step])
         if step["text"]:
             self._said.append(public_message(step))
-            self.turn.update({"waiting": False, "heard": fingerprint(self._said[-1:], self.turn["heard"])})
+            self.turn["heard"] = fingerprint(self._said[-1:], self.turn["heard"])
+            # Words are not the value that was asked for.
+            self.turn["waiting"] &= bool(self.spec.response_format)
 
     def then(self, node: str, view: View | None = None, **turn: Any) -> Update:
         """The node's update. It leaves out what has not changed, which checkpointers would store again."""
@@ -96,20 +124,20 @@ class Run:
 class Node(Runnable[State, Update]):
     """A step, as LangGraph runs it: inline for `invoke`, and off the event loop for `ainvoke`."""
 
-    def __init__(self, spec: AgentSpec, step: Callable[[Run], Update | flow.Flow[Update]]) -> None:
+    def __init__(self, spec: AgentSpec, step: Callable[[Run], Any]) -> None:
         self.name = step.__name__
         self.spec = spec
         self._step = step
 
-    def _flow(self, state: State, config: RunnableConfig | None) -> flow.Flow[Update]:
+    def _flow(self, state: State, config: RunnableConfig | None) -> flow.Flow[Any]:
         run = Run(self.spec, state, ensure_config(config))
-        if run.trespassing and self.name != "receive":
-            raise InputError(NOT_YOURS)
+        if run.refusal and self.name != "receive":
+            raise InputError(run.refusal)
         result = self._step(run)
-        return result if isinstance(result, dict) else (yield from result)
+        return (yield from result) if isinstance(result, Generator) else result
 
     def invoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> Update:
-        return flow.run(self._flow(input, config))
+        return cast(Update, flow.run(self._flow(input, config)))
 
     async def ainvoke(self, input: State, config: RunnableConfig | None = None, **_: Any) -> Update:
-        return await flow.arun(self._flow(input, config))
+        return cast(Update, await flow.arun(self._flow(input, config)))

@@ -1,6 +1,6 @@
 """The graph's state."""
 
-from typing import Any
+from typing import Any, cast, get_type_hints
 
 from langgraph.graph import MessagesState
 from typing_extensions import TypedDict
@@ -31,6 +31,8 @@ class Progress(TypedDict, total=False):
     """Why the run must fail. A node that has to clean up first leaves raising to the next."""
     filtered: bool
     stop_reason: str
+    format: str
+    """The JSON schema of the answer, for whoever resumes the turn."""
     command: dict[str, Any]
     """A hand-off to the parent graph. It too is left to the next node, so that its results are stored first."""
 
@@ -50,6 +52,12 @@ class State(MessagesState, total=False):
     prompt: dict[str, str]
     blocks: dict[str, dict[str, Any]]
     tokens: dict[str, int]
+
+
+def joined(first: Any, second: Any) -> Any:
+    """A state with the keys and reducers of both. The first has the say."""
+    hints = get_type_hints(second, include_extras=True) | get_type_hints(first, include_extras=True)
+    return cast(Any, TypedDict)(first.__name__, hints, total=False)
 
 
 class Route(TypedDict):

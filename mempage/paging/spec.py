@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from mempage.context import prompt
 from mempage.entries import FORGET, SEND, well_formed
@@ -12,11 +13,12 @@ from mempage.models.chat import ChatModel
 from mempage.models.choice import Models
 from mempage.paging.conversation import Conversation
 from mempage.paging.frame import Frame, schema_tokens
-from mempage.records import Block
+from mempage.paging.outfit import Outfit
+from mempage.paging.run_context import Identity
 from mempage.settings import AgentSettings
-from mempage.stores.core import first_values
 from mempage.stores.lease import Lease
 from mempage.tools.registry import MEMORY_TOOLS, REMINDER_TOOLS, SEND_SCHEMA
+from mempage.tools.respond import ResponseFormat
 from mempage.tools.rules import check_rules
 from mempage.tools.tool import Schema, with_thoughts
 from mempage.tools.user import UserTool
@@ -29,10 +31,13 @@ class AgentSpec:
     models: Models
     frame: Frame
     schemas: list[Schema]
-    first_blocks: dict[str, Block]
+    outfit: Outfit
     user_tools: dict[str, UserTool]
     after_turn: Callable[[Conversation], None] = lambda _: None
-    agent_id: str | None = None
+    identity: Identity = field(default_factory=Identity)
+    response_format: ResponseFormat | None = None
+    app_keys: frozenset[str] = frozenset()
+    """What the app has added to the state."""
     speaks: bool = True
     """False if nobody is there: its input is then a transcript to read, and all that it writes is thought."""
     reminder_tools: dict[str, Schema] = field(default_factory=dict)
@@ -55,13 +60,31 @@ class AgentSpec:
     def schemas_for(self, model: ChatModel) -> list[Schema]:
         return self._all_schemas if self.reminder_tools and self.frame.has_spare_room(model) else self.schemas
 
+    @property
+    def answer_schema(self) -> Schema:
+        return with_thoughts(self.response_format.schema if self.response_format else SEND_SCHEMA)
+
+    @property
+    def answer_tool(self) -> str:
+        return self.response_format.name if self.response_format else SEND
+
+    def answering_in(self, given: Any) -> "AgentSpec":
+        """The same agent, with a tool for a value of this format in the place of `send_message`."""
+        if given is None:
+            return self
+        wanted = ResponseFormat(given, self.user_tools)
+        schemas = [with_thoughts(wanted.schema), *self.schemas[1:]]
+        instructions = self.frame.instructions.replace(SEND, wanted.name)
+        frame = replace(self.frame, instructions=instructions, tool_tokens=schema_tokens(schemas))
+        return replace(self, response_format=wanted, schemas=schemas, frame=frame)
+
 
 def _instructions(built_in: str, settings: AgentSettings) -> str:
     return well_formed(f"{built_in}\n\n{settings.instructions}".strip())
 
 
 def chat_spec(
-    settings: AgentSettings, lease: Lease, after_turn: Callable[[Conversation], None], agent_id: str | None = None
+    settings: AgentSettings, lease: Lease, after_turn: Callable[[Conversation], None], identity: Identity
 ) -> AgentSpec:
     own: dict[str, UserTool] = {}
     for tool in map(UserTool, settings.tools):
@@ -73,10 +96,20 @@ def chat_spec(
     schemas = list(map(with_thoughts, offered))
     frame = Frame(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
     frame = replace(frame, learns=settings.learn, forgets=FORGET not in own, stable=settings.stable_prompt)
-    blocks = first_values(settings.blocks)
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
     frame = replace(frame, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
-    return AgentSpec(settings, lease, Models(settings), frame, schemas, blocks, own, after_turn, agent_id, True, spare)
+    return AgentSpec(
+        settings,
+        lease,
+        Models(settings),
+        frame,
+        schemas,
+        Outfit(settings),
+        own,
+        after_turn,
+        identity,
+        reminder_tools=spare,
+    )
 
 
 def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
@@ -85,4 +118,4 @@ def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
     schemas = [with_thoughts(tool.schema) for name, tool in MEMORY_TOOLS.items() if name != FORGET]
     instructions = _instructions(prompt.CONSOLIDATION_INSTRUCTIONS, settings)
     frame = Frame(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58, forgets=False)
-    return AgentSpec(settings, lease, Models(settings), frame, schemas, first_values(settings.blocks), {}, speaks=False)
+    return AgentSpec(settings, lease, Models(settings), frame, schemas, Outfit(settings), {}, speaks=False)

@@ -12,12 +12,16 @@ from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads
 
 _PREFIX = "unnamed-"
+_TOOL_NODES = {"tools", "dispatch_tools"}
 _CANDIDATES = 20
 _COMPARED = 60
 
 
 def open_log(store: AgentStore, config: RunnableConfig, pinned: str | None, messages: Sequence[BaseMessage]) -> Log:
-    thread_id = config.get("configurable", {}).get("thread_id", pinned)
+    configurable = config.get("configurable", {})
+    # An agent that a tool runs inherits the thread id of the agent that called the tool.
+    outer = {part.partition(":")[0] for part in configurable.get("checkpoint_ns", "").split("|")[:-1]}
+    thread_id = pinned if outer & _TOOL_NODES else configurable.get("thread_id", pinned)
     return Log(store, _thread_of(store, messages) if thread_id is None else Threads(store).open(str(thread_id)))
 
 

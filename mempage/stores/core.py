@@ -14,6 +14,7 @@ DEFAULT_BLOCKS = {
 }
 MAX_LABEL_CHARS = 100
 ERASED_AUTHOR = "(erased agent)"
+SETTINGS_AUTHOR = "settings"
 _SHARED = "shared:"
 _COLUMNS = "b.id, b.owner, b.label, b.description, b.char_limit, b.version, v.value"
 _CURRENT = "JOIN block_versions v ON v.block = b.id AND v.version = b.version"
@@ -39,6 +40,8 @@ def first_values(given: Mapping[str, str | Block]) -> dict[str, Block]:
         block = Block(value=first) if isinstance(first, str) else first
         description = block.description or blocks.get(label, block).description
         blocks[checked_label(label)] = block.model_copy(update={"label": label, "description": description})
+        if block.shared is not None:
+            checked_name(block.shared, "A shared name")
         if len(block.value) > block.limit:
             raise ConfigError(
                 f"Block {label!r} has {len(block.value)} characters and a limit of {block.limit}. "
@@ -101,18 +104,50 @@ class Blocks:
         return blocks[label]
 
     def ensure(self, first: Mapping[str, Block], agent: int | None = None) -> None:
-        """Create what is missing, and fill what was never written. Nothing is overwritten."""
+        """Create or attach what is missing, and fill what was never written. Nobody's edit is overwritten."""
         agent = agent or self._store.scope(create=True).id
         own = self.stored(agent, with_shared=False)
+        seen = self.stored(agent) if any(block.shared for block in first.values()) else {}
         for label, block in first.items():
-            if label not in own:
+            row, now = (seen if block.shared else own).get(label, (0, None))
+            if block.shared and not (now and (now.shared, now.read_only) == (block.shared, block.read_only)):
+                self.attach(label, block.shared, block.read_only, block)
+                row, now = self.stored(agent)[label]
+            if not now:
                 self.create(own_owner(agent), label, block)
-            elif block != DEFAULT_BLOCKS.get(label, block) and _is_blank_default(own[label][1]):
+            elif block.read_only and block.value and storable(block.value) != now.value and self._follow(row, block):
+                continue
+            elif not block.shared and block != DEFAULT_BLOCKS.get(label, block) and _is_blank_default(now):
                 with self._db.transaction():
-                    self._db.run("UPDATE blocks SET version = version WHERE id = ?", own[label][0])
+                    self._db.run("UPDATE blocks SET version = version WHERE id = ?", row)
                     if self.stored(agent, with_shared=False).get(label) == own[label]:
-                        self.delete([own[label][0]])
+                        self.delete([row])
                         self.create(own_owner(agent), label, block)
+
+    def _follow(self, row: int, block: Block) -> bool:
+        """Gives a read-only block the code's new value, if the code wrote its last. A blank one waits for a value."""
+        last = self._db.row(
+            f"SELECT b.version FROM blocks b {_CURRENT} WHERE b.id = ? AND v.message IS NULL AND (b.read_only = 1 AND "
+            "(b.version = 1 OR v.author = ?) OR b.version = 1 AND v.value = '' AND b.owner LIKE ?)",
+            *(row, SETTINGS_AUTHOR, f"{_SHARED}%"),
+        )
+        if last:
+            with self._db.transaction():
+                if self._db.rows(
+                    "UPDATE blocks SET version = version + 1, char_limit = ?, description = ?, read_only = 1 "
+                    "WHERE id = ? AND version = ? RETURNING id",
+                    *(block.limit, storable(block.description), row, last[0]),
+                ):
+                    now = self._store.now()
+                    new = BlockVersion(version=last[0] + 1, value=block.value, author=SETTINGS_AUTHOR, time=now)
+                    self._add_version(row, new)
+        return bool(last)
+
+    def create_by_hand(self, label: str, block: Block) -> None:
+        """The empty message tells a read-only block from one that `blocks=` made, which would follow the code."""
+        message = "" if block.read_only else None
+        first = BlockVersion(version=1, value=block.value, author="app", time=self._store.now(), message=message)
+        self.create(own_owner(self._store.scope(create=True).id), label, block, [first])
 
     def create(self, owner: str, label: str, block: Block, history: list[BlockVersion] | None = None) -> None:
         history = history or [BlockVersion(version=1, value=block.value, author="app", time=self._store.now())]

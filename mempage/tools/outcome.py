@@ -20,10 +20,14 @@ class Outcome(BaseModel):
     """Whether the model gets another step to read it."""
     edit: MemoryEdit | None = None
     media: list[dict[str, Any]] = []
-    final: bool = False
-    """The turn ends, with `text` as its answer."""
-    command: dict[str, Any] | None = None
-    """The fields of a LangGraph `Command` for the parent graph, which takes over."""
+    answer: str | None = None
+    """The turn ends with these words."""
+    says: list[str] = []
+    """Words for the user, after which the turn goes on."""
+    update: list[Any] = []
+    """Pairs of a key of the app's state and its new value."""
+    goto: list[Any] | None = None
+    """The parent graph takes over, with `update`, at these nodes."""
 
 
 def failure(text: str) -> Outcome:

@@ -23,10 +23,10 @@ def check_rules(rules: Mapping[str, ToolRule], tools: Collection[str]) -> None:
 
 
 class Ruling:
-    """What the rules say after the steps of `journal`."""
+    """What the rules say after the steps of `journal`. `answer` is a tool that stands for `send_message`."""
 
-    def __init__(self, rules: Mapping[str, ToolRule], journal: Sequence[Entry]) -> None:
-        self._rules = rules
+    def __init__(self, rules: Mapping[str, ToolRule], journal: Sequence[Entry], answer: str = SEND) -> None:
+        self._rules, self._answer = rules, answer
         self._used: Counter[str] = Counter()
         owed = [first] if (first := [name for name, rule in rules.items() if rule.first]) else []
         tries, closed = 0, False
@@ -50,7 +50,7 @@ class Ruling:
         return limit is not None and self._used[name] >= limit
 
     def _allows(self, name: str) -> bool:
-        if name == SEND:
+        if name in (SEND, self._answer):
             return self.speaks
         return not self._is_spent(name) and (self._only is None or name in self._only)
 

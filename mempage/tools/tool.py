@@ -1,6 +1,8 @@
 """What a built-in tool is, and how the model sees any tool. Every word of a schema is paid for in every request."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -11,9 +13,29 @@ from mempage.entries import HEARTBEAT, THOUGHTS
 from mempage.tools.outcome import Outcome, ToolContext
 
 Schema = dict[str, Any]
+_CONTAINERS = {"array": list, "object": dict}
+
+
+def _decoded(value: Any, kinds: tuple[type, ...]) -> Any:
+    with suppress(ValueError, RecursionError):
+        if isinstance(value, str) and isinstance(parsed := json.loads(value), kinds):
+            return parsed
+    return value
+
+
+def unwrapped(args: dict[str, Any], parameters: Schema) -> dict[str, Any]:
+    """Models often send a list or an object as JSON text. Where text is allowed too, it stays text."""
+
+    def kinds(spec: Any) -> tuple[type, ...]:
+        options = spec.get("anyOf", [spec]) if isinstance(spec, dict) else []
+        names = [name for option in options for name in listed(option.get("type", "string"))]
+        return () if "string" in names else tuple(_CONTAINERS[name] for name in names if name in _CONTAINERS)
+
+    return {name: _decoded(value, kinds(parameters.get("properties", {}).get(name))) for name, value in args.items()}
 
 
 def listed(value: Any) -> Any:
+    value = _decoded(value, (list,))
     return [value] if isinstance(value, str) and value else value or None
 
 

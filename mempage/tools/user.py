@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from langchain_core.messages import AIMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langchain_core.tools import BaseTool, tool
@@ -13,17 +13,20 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphBubbleUp
 from langgraph.func import task
-from langgraph.types import Command
 from pydantic import ValidationError
 
 from mempage import flow
-from mempage.entries import HEARTBEAT, THOUGHTS, Call, checked_text, own_args, well_formed
-from mempage.entries.convert import split_content
+from mempage.entries import HEARTBEAT, THOUGHTS, Call, well_formed
+from mempage.entries.convert import sent_args
 from mempage.errors import ConfigError
 from mempage.flow import Flow, Wait
 from mempage.settings import explain
 from mempage.tools.outcome import Outcome, failure
+from mempage.tools.results import outcome_of
+from mempage.tools.tool import unwrapped
 
+# In a tool's config: whose memory its caller uses, so that a sub-agent does not take that id for its own.
+CALLER = "__mempage_caller"
 State = dict[str, Any]
 
 
@@ -41,6 +44,7 @@ class UserTool:
         if clash := offered & {THOUGHTS, HEARTBEAT}:
             raise ConfigError(f"Tool {self.name!r} has an argument {clash.pop()!r}, which mempage adds itself.")
         declared = getattr(self._tool.args_schema, "model_fields", {})
+        self._is_async = bool(getattr(self._tool, "coroutine", type(self._tool)._arun is not BaseTool._arun))
         self._runner: Any = self._tool
         if declared.keys() - offered:
             # It wants the runtime, the state or the store, which ToolNode knows how to supply.
@@ -48,15 +52,17 @@ class UserTool:
 
             self._runner = ToolNode([self._tool], handle_tool_errors=False)
 
-    def run(self, call: Call, state: State) -> Flow[Outcome]:
-        given: Any = {"type": "tool_call", "id": call["id"], "name": self.name, "args": own_args(call)}
+    def run(self, call: Call, state: State, agent_id: str) -> Flow[Outcome]:
+        args = unwrapped(sent_args(call), self.schema["function"].get("parameters", {}))
+        given: Any = {"type": "tool_call", "id": call["id"], "name": self.name, "args": args}
         if self._runner is not self._tool:
             given = state | {"messages": [*state["messages"], AIMessage("", tool_calls=[given])]}
         # A tool may call models of its own, whose words are not the agent's.
-        config = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM]})
+        config = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM], "configurable": {CALLER: agent_id}})
         try:
             result = yield Wait(partial(self._invoke, given, config), partial(self._ainvoke, given, config))
-            return self._outcome(result)
+            is_node = "|" in config["configurable"].get("checkpoint_ns", "")
+            return outcome_of(self._tool, result, given.get("messages", ()), is_node=is_node)
         except GraphBubbleUp:
             raise
         except ValidationError as error:
@@ -65,7 +71,7 @@ class UserTool:
             return failure(well_formed(f"{self.name} raised {type(error).__name__}: {error}")[:20_000])
 
     def _invoke(self, given: Any, config: RunnableConfig) -> Any:
-        if getattr(self._tool, "func", None):
+        if getattr(self._tool, "func", None) or not self._is_async:
             return self._runner.invoke(given, config)
         if not hasattr(self._tool, "func"):
             # A BaseTool subclass says so if it is async only.
@@ -74,36 +80,14 @@ class UserTool:
         return flow.run_coroutine(self._runner.ainvoke(given, config))
 
     async def _ainvoke(self, given: Any, config: RunnableConfig) -> Any:
-        if getattr(self._tool, "coroutine", type(self._tool)._arun is not BaseTool._arun):
+        if self._is_async:
             return await self._runner.ainvoke(given, config)
         # LangChain would take one of the event loop's few threads.
         return await flow.beside(self._runner.invoke, given, config)
 
-    def _outcome(self, result: Any) -> Outcome:
-        result = result[0] if isinstance(result, list) else result
-        if isinstance(result, Command):
-            return _handed_off(result)
-        message = result["messages"][-1] if isinstance(result, dict) else result
-        text, media = split_content(message.content)
-        if media:
-            text += f"\n({len(media)} attachment(s), stored but not shown)"
-        failed = message.status == "error"
-        final = self._tool.return_direct and not failed
-        return Outcome(text=checked_text(text, "The result"), failed=failed, media=media, final=final)
 
-
-def _handed_off(command: Command[Any]) -> Outcome:
-    """The call and its result go to recall. The parent's `messages` has neither."""
-    update = dict(command.update or {})
-    messages = convert_to_messages(update.pop("messages", ()))
-    text = next((message.text for message in reversed(messages) if isinstance(message, ToolMessage)), "Done.")
-    fields = {"goto": command.goto, "update": update} if command.graph == Command.PARENT else None
-    return Outcome(text=checked_text(text, "The result"), command=fields)
-
-
-def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Flow[list[Outcome]]:
+def side_by_side(flows: Sequence[Flow[Outcome]]) -> Flow[list[Outcome]]:
     """Several calls run as LangGraph tasks, so that an `interrupt` in one gets its own answer."""
-    flows = [user_tool.run(call, state) for user_tool, call in calls]
     if len(flows) == 1:
         return [(yield from flows[0])]
 
@@ -114,7 +98,7 @@ def side_by_side(calls: Sequence[tuple[UserTool, Call]], state: State) -> Flow[l
         return dict(await flow.arun(flows[at]))
 
     def start(function: Callable[[int], Any]) -> list[Any]:
-        return [task(name="call_tool")(function)(at) for at in range(len(flows))]
+        return [cast(Any, task)(name="call_tool")(function)(at) for at in range(len(flows))]
 
     async def awaitable() -> list[Any]:
         return [await future for future in start(arun)]

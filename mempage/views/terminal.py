@@ -235,7 +235,7 @@ def show_reindex(report: records.ReindexReport) -> None:
 
 
 def show_erasure(report: records.ErasureReport, heading: str, *, aside: bool) -> None:
-    also = ["reminders"] if report.reminders else []
+    also = [name for name in ("reminders", "checkpoints") if getattr(report, name)]
     lines = [f"{heading} {_counts(report, 'threads', 'messages', 'block_versions', 'passages', *also)}."]
     lines += [f"  stays, being shared: {item}" for item in report.shared_kept]
     lines += [f"  out of reach, on another checkpointer: thread {thread}" for thread in report.unreachable_threads]

@@ -25,7 +25,7 @@ from mempage.errors import ThreadBusyError
 from mempage.forks import in_each_child
 from mempage.lru import Lru
 from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
-from mempage.stores.checkpoints.saver import Saver
+from mempage.stores.checkpoints.saver import Saver, without_secrets
 from mempage.stores.checkpoints.values import Values, row_range
 from mempage.stores.locks import Locks, turn_lock
 from mempage.stores.sql import codec
@@ -206,7 +206,8 @@ class CompactSaver(Saver):
                 name: unchanged[name] if name in unchanged and name not in new_versions else run.values.pack(v)
                 for name, v in checkpoint["channel_values"].items()
             }
-            packed = {name: run.values.pack(v) for name, v in get_checkpoint_metadata(config, metadata).items()}
+            about = get_checkpoint_metadata(without_secrets(config), metadata)
+            packed = {name: run.values.pack(v) for name, v in about.items()}
             self._db.run(
                 "INSERT INTO checkpoints (thread, id, body) VALUES (?, ?, ?) "
                 "ON CONFLICT (thread, id) DO UPDATE SET body = excluded.body",
@@ -287,6 +288,12 @@ class CompactSaver(Saver):
                     if packed and ormsgpack.packb(packed) != previous:
                         previous = ormsgpack.packb(packed)
                         yield Values(self._db, self.serde, thread).unpack(packed)
+
+    def metadata(self, thread_id: str) -> Iterator[dict[str, Any]]:
+        for thread in self._namespaces(thread_id):
+            values = Values(self._db, self.serde, thread)
+            for rows in self._pages(thread):
+                yield from (values.unpack(PackedCheckpoint.read(row, body).metadata) for row, body, _ in rows if body)
 
     def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
         for thread in self._namespaces(thread_id):

@@ -18,6 +18,18 @@ from langgraph.checkpoint.base import (
 from mempage.entries import Entry
 from mempage.flow import in_thread
 
+_HARMLESS = ("thread_id", "agent_id", "user_id", "run_id", "assistant_id", "graph_id")
+
+
+def without_secrets(config: RunnableConfig) -> RunnableConfig:
+    """LangGraph copies `configurable` into each checkpoint's metadata, and apps pass credentials there."""
+    given = config["configurable"]
+    kept = {name: value for name, value in given.items() if name in _HARMLESS or name.startswith("checkpoint_")}
+    metadata = {
+        name: value for name, value in (config.get("metadata") or {}).items() if name not in given.keys() - kept
+    }
+    return {"configurable": kept, "metadata": metadata}
+
 
 class Saver(BaseCheckpointSaver[Any], ABC):
     """Serves async callers from a thread, so one saver does for `invoke` and `ainvoke`."""
@@ -31,6 +43,10 @@ class Saver(BaseCheckpointSaver[Any], ABC):
 
         Not those of graphs that ran inside it, which may be other agents'.
         """
+
+    @abstractmethod
+    def metadata(self, thread_id: str) -> Iterator[dict[str, Any]]:
+        """Of each of the thread's checkpoints."""
 
     @abstractmethod
     def namespaces(self, thread_id: str) -> list[str]:

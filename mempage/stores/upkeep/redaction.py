@@ -27,7 +27,10 @@ def survey(store: AgentStore, text: str) -> ErasureReport:
     ]
     writable = Archives(store).changeable()
     versions = Blocks(store).changed_by(redactor.text)
+    reachable = [thread.thread_id for thread in counts if threads.is_reachable(thread)]
+    metadata = (about for thread_id in reachable for about in store.storage.saver.metadata(thread_id))
     return ErasureReport(
+        checkpoints=sum(redactor(about) is not about for about in metadata),
         threads=sum(map(bool, counts.values())),
         messages=sum(counts.values()),
         block_versions=len(versions),
@@ -37,7 +40,7 @@ def survey(store: AgentStore, text: str) -> ErasureReport:
         unreachable_threads=tuple(
             thread.thread_id
             for thread, count in counts.items()
-            if (count or versions) and not threads.is_reachable(thread)
+            if (count or versions) and thread.thread_id not in reachable
         ),
     )
 

@@ -1,0 +1,127 @@
+"""Keeps recall in step with an app's state."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import BaseMessage, RemoveMessage
+
+from mempage.entries import Entry, new_id, opening_of, opens_turn, position
+from mempage.entries.convert import entry_of
+from mempage.middleware.history import AppLog, History, is_summary
+from mempage.paging.conversation import Conversation
+from mempage.paging.intake import fingerprint
+from mempage.paging.run_context import NOT_YOURS
+from mempage.stores.agent_store import AgentStore
+
+# The fields of a conversation that the app's state keeps between model calls.
+KEPT = ("head", "scale", "recalled", "began")
+# So many rows that the app has removed may stay in the window, unseen, before its start moves past them.
+_SLACK_ROWS = 100
+
+
+def _refusal_key(thread_id: str, message: BaseMessage) -> str:
+    return f"refused:{thread_id}:{message.id}"
+
+
+def note_refusal(store: AgentStore, state: Mapping[str, Any], why: str) -> None:
+    """The refused input is in the state already, and a run that raises cannot take it out. The owner's next does."""
+    seen = state["mempage"]
+    unheard = [m for m in state["messages"][seen["heard"][0] :] if m.type != "tool" and m.id != seen.get("step")]
+    store.keep_receipts({_refusal_key(seen["thread"], message): why for message in unheard})
+
+
+class AppThread:
+    """A model's step is recorded one hook later than it is made, when other middleware has had its say."""
+
+    def __init__(self, conversation: Conversation, state: Mapping[str, Any]) -> None:
+        self.conversation, self.seen = conversation, dict(state.get("mempage", {}))
+        self.held: list[BaseMessage] = list(state["messages"])
+        for message in self.held:
+            message.id = message.id or new_id()
+        self._gone = {message.id for message in self._refused()}
+        self.held = [message for message in self.held if message.id not in self._gone]
+
+    def _refused(self) -> list[BaseMessage]:
+        if not self.seen:
+            return []
+        store, thread_id, (count, _) = self.conversation.store, self.seen["thread"], self.seen["heard"]
+        unheard = self.held[count if fingerprint(self._own[:count]) == self.seen["heard"] else 0 :]
+        whys = [(m, store.receipt(_refusal_key(thread_id, m))) for m in unheard if m.type != "tool"]
+        # A run that only lacked its id may send its message again.
+        return [message for message, why in whys if why == NOT_YOURS or (why and message is not self.held[-1])]
+
+    @property
+    def _own(self) -> list[BaseMessage]:
+        return [message for message in self.held if not is_summary(message)]
+
+    def without_refused(self, messages: list[Any]) -> list[BaseMessage]:
+        return [message for message in messages if message.id not in self._gone]
+
+    def expect(self, step: BaseMessage, noted: Entry) -> None:
+        """`noted` has the fields that its entry is to get."""
+        step.id = step.id or new_id()
+        self.seen |= {"step": step.id, "noted": noted}
+
+    def take_at_once(self, result: list[BaseMessage]) -> None:
+        self.seen["heard"] = fingerprint(self._own)
+        self.held += result
+        self.take_in()
+
+    def take_in(self) -> bool:
+        """Says whether an edit has reopened a turn."""
+        conversation, step = self.conversation, self.seen.pop("step", None)
+        intake = conversation.read(self._own, self.seen.get("heard"))
+        made = next((message for message in reversed(self.held) if step and message.id == step), None)
+        if made and conversation.head and step not in intake.known and all(e["id"] != step for e in intake.new):
+            # Its words are those of an earlier step, so it looked like history that was sent again.
+            intake.new.insert(0, entry_of(made, conversation.now()))
+        if (noted := self.seen.pop("noted", None)) and intake.new and intake.new[0]["role"] == "assistant":
+            intake.new[0] |= noted
+        conversation.take_in(intake)
+        return any(map(opens_turn, intake.rewritten))
+
+    def prepare(self, asked: list[Any], *, paging: bool) -> History:
+        """Take in what is new, show the window as the request has it, and begin the turn if it is new."""
+        conversation, heard_to = self.conversation, position(self.seen.get("head"))
+        log = conversation.log
+        assert isinstance(log, AppLog)
+        last = next(iter(log.by_id([str(message.id) for message in self.held[-1:]]).values()), None)
+        if last and last.position > heard_to and last.entry["role"] != "assistant":
+            # An earlier try at this very call, as by a retry or a fallback, stored no head. Undo what followed.
+            conversation.head = last.entry["key"]
+            log.checkout(conversation.head)
+            self.seen.setdefault("since", last.position - 1)
+        since = self.seen.setdefault("since", position(conversation.head))
+        reopened = self.take_in()
+        history = History(self.held, self.without_refused(asked), since, paging=paging)
+        self._move_start(history)
+        log.history = history
+        rows = conversation.window().rows
+        if reopened or conversation.began is None or (rows and rows[opening_of(rows)].position > heard_to):
+            conversation.begin_turn()
+            self.seen["prefixes"] = {}
+        return history
+
+    def _move_start(self, history: History) -> None:
+        """Or a thread that the app keeps short would cost more with each turn."""
+        conversation, window = self.conversation, self.conversation.window()
+        if (dropped := history.dropped(window)) > _SLACK_ROWS:
+            text = window.summary.entry["text"] if window.summary else ""
+            entry = Entry(
+                id="", role="summary", text=text, time=conversation.now(), start=window.rows[dropped].position
+            )
+            conversation.record([entry if text else entry | {"notice": "trimmed"}])
+
+    def evict(self, history: History) -> None:
+        """What compaction took out of the window leaves the app's state too."""
+        window = self.conversation.window()
+        if window.summary and "notice" not in window.summary.entry:
+            self._gone |= history.asked.keys() - {row.entry["id"] for row in window.rows}
+            self.held = [message for message in self.held if message.id not in self._gone]
+
+    def update(self, **more: Any) -> dict[str, Any]:
+        conversation = self.conversation
+        seen = self.seen | {name: getattr(conversation, name) for name in KEPT} | more
+        seen |= {"agent_id": conversation.store.agent_id, "thread": conversation.log.thread.thread_id}
+        update: dict[str, Any] = {"mempage": seen | {"heard": fingerprint(self._own)}}
+        return update | {"messages": [RemoveMessage(id=str(name)) for name in self._gone]} if self._gone else update
