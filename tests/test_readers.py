@@ -126,6 +126,7 @@ def test_csv_rows_carry_their_column_names(table):
         ("name,fee\n,EUR\nAda,3", "name: Ada; fee (EUR): 3"),
         ("Figs,Nuts,,\n4,9,Hill,upper", "Figs: 4; Nuts: 9; Hill; upper"),
         ("```csv\nname,age\n\x1b[32mAda\x1b[0m,36\n```\n", "name: Ada; age: 36"),
+        ("name,age,town\nAda,36,", "name: Ada; age: 36/Empty columns: town"),
         ("name,age", "name | age"),
         ("name\nAda", "name/Ada"),
     ],
@@ -344,7 +345,14 @@ def test_opendocument_text():
         <table-cell>C</table-cell></table-row></table-header-rows>
         <table-row><table-cell t:number-columns-repeated="2"/><table-cell>x</table-cell></table-row></table>
         </body></document>"""
-    assert lines("odt", zipped({"content.xml": content})) == ["## Choir", "10^6 notes", "1. Dues", "1.1 Pay", "C: x"]
+    assert lines("odt", zipped({"content.xml": content})) == [
+        "## Choir",
+        "10^6 notes",
+        "1. Dues",
+        "1.1 Pay",
+        "C: x",
+        "Empty columns: A, B",
+    ]
 
 
 def test_rtf():

@@ -62,9 +62,11 @@ def table_blocks(grid: Sequence[Cells], *, head: int = 0, caption: str = "", pre
             head += 1
         # Printed reports repeat their header on each page.
         header = rows[:head]
-        yield Table(
-            caption, [Row(row, names) for row in rows[head:] if row not in header] or [Row(row) for row in header]
-        )
+        body = [Row(row, names) for row in rows[head:] if row not in header]
+        filled = {at for row in body for at, cell in enumerate(row.cells) if cell}
+        if unused := ", ".join(name for at, name in enumerate(names) if name and at not in filled):
+            body.append(Row((unused,), ("Empty columns",)))
+        yield Table(caption, body)
     elif presumed or len(rows) < 2 or max(map(len, rows)) == 2:
         yield Table(caption, [Row(row, glue=" | ") for row in rows])
     else:

@@ -36,7 +36,7 @@ def read(text: str) -> list[Block]:
         if len(shown) < 60 and (_WAITING.fullmatch(shown) or (notices and len(shown) < 20)):
             raise InputError("Its content needs JavaScript. Open it in a browser, and save or print it from there.")
     first = next((block.text for block in blocks if isinstance(block, Heading)), None)
-    return blocks if first and first in title else [Heading(0, title), *blocks]
+    return blocks if first == title else [Heading(0, title), *blocks]
 
 
 def html_blocks(markup: str) -> list[Block]:
