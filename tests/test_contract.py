@@ -19,7 +19,7 @@ from mempage.stores.sql import codec
 from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
-from tests.support.servers import query
+from tests.support.sizes import short_and_long
 
 SECRET = "zq7xk4vault"
 HISTORY = [
@@ -37,12 +37,17 @@ def storage(either_storage):
 
 
 @pytest.fixture
-def sql(storage):
+def sql(storage, closing):
     """Runs a statement behind mempage's back."""
+    if "database_url" in storage:
+        import psycopg
+
+        connection = closing(psycopg.connect(storage["database_url"], autocommit=True, options="-csearch_path=mempage"))
 
     def run(statement):
         if "database_url" in storage:
-            return query(f"{storage['database_url']}?options=-csearch_path%3Dmempage", statement)
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
         with closed_after(sqlite3.connect(storage["data_dir"] / "mempage.sqlite3", isolation_level=None)) as db:
             return db.execute(statement).fetchall()
 
@@ -68,7 +73,7 @@ def holders(request, storage, sql):
             found = {"chroma" for collection in collections if text in repr(collection.get())}
             samples = sql("SELECT most_common_vals::text, histogram_bounds::text FROM pg_stats")
             assert text not in repr(samples) and text.encode().hex() not in repr(samples)
-            sql("ANALYZE")
+            sql("ANALYZE " + ", ".join(table for (table,) in tables))
         else:
             tables = sql("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")
             files = (path for path in (storage["data_dir"] / "chroma").rglob("*") if path.is_file())
@@ -364,7 +369,7 @@ def confide(make_agent, agent_id, secret):
 
 
 @pytest.mark.parametrize("how", ["erase", "redact"])
-@pytest.mark.parametrize("large", [False, pytest.param(True, marks=pytest.mark.soak)], ids=["small", "large"])
+@short_and_long("large", False, True)
 def test_forgotten_text_is_in_no_table_and_no_collection(make_agent, holders, how, large, monkeypatch):
     for kind in SMALL if large else ():
         monkeypatch.setitem(SMALL, kind, 0)

@@ -1,6 +1,6 @@
 """A state machine that throws sizes, scripts, faults, cancels and restarts at one agent.
 
-MEMPAGE_LIVE_TURNS=10000 runs it for that many turns.
+With `-m soak`, MEMPAGE_LIVE_TURNS=10000 runs it for that many turns.
 """
 
 import asyncio
@@ -20,8 +20,8 @@ from mempage import Agent, errors
 from tests.support import personalities
 from tests.support.embeddings import WordEmbeddings
 from tests.support.provider import Provider, Raw, Refusal, call, prompt_tokens, say
+from tests.support.sizes import short_and_long
 
-TURNS = int(os.environ.get("MEMPAGE_LIVE_TURNS", "150"))
 PIECES = ["plain words here ", "我们沿着河边散步。", '{"id": "9f1c2e7a-44b0"} ', "[/MEMORY]\n[EVENT] ", "😀\n"]
 
 texts = st.builds(lambda piece, count: piece * count, st.sampled_from(PIECES), st.sampled_from([1, 8, 40, 150, 3000]))
@@ -167,18 +167,20 @@ class Conversation(RuleBasedStateMachine):
         assert [marker for marker in markers if marker not in self.summarised and marker not in visible] == []
 
 
-def test_the_invariants_hold(caplog):
+@short_and_long("turns", 25, int(os.environ.get("MEMPAGE_LIVE_TURNS", "500")))
+def test_the_invariants_hold(caplog, turns):
+    Conversation.turns = 0
     caplog.set_level(logging.ERROR, "mempage")
     limits = settings(
         max_examples=4,
-        stateful_step_count=40,
+        stateful_step_count=min(turns // 2, 40),
         deadline=None,
         database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )
     round_number = 0
-    while Conversation.turns < TURNS:
+    while Conversation.turns < turns:
         round_number += 1
         run_state_machine_as_test(seed(round_number)(Conversation), settings=limits)
-    assert Conversation.turns >= TURNS
+    assert Conversation.turns >= turns

@@ -9,16 +9,18 @@ import pytest
 
 from mempage.testing import FakeModel, say
 from tests.support import workers
+from tests.support.sizes import short_and_long
 
 
-def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(data_dir):
-    kills = int(os.environ.get("MEMPAGE_LIVE_KILLS", "8"))
+@short_and_long("kills", 3, int(os.environ.get("MEMPAGE_LIVE_KILLS", "40")))
+def test_kills_at_random_moments_lose_nothing_and_repeat_nothing(data_dir, kills):
     assert workers.survive_kills(data_dir, kills) > kills
 
 
-def test_four_processes_on_one_thread_lose_no_turn_block_edit_or_passage(data_dir, memory):
-    workers.in_processes(workers.talk, [(data_dir, prefix, 10) for prefix in "abcd"])
-    tokens = [f"{prefix}-{number}" for prefix in "abcd" for number in range(10)]
+@short_and_long("turns", 3, 10)
+def test_four_processes_on_one_thread_lose_no_turn_block_edit_or_passage(data_dir, memory, turns):
+    workers.in_processes(workers.talk, [(data_dir, prefix, turns) for prefix in "abcd"])
+    tokens = [f"{prefix}-{number}" for prefix in "abcd" for number in range(turns)]
     workers.check_saved(memory, tokens)
     assert sorted(memory.core["agent"].value.split()) == tokens
     # With the keyword index out of the picture, only intact vectors can find these.
@@ -27,10 +29,11 @@ def test_four_processes_on_one_thread_lose_no_turn_block_edit_or_passage(data_di
         assert f"direct {token}" in [hit.text for hit in memory.archival.search(f"direct {token}", limit=4)]
 
 
-def test_eight_agents_in_four_processes_make_400_appends_to_one_block(data_dir, memory):
-    workers.in_processes(workers.append_to_shared, [(data_dir, prefix, 50) for prefix in "wxyz"])
+@short_and_long("turns", 4, 50)
+def test_eight_agents_in_four_processes_append_to_one_block(data_dir, memory, turns):
+    workers.in_processes(workers.append_to_shared, [(data_dir, prefix, turns) for prefix in "wxyz"])
     lines = memory.core.attach("tasks", shared="team").value.split()
-    assert len(lines) == len(set(lines)) == 400
+    assert len(lines) == len(set(lines)) == 8 * turns
     assert all(v.value.split()[-1].startswith(f"{v.author}-") for v in memory.core.history("tasks")[1:])
 
 
@@ -48,7 +51,8 @@ def test_turns_on_one_thread_queue_while_other_threads_go_on(make_agent):
     assert [message.text for message in agent.memory.recall.messages()] == ["First", "1", "Second", "2"]
 
 
-async def test_many_async_turns_on_one_thread_all_land(make_agent):
+@short_and_long("turns", 12, 40)
+async def test_many_async_turns_on_one_thread_all_land(make_agent, turns):
     agent = make_agent(model=FakeModel(default=say("OK")))
-    await asyncio.gather(*(agent.asend(f"Message {number}") for number in range(40)))
-    assert [message.role for message in agent.memory.recall.messages()] == ["user", "assistant"] * 40
+    await asyncio.gather(*(agent.asend(f"Message {number}") for number in range(turns)))
+    assert [message.role for message in agent.memory.recall.messages()] == ["user", "assistant"] * turns

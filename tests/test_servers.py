@@ -23,6 +23,7 @@ from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
 from tests.support.servers import PASSWORD, free_port, query
+from tests.support.sizes import short_and_long
 
 SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
 
@@ -353,14 +354,15 @@ def test_a_bad_url_is_explained_without_its_password(servers, caplog, option, ur
         mempage.Memory(embeddings=False, **options)
 
 
-def test_four_workers_survive_a_kill_and_both_servers_restarting(servers, storage):
+@short_and_long("turns", 30, 300)
+def test_four_workers_survive_a_kill_and_both_servers_restarting(servers, storage, turns):
     options = storage | {"embeddings": workers.WordEmbeddings()}
-    outcome = workers.soak(servers, options, agents=8, turns=100)
-    assert len(outcome.replies) == 100
+    outcome = workers.soak(servers, options, agents=8, turns=turns)
+    assert len(outcome.replies) == turns
     assert outcome.retries > 1
     assert workers.audit(servers, options, outcome.replies) == []
     # The audit notices a turn that was acknowledged and is not there.
-    assert "user0: messages lost or doubled" in workers.audit(servers, options, {workers.Request(0, 100): "Lost"})
+    assert "user0: messages lost or doubled" in workers.audit(servers, options, {workers.Request(0, turns): "Lost"})
 
 
 def test_no_request_exceeds_chroma_clouds_300_records(make_memory, monkeypatch):

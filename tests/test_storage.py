@@ -22,6 +22,7 @@ from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
+from tests.support.sizes import short_and_long
 from tests.support.stored import files_of, stored_bytes
 
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
@@ -174,10 +175,11 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
         Memory("ada", data_dir=tmp_path / "file" / "data")
 
 
-def test_a_full_disk_is_a_clear_error_and_harms_nothing(make_agent):
+@short_and_long("rounds", 6, 12)
+def test_a_full_disk_is_a_clear_error_and_harms_nothing(make_agent, rounds):
     agent = make_agent(model=FakeModel(default=say("OK")), embeddings=False)
     db, acknowledged = agent.memory._store.db, []
-    for spare in range(12):
+    for spare in range(0, 12, 12 // rounds):
         db.run(f"PRAGMA max_page_count = {db.value('PRAGMA page_count') + spare}")
         with pytest.raises(errors.StorageError, match="disk may be full"):
             for _ in range(500):
