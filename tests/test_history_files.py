@@ -219,6 +219,7 @@ CLAUDE = [
 ]
 FORMATS = {
     "claude": ([{"uuid": "c", "name": "Hives", "created_at": NINE.isoformat(), "chat_messages": CLAUDE}], 0),
+    "claude with a gap": ({"chat_messages": [CLAUDE[0], CLAUDE[2] | {"parent_message_uuid": "gone"}]}, 2),
     "sharegpt": ([{"id": "s", "conversations": SHAREGPT}], 2),
     "sharegpt alone": ({"conversations": SHAREGPT}, 2),
     "gemini": ({"contents": GEMINI}, 2),

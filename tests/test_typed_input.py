@@ -2,6 +2,7 @@
 
 import io
 import os
+import subprocess
 import sys
 from datetime import UTC, datetime
 
@@ -35,6 +36,12 @@ def test_dotenv_as_windows_saves_it(run, tmp_path, encoding):
     (tmp_path / ".env").write_bytes("A_ZONE=Asia/Tokyo\r\n# 这里是时区的设置\r\n".encode(encoding))
     run("agents")
     assert os.environ["A_ZONE"] == "Asia/Tokyo"
+
+
+def test_chroma_does_not_trip_over_such_a_dotenv(tmp_path):
+    (tmp_path / ".env").write_bytes("MEMPAGE_TIMEZONE=Asia/Tokyo\r\n".encode("utf-16"))
+    program = "import mempage.cli as cli, sys; cli.main(['agents']); sys.modules['chromadb'].config.Settings()"
+    subprocess.run([sys.executable, "-c", program], env=os.environ, check=True)
 
 
 def test_chinese_survives_a_pipe_under_a_western_code_page(run, monkeypatch):

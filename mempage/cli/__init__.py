@@ -51,6 +51,19 @@ def _load_dotenv() -> None:
 
         try:
             with open(".env", "rb") as file:
-                load_dotenv(stream=io.StringIO(decode(file.read())))
+                data = file.read()
+            if data != data.decode(errors="ignore").encode():
+                _keep_from_chroma()
+            load_dotenv(stream=io.StringIO(decode(data)))
         except (OSError, ValueError, MempageError) as error:
             print(f"mempage: .env was passed over. {error}", file=sys.stderr)
+
+
+def _keep_from_chroma() -> None:
+    """Chroma reads .env too, already as it is imported, and fails on anything but UTF-8."""
+    from contextlib import chdir
+
+    with chdir(os.path.dirname(__file__)):
+        from chromadb.config import Settings
+
+    Settings.model_config["env_file"] = None

@@ -11,8 +11,9 @@ def read(value: dict[str, Any]) -> Chat:
     messages: list[dict[str, Any]] = []
     chat = Chat(messages, value.get("name") or "", value.get("uuid") or "", value.get("created_at"))
     by_id = {message.get("uuid"): message for message in given}
-    # Older exports name no parents.
-    if given[1:] and all(message.get("parent_message_uuid") for message in given[1:]):
+    # Older exports name no parents, and a gap in the chain must not discard all before it.
+    known = {*by_id, *(first.get("parent_message_uuid") for first in given[:1])} - {None}
+    if given[1:] and all(message.get("parent_message_uuid") in known for message in given[1:]):
         parents = {id: message.get("parent_message_uuid") for id, message in by_id.items()}
         leaf = value.get("current_leaf_message_uuid")
         live = [by_id[id] for id in live_branch(parents, leaf if leaf and leaf in by_id else given[-1].get("uuid"))]
