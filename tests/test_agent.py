@@ -114,7 +114,7 @@ def test_a_model_that_never_answers_ends_at_max_steps(make_agent, step):
     agent = make_agent(model=model, max_steps=5)
     reply = agent.send("Hello")
     assert (reply.stop_reason, reply.steps, reply.text) == ("max_steps", 5, "")
-    assert [len(request.tools) for request in model.requests] == [9, 9, 9, 9, 1]
+    assert [len(request.tools) for request in model.requests] == [10, 10, 10, 10, 1]
     model.then(say("Sorry"))
     assert agent.send("Well?").text == "Sorry"
 

@@ -17,6 +17,8 @@ from mempage.stores.search.topics import topics_in
 _BLOCK = "human"
 # What has to be in view always, with the share of the block that it may fill.
 _CORE = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
+# What happens in these, such as a move or a sale, also says how things stand now.
+_LASTING = ("home", "work", "vehicle")
 _RIVALS = 3
 _NEAREST = 5
 
@@ -27,6 +29,10 @@ class _Change:
     known: bool = False
     """It is one more telling of a text that is there."""
     ends: list[Fact] = field(default_factory=list)
+
+
+def _can_end(fact: Fact) -> bool:
+    return fact.kind == "state" or fact.topic in _LASTING
 
 
 class Settler:
@@ -86,9 +92,9 @@ class Settler:
                 verdict = self._asker.verdict(*((fact.text, rival.text) if is_newer else (rival.text, fact.text)))
             if verdict == "same":
                 return _Change(fact._replace(text=rival.text), known=True, ends=change.ends)
-            if verdict == "changed" and is_newer and fact.kind == "state":
+            if verdict == "changed" and is_newer and _can_end(fact):
                 return _Change(fact._replace(until=rival.since, successor=rival.text), ends=change.ends)
-            if verdict == "changed" and not is_newer and rival.kind != "event" and rival.source != fact.source:
+            if verdict == "changed" and not is_newer and _can_end(rival) and rival.source != fact.source:
                 change.ends.append(rival)
         return change
 
@@ -108,10 +114,12 @@ class Settler:
         def likeness(rival: Fact) -> float:
             own = words_of(rival.text)
             overlap = len(words & own) / max(min(len(words), len(own)), 1)
-            if rival.kind == "event":
+            if not _can_end(rival):
                 # What has happened cannot change. It can only be told twice.
                 return overlap if overlap > 0.8 else 0
-            related = bool(topics & {rival.topic, *topics_in(rival.text)})
+            related = bool(topics & {*([rival.topic] if rival.topic else topics_in(rival.text))})
+            if fact.kind == "event" and fact.topic not in (*_LASTING, "belongings", "pets", "family"):
+                related = False
             return overlap + related + (rival.source == fact.source) + 0.3 * (rival in near[:1])
 
         rivals = {rival.text: rival for rival in (*near, *same_topic, *lines) if rival.kind != "pasted"}
@@ -130,8 +138,8 @@ class Settler:
             earlier = [old for old in self._facts.replaced_by(fact.successor) if old.since < fact.since]
             self._facts.change(earlier, until=fact.since, successor=fact.text)
         labels = [label for old in change.ends for label in knowledge.close(old.text, fact.since, fact.text)]
-        if fact.kind == "state" and not change.known and fact.until is None:
+        if not change.known and fact.until is None:
             if labels:
                 knowledge.put_line(labels[0], fact.text, message=message_id)
-            elif fact.topic in _CORE:
+            elif fact.kind == "state" and fact.topic in _CORE:
                 knowledge.put_line(_BLOCK, fact.text, _CORE[fact.topic], message_id)

@@ -18,9 +18,22 @@ _ASKS_OF_MEMORY = re.compile(
     r"|^我.{0,12}(?:什么|哪|谁|几|多少)",
     re.IGNORECASE,
 )
+_TASK = re.compile(
+    r"^(?:please |请|帮我)*(?:(?:write|translate|explain|summari[sz]e|describe|define|fix|suggest|recommend|list|tell me)\b"
+    r"|写|翻译|解释|总结|改|推荐|介绍)",
+    re.IGNORECASE,
+)
+_STANDING = re.compile(r"\b(?:always|never|from now on|in future|every time)\b|以后|今后|总是|每次|永远", re.IGNORECASE)
+_FORGET = re.compile(r"^(?:please |can you |请)*(?:forget\b|忘[掉记了])", re.IGNORECASE)
 
 
 def _told_in(sentence: str) -> str:
+    if _STANDING.search(sentence) and not _FORGET.search(sentence) and re.search(r"(?i)\byou\b|你", sentence):
+        return sentence
+    if _FORGET.search(sentence) or (
+        _TASK.search(sentence) and not (_TELLS.search(sentence) or _STANDING.search(sentence))
+    ):
+        return ""
     if not _ASKS.search(sentence):
         return sentence
     *before, question = _CLAUSE_END.split(sentence)

@@ -68,7 +68,7 @@ def _hits(text: str) -> list[str]:
 
 
 def _recalled(text: str) -> list[str]:
-    lines = re.split(r"^- ", text, flags=re.MULTILINE)[1:]
+    lines = re.split(r"^- ", re.sub(r"(?m)^(?!- ).*[:：]$", "", text), flags=re.MULTILINE)[1:]
     said = [re.sub(r'(?s)^(?:On \S+ [\w ]+ said: "|\S+说：“)(.*)["”]', r"\1", line) for line in lines]
     return [
         line for line in said if LABEL not in line and "→" not in line and not line.startswith(("Formerly", "以前"))
@@ -153,7 +153,7 @@ def _opening(messages: list[BaseMessage]) -> int:
 
 
 def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: set[str]) -> AIMessage | tuple[str, str]:
-    text = re.sub(r"\[(EVENT|RECALLED|BLOCK|STATUS)\b[^]]*\]\n.*?\n\[/\1\]", "", prompt, flags=re.DOTALL).strip()
+    text = re.sub(r"\[(EVENT|RECALLED|BLOCK)\b[^]]*\]\n.*?\n\[/\1\]|\[STATUS\].*", "", prompt, flags=re.DOTALL).strip()
     if not text:
         return f"Noted: {_section(prompt, 'EVENT')}", "An event."
     chinese = bool(_HAN.search(text))

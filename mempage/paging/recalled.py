@@ -4,8 +4,9 @@ A small model repeats ids, and takes a bare quotation for its own words. So each
 only if it is cut.
 """
 
+import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -14,11 +15,10 @@ from mempage.context.markup import defuse, section
 from mempage.context.prompt import Wording, wording_for
 from mempage.entries import full_text
 from mempage.errors import NotFoundError
-from mempage.records import Block
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.facts import Facts, stands
 from mempage.stores.knowledge import remembered_passage
-from mempage.stores.prefetch import LAST_SITTING
+from mempage.stores.prefetch import FOLLOW, HEED, LAST_SITTING
 from mempage.stores.recall.browse import Browser
 from mempage.stores.recall.marks import UNSEEN, Marks
 from mempage.stores.search.excerpt import excerpt
@@ -26,7 +26,8 @@ from mempage.stores.search.query import parse
 
 _FRAME_TOKENS = 14
 _HIT_TOKENS = 200
-_MIN_HIT_TOKENS = 30
+_MIN_HIT_TOKENS = 60
+_ID_TOKENS = 14
 _ASKS_WHEN = re.compile(
     r"\b(?:when|date|day|how long|ago|first|last|recent)|时候|哪[天年]|几[月号]|多久|最近|先", re.IGNORECASE
 )
@@ -41,26 +42,37 @@ class _Line(NamedTuple):
     ref: str
 
 
-def recalled_text(store: AgentStore, refs: Sequence[str], asked: str, blocks: Iterable[Block], limit: int) -> str:
+def recalled_text(store: AgentStore, refs: Sequence[str], asked: str, limit: int) -> str:
     """At most `limit` tokens. `refs` are best first, and the last ones go if need be."""
-    wording, core = wording_for(asked), "\n".join(block.value for block in blocks)
-    dated = bool(_ASKS_WHEN.search(asked))
-    lines = [line for ref in refs if (line := _message(store, ref, wording) or _passage(store, ref, wording, dated))]
-    lines = [line for line in lines if line.text not in core or line.form != "{}"]
-    heading = wording.last_time if LAST_SITTING in refs else wording.recalled
-    room = limit - _FRAME_TOKENS - tokens.estimate(heading + wording.more)
-    share, query = max(_MIN_HIT_TOKENS, min(_HIT_TOKENS, room // max(len(lines), 1))), parse(asked, store.now())
-    shown: list[tuple[float, str]] = []
-    for line in lines:
-        text = excerpt(line.text, query, min(share, room - 20) if not shown else share)
-        whole = tokens.estimate_up_to(line.text, share) <= share
-        text = "- " + line.form.replace("{}", text, 1) + ("" if whole else f" (id {line.ref})")
-        if (room := room - tokens.estimate(text) - 1) < 0:
-            break
-        shown.append((line.time, text))
-    more = [wording.more] if len(shown) < len(lines) else []
-    body = "\n".join([heading, *(text for _, text in sorted(shown)), *more])
-    return section("RECALLED", tokens.head(defuse(body), limit - _FRAME_TOKENS)) if shown else ""
+    wording, dated = wording_for(asked), bool(_ASKS_WHEN.search(asked))
+    first = wording.last_time if LAST_SITTING in refs else wording.recalled
+    headings = {"": first, HEED: wording.heed, FOLLOW: wording.follow}
+    lines: dict[str, tuple[str, _Line]] = {}
+    for ref in refs:
+        part, name = (ref[0], ref[1:]) if ref[0] in headings else ("", ref)
+        if line := _message(store, name, wording) or _passage(store, name, wording, dated and not part):
+            lines.setdefault(name, (part, line))
+    # What is always there must leave room for what was asked.
+    best = next((name for name, (part, _) in lines.items() if not part), None)
+    ordered = sorted(lines.values(), key=lambda pair: pair[1].ref != best)
+    room, query = limit - _FRAME_TOKENS - tokens.estimate(wording.more), parse(asked, store.now())
+    share = max(_MIN_HIT_TOKENS, min(_HIT_TOKENS, room // max(len(lines), 1)))
+    shown: dict[str, list[tuple[float, str]]] = {part: [] for part in headings}
+    more = False
+    for part, line in ordered:
+        frame = tokens.estimate(f"{'' if shown[part] else headings[part]}\n- {line.form}")
+        text, is_first = line.text, not any(shown.values())
+        if tokens.estimate_up_to(text, share) > min(share, room - frame if is_first else share):
+            text = f"{excerpt(text, query, max(min(share, room - frame) - _ID_TOKENS, _ID_TOKENS))} (id {line.ref})"
+        if (cost := frame + tokens.estimate(text)) <= room or is_first:
+            room -= cost
+            shown[part].append((line.time, "- " + line.form.replace("{}", text, 1)))
+        else:
+            # One more message would tell little, but one more fact may complete a list.
+            more |= not part and line.ref[0] != "m"
+    shown[""] += [(math.inf, wording.more)] * more
+    parts = ["\n".join([headings[part], *(text for _, text in sorted(own))]) for part, own in shown.items() if own]
+    return section("RECALLED", tokens.head(defuse("\n".join(parts)), limit - _FRAME_TOKENS)) if parts else ""
 
 
 def _message(store: AgentStore, ref: str, wording: Wording) -> _Line | None:

@@ -120,8 +120,14 @@ class Pager:
         credit = tokens.credit(counts, budget.prompt)
         used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
         asked = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
-        memories = recalled_text(self.store, recalled, asked, blocks.values(), budget.prefetch) if recalled else ""
+        memories = recalled_text(self.store, recalled, asked, budget.prefetch) if recalled else ""
         status = self._status(agent.id, agent.size - window.searchable, began)
+        if (
+            window.rows
+            and window.rows[opening_of(window.rows)].entry["role"] == "user"
+            and (memories or self._frame.speaks_by_tool)
+        ):
+            status += f"\n{prompt.wording_for(asked).closing}"
         parts = {
             "instructions": self._frame.instruction_tokens,
             "tools": budget.fixed - self._frame.instruction_tokens,

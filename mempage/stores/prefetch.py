@@ -20,6 +20,8 @@ from mempage.stores.sql.keywords import Where
 
 LAST_SITTING = "last"
 """Heads the ids, when they are those of the conversation before this one."""
+HEED, FOLLOW = "!", "^"
+"""Before the id of a constraint that bears on a request, and of a standing instruction."""
 
 _HITS = 8
 _MOST = 40
@@ -40,16 +42,32 @@ _THE_PAST = re.compile(
 )
 _ABOUT_SELF = re.compile(r"\b(?:i|my|me|we|our)\b|我", re.IGNORECASE)
 _ASKS = re.compile(r"[?？]|\b(?:list|tell me|name all|remind me|how many)\b|什么|哪|几|多少|列", re.IGNORECASE)
+_WANTS_ADVICE = re.compile(
+    r"\b(?:should|suggest|recommend|advi[cs]e|ideas?|recipe|plan|can i|could i|shall i|ok(?:ay)? (?:to|for|if)|safe|good for"
+    r"|help me|what to|think(?:ing)? (?:of|about)|(?:want|going|like|about) to)\b"
+    r"|该|推荐|建议|怎么样|还是|能不能|可以|适合|好不好|想|打算|菜谱|计划|[吃喝做点]什么",
+    re.IGNORECASE,
+)
 
 
 def prefetch(store: AgentStore, text: str, in_context: Collection[int], row: int = 0) -> list[str]:
     """The ids of the best memories that are out of view, best first. Empty, if none is relevant. `row` has the text."""
     query = parse(text, store.now())
     last = _last_sitting(store, row) if row and not query.period and _LAST_TIME.search(query.text) else []
-    if not (query.topical or query.exact or query.asks_about_period):
-        return last
-    found = _Prefetch(store, query).refs(text, in_context)
-    return list(dict.fromkeys([*last[:4], *found, *last]))[:_MOST] if last else found
+    searches = query.topical or query.exact or query.asks_about_period
+    found = _Prefetch(store, query).refs(text, in_context) if searches else []
+    return list(dict.fromkeys([*last[:4], *_standing(store, query), *found, *last]))[:_MOST]
+
+
+def _standing(store: AgentStore, query: Query) -> list[str]:
+    """These are in core memory too, but a small model heeds only what stands beside the message."""
+    archive = Archive(store, store.scope("archive"))
+    if not archive.scope.size:
+        return []
+    topics = {"instruction": FOLLOW} | ({"health": HEED, "diet": HEED} if _WANTS_ADVICE.search(query.text) else {})
+    facts = [fact for topic in topics for fact in Facts(store, archive.scope).about(topic) if fact.kind == "state"]
+    filed = archive.by_text([fact.text for fact in facts]) if facts else {}
+    return [topics[fact.topic] + filed[fact.text].uid for fact in facts[::-1][:_HITS] if fact.text in filed]
 
 
 def _last_sitting(store: AgentStore, asking: int) -> list[str]:
@@ -82,9 +100,13 @@ class _Prefetch:
         ]
         filed = _worth_showing(rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True)))
         notes = [ref for hit in filed for ref in self._as_it_stands(hit)]
-        # Scores of the two do not compare, so they take turns. A topic's facts go first: a list needs them all.
-        taking_turns = (ref for pair in zip_longest(notes, self._said(recalled)) for ref in pair if ref)
-        return list(dict.fromkeys([*notes[:1], *self._of_its_topics(), *taking_turns]))[:_MOST]
+        if topical := self._of_its_topics():
+            notes = [*notes[:1], *topical, *notes]
+        if any(fact.topic for hit in filed[:1] for fact in self._facts.of(hit.doc.item.text)) or topical:
+            # Learned facts say it more briefly than messages do, and a list needs them all.
+            return [*notes, *self._said([hit for hit in recalled if hit.relevance >= RELEVANT])]
+        # Scores of the two do not compare, so they take turns.
+        return [ref for pair in zip_longest(notes, self._said(recalled)) for ref in pair if ref]
 
     def _ids(self, texts: Iterable[str | None]) -> list[str]:
         wanted = [text for text in texts if text]
@@ -119,7 +141,10 @@ class _Prefetch:
                 refs += self._ids(self._facts.current(fact.text) for fact in facts)
                 refs += [message.row.ref] * (self._wants_past and source is message)
             else:
-                refs.append(message.row.ref)
+                refs += [
+                    *self._ids(f.text for f in self._facts.from_messages([message.name]) if f.topic),
+                    message.row.ref,
+                ]
         return refs
 
 
