@@ -255,3 +255,15 @@ def test_a_small_edit_of_a_huge_block_is_a_small_diff():
     pieces = diff("".join(lines), "".join(lines).replace("Fact 40000", "Fact forty"))
     assert [piece for piece in pieces if piece[0] != "same"] == [("removed", "40000"), ("added", "forty")]
     assert len(str(pieces)) < 400
+
+
+def test_a_fact_shows_its_history_and_leads_to_its_message(make_agent, show, page):
+    agent = make_agent(timezone="UTC")
+    said = {"2025-01-10": f"I live in Leeds{HOSTILE}", "2025-07-12": "I moved to Bristol."}
+    agent.memory.recall.add([{"role": "user", "content": text, "time": day} for day, text in said.items()])
+    agent.learn()
+    show(agent.memory)
+    (old,) = [text for text in texts(page, "#archive .passage") if "outdated" in text]
+    assert "From 2025-01-10 until 2025-07-12" in old
+    assert "then: I moved to Bristol." in old
+    assert texts(page, "#archive .passage button")[0].startswith("← “I live in Leeds")

@@ -19,8 +19,8 @@ _ASKS_OF_MEMORY = re.compile(
     re.IGNORECASE,
 )
 _TASK = re.compile(
-    r"^(?:please |请|帮我)*(?:(?:write|translate|explain|summari[sz]e|describe|define|fix|suggest|recommend|list|tell me)\b"
-    r"|写|翻译|解释|总结|改|推荐|介绍)",
+    r"^(?:please |请|帮我)*(?:(?:write|translate|explain|summari[sz]e|describe|define|fix|suggest|recommend"
+    r"|list|tell me)\b|写|翻译|解释|总结|改|推荐|介绍)",
     re.IGNORECASE,
 )
 _STANDING = re.compile(r"\b(?:always|never|from now on|in future|every time)\b|以后|今后|总是|每次|永远", re.IGNORECASE)

@@ -12,10 +12,12 @@ from mempage.records import Block
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Window
-from mempage.stores.upkeep.forgetting import FORGETTING
+from mempage.stores.upkeep.forgetting import checksum
 
 # No provider keeps a prompt for longer unless it is paid to.
 _CACHE_SECONDS = 3600
+# Stands among the versions, under a name that no block can have.
+_FORGOTTEN = ""
 
 
 class Core(NamedTuple):
@@ -45,16 +47,17 @@ def _changes(then: Block, now: Block) -> str:
 def stable_core(store: AgentStore, window: Window, blocks: dict[str, Block], limit: int) -> Core:
     """Falls back to the present if the changes do not fit, or if something was forgotten."""
     versions = _versions_in_force(window)
-    present = Core(prompt.core_text(tuple(blocks.values()), limit), "", {k: b.version for k, b in blocks.items()})
-    if versions == present.versions:
+    now = {label: block.version for label, block in blocks.items()} | {_FORGOTTEN: checksum(store)}
+    present = Core(prompt.core_text(tuple(blocks.values()), limit), "", now)
+    if versions == now:
         return Core(present.shown)
-    if versions.keys() != blocks.keys():
+    if versions.keys() != now.keys() or versions[_FORGOTTEN] != now[_FORGOTTEN]:
         return present
     earlier = dict(blocks)
     for label, (row, block) in Blocks(store).stored().items():
         if block.version != versions[label]:
             since = Blocks(store).versions(row, versions[label])
-            if not since or since[0].version != versions[label] or any(v.author == FORGETTING for v in since[1:]):
+            if not since or since[0].version != versions[label]:
                 return present
             earlier[label] = block.model_copy(update={"value": since[0].value, "version": versions[label]})
     shown = prompt.core_text(tuple(earlier.values()), limit)

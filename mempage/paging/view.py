@@ -19,6 +19,7 @@ from mempage.records import Block
 from mempage.stores.archival.passages import SHARED_TAG, Archives
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log, Window
+from mempage.stores.upkeep.forgetting import forgotten_in
 
 _WARNING_TOKENS = 60
 
@@ -156,10 +157,11 @@ class Pager:
         archives = Archives(self.store)
         attached = archives.attached(agent)
         scopes = [self.store.scope("archive"), *(scope for scope, _ in attached)]
+        forgotten = [passage for scope in scopes if scope.size for passage in forgotten_in(self.store, scope)]
         return prompt.status_text(
             self.store.now() if began is None else self.store.local(began),
             max(out_of_view, 0),
             sum(scope.size for scope in scopes),
-            archives.top_tags(scopes),
+            archives.top_tags(scopes, (tag for passage in forgotten for tag in passage.tags)),
             [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
         )

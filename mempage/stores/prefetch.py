@@ -43,8 +43,8 @@ _THE_PAST = re.compile(
 _ABOUT_SELF = re.compile(r"\b(?:i|my|me|we|our)\b|我", re.IGNORECASE)
 _ASKS = re.compile(r"[?？]|\b(?:list|tell me|name all|remind me|how many)\b|什么|哪|几|多少|列", re.IGNORECASE)
 _WANTS_ADVICE = re.compile(
-    r"\b(?:should|suggest|recommend|advi[cs]e|ideas?|recipe|plan|can i|could i|shall i|ok(?:ay)? (?:to|for|if)|safe|good for"
-    r"|help me|what to|think(?:ing)? (?:of|about)|(?:want|going|like|about) to)\b"
+    r"\b(?:should|suggest|recommend|advi[cs]e|ideas?|recipe|plan|can i|could i|shall i|ok(?:ay)? (?:to|for|if)"
+    r"|safe|good for|help me|what to|think(?:ing)? (?:of|about)|(?:want|going|like|about) to)\b"
     r"|该|推荐|建议|怎么样|还是|能不能|可以|适合|好不好|想|打算|菜谱|计划|[吃喝做点]什么",
     re.IGNORECASE,
 )

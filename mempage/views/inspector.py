@@ -16,15 +16,18 @@ from mempage.documents.writing import private_file
 from mempage.entries import DELETED, Entry, is_model_step, own_args, thoughts_of, to_json, well_formed
 from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.facts import Fact, Facts, is_forgotten, stands
 from mempage.stores.archival.passages import Archive, Archives
 from mempage.stores.core import Blocks
 from mempage.stores.recall.log import Log
+from mempage.stores.recall.marks import Kind, Marks, identity
 from mempage.stores.recall.threads import Threads
 from mempage.stores.timers import Timers
 from mempage.tools.timers import when_text
 from mempage.views.diffs import diff
 
 MAX_TEXT_CHARS = 1_000_000
+_MARKS: tuple[Kind, ...] = ("outdated", "refused", "forgotten")
 _ROWS_PER_TAG = 500
 _SCRIPTS = ("dom.js", "chart.js", "main.js")
 
@@ -95,10 +98,14 @@ def _versions(store: AgentStore) -> Rows:
 
 
 def _messages(store: AgentStore) -> Rows:
+    marked = {(mark.thread, mark.message): mark.kind for kind in _MARKS for mark in Marks(store).of(kind)}
+    sources = {fact.source for fact in Facts(store).all()}
     for thread in Threads(store).all():
         for row in Log(store, thread).entries():
+            name = (thread.name, identity(row.entry))
+            about = {"mark": marked.get(name), "source": name in sources and "\0".join(name)}
             if row.entry.get("notice") != DELETED:
-                yield {"thread": thread.name, **_message(store, row.entry)}
+                yield {"thread": thread.name, **about, **_message(store, row.entry)}
 
 
 def _message(store: AgentStore, entry: Entry) -> dict[str, Any]:
@@ -122,6 +129,7 @@ def _message(store: AgentStore, entry: Entry) -> dict[str, Any]:
 def _passages(store: AgentStore) -> Rows:
     for scope in Archives(store).visible():
         for page in Archive(store, scope).pages():
+            facts = Facts(store, scope).by_text(filed.text for filed in page)
             for filed in page:
                 yield {
                     "id": filed.uid,
@@ -130,4 +138,14 @@ def _passages(store: AgentStore) -> Rows:
                     "tags": filed.tags,
                     "sources": [path + f", page {page}" * bool(page) for path, page in filed.sources.items()],
                     "shared": scope.kind == "shared" and scope.name,
+                    "history": [_telling(store, fact) for fact in facts[filed.text]],
+                    "state": "forgotten"
+                    if is_forgotten(told := facts[filed.text])
+                    else not stands(told) and "outdated",
                 }
+
+
+def _telling(store: AgentStore, fact: Fact) -> dict[str, Any]:
+    until = "" if fact.until is None else f" until {store.local(fact.until):%Y-%m-%d}"
+    span = f"From {store.local(fact.since):%Y-%m-%d}{until}"
+    return {"span": span, "successor": fact.successor, "source": "\0".join(fact.source)}

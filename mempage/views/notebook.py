@@ -97,13 +97,14 @@ def blocks_html(blocks: Sequence[Block]) -> str:
 def _hit(hit: Message | Passage, scored: bool) -> str:
     body = _text(hit.text, _ROW_CHARS)
     if isinstance(hit, Message):
-        origin = _facts(hit.role, hit.name, hit.thread)
+        origin = _facts(hit.role, hit.name, hit.thread, "outdated" if hit.outdated else None)
         body = "".join([*map(_thought, hit.thoughts[:5]), body, *map(_call, hit.calls[:5])])
     else:
         # The end of a path says most.
         source = hit.source and hit.source.replace("\\", "/").rpartition("/")[2]
         shared = hit.shared and f"shared with {hit.shared}"
         origin = _facts(source or hit.id, hit.page and f"page {hit.page}", shared, *(f"#{t}" for t in hit.tags[:5]))
+        origin += _facts(f"held until {hit.until:%Y-%m-%d}") if hit.until else ""
     cells = [origin + _facts(f"{hit.time:%Y-%m-%d %H:%M}"), body, *[_facts(f"{hit.score:.2f}")] * scored]
     widths = ("width:14em;overflow-wrap:anywhere", "", "width:3em")
     return "<tr>" + "".join(f'<td style="{_CELL};{w}">{c}</td>' for c, w in zip(cells, widths, strict=False)) + "</tr>"

@@ -166,12 +166,14 @@ class Archives:
         scope = self.find(uid)[0]
         return self.writable(scope.name if scope.kind == "shared" else None)
 
-    def top_tags(self, scopes: Sequence[Scope], count: int = 5) -> list[str]:
+    def top_tags(self, scopes: Sequence[Scope], hidden: Iterable[str], count: int = 5) -> list[str]:
+        """`hidden` has the tags of the passages that do not count."""
         totals: Counter[str] = Counter()
+        totals.subtract(hidden)
         top = "SELECT tag, passages FROM tag_counts WHERE scope = ? ORDER BY passages DESC, tag DESC LIMIT ?"
         for scope in scopes:
             totals.update(dict(self._db.rows(top, scope.id, count)) if scope.size else {})
-        return [tag for tag, _ in totals.most_common(count)]
+        return [tag for tag, _ in (+totals).most_common(count)]
 
     def public(self, scope: Scope, filed: StoredPassage, score: float = 0.0) -> Passage:
         source, page = next(iter(filed.sources.items()), (None, None))

@@ -1,6 +1,8 @@
 """Forgetting on request. It hides and destroys nothing, since a model can be wrong or misled."""
 
 import json
+import re
+import zlib
 from collections.abc import Collection, Iterator, Sequence
 
 from mempage.entries import LOOKUP_TOOLS, Entry, full_text, opens_turn, to_json
@@ -14,11 +16,10 @@ from mempage.stores.recall.marks import Mark, Marks, Named, identity
 from mempage.stores.recall.threads import Thread, Threads
 from mempage.stores.search.vocabulary import content_of
 
-FORGETTING = "forgetting"
-"""As the author of a block's version."""
 _ANY_USER = content_of("user 用户")
 # A longer text is seldom repeated whole, and is known by its start.
 _COMPARED_CHARS = 300
+_CODE = re.compile(r"(?!(?:19|20)\d\d$|\d0+$|\d+(?:st|nd|rd|th|am|pm)$)(?=.*\d).{4}")
 
 
 def cause_of(asked: Named | str) -> str:
@@ -28,7 +29,7 @@ def cause_of(asked: Named | str) -> str:
 
 def forget(store: AgentStore, messages: Sequence[Placed], passages: Sequence[tuple[Scope, StoredPassage]] = ()) -> None:
     """With a message go the facts from it. With a fact go the messages behind it, but not their other facts."""
-    knowledge, browser = Knowledge(store, FORGETTING), Browser(store)
+    knowledge, browser = Knowledge(store, "forgetting"), Browser(store)
     for block in knowledge.writable_blocks():
         knowledge.lines(block.label)
     traces = _Traces()
@@ -38,7 +39,7 @@ def forget(store: AgentStore, messages: Sequence[Placed], passages: Sequence[tup
         traces.add(cause, [full_text(message.row.entry), *(fact.text for fact in learned)], [message])
         facts.append((knowledge, learned, cause))
     for scope, passage in passages:
-        holder, cause = Knowledge(store, FORGETTING, scope), cause_of(passage.uid)
+        holder, cause = Knowledge(store, "forgetting", scope), cause_of(passage.uid)
         tellings = holder.adopt(passage)
         traces.add(cause, [passage.text], browser.by_name({fact.source for fact in tellings}), passage.uid)
         facts.append((holder, tellings, cause))
@@ -76,6 +77,10 @@ class _Traces:
 
     def add(self, cause: str, texts: list[str], messages: list[Placed], *refs: str) -> None:
         self._words += [(cause, words) for text in texts if (words := content_of(text[:_COMPARED_CHARS]) - _ANY_USER)]
+        # A number or code gives itself away, whatever is said around it.
+        self._words += [
+            (cause, {word}) for own, words in self._words if own == cause for word in words if _CODE.match(word)
+        ]
         self._refs += [(cause, ref) for ref in (*refs, *(message.row.ref for message in messages))]
         for message in messages:
             self.named.setdefault(message.name, []).append(cause)
@@ -106,6 +111,7 @@ class _Traces:
                 causes |= {cause for cause, position in first_at.items() if position < entry["start"]}
             elif entry["role"] == "tool":
                 causes |= of_step
+                answering = {*answering, *causes}
             else:
                 of_step = causes if "calls" in entry else set()
             for cause in causes:
@@ -119,16 +125,23 @@ def hide_request(store: AgentStore, thread: str, turn: Sequence[Entry]) -> None:
     _mark(store, [Mark("forgotten", thread, identity(entry), cause) for entry in turn])
 
 
+def checksum(store: AgentStore) -> int:
+    """Changes whenever something is forgotten or restored."""
+    causes = {mark.cause for mark in Marks(store).of("forgotten")} | {f.forgotten for f in Facts(store).forgotten()}
+    return zlib.crc32("".join(sorted(filter(None, causes))).encode())
+
+
+def forgotten_in(store: AgentStore, scope: Scope) -> list[StoredPassage]:
+    texts = [fact.text for fact in Facts(store, scope).forgotten()]
+    return list(Archive(store, scope).by_text(texts).values()) if texts else []
+
+
 def forgotten(store: AgentStore) -> tuple[list[Placed], list[tuple[Scope, StoredPassage]]]:
     """The messages that were asked for, and all passages."""
     marks, browser = Marks(store).of("forgotten"), Browser(store)
     asked = {(m.thread, m.message) for m in marks if m.cause == cause_of((m.thread, m.message))}
     results = [p for _, name in asked if name.startswith("tool:") for p in browser.at(float(name.rpartition(":")[2]))]
-    passages = [
-        (scope, passage)
-        for scope in Archives(store).changeable()
-        for passage in Archive(store, scope).by_text([fact.text for fact in Facts(store, scope).forgotten()]).values()
-    ]
+    passages = [(scope, one) for scope in Archives(store).changeable() for one in forgotten_in(store, scope)]
     return browser.by_name(asked) + [result for result in results if result.name in asked], passages
 
 

@@ -13,6 +13,7 @@ for (const message of data.messages) {
   if (message.id) steps.set(message.id, { step: message, opening });
 }
 
+const sources = new Map(data.messages.filter((message) => message.source).map((message) => [message.source, message]));
 const threads = [...new Set(data.messages.map((message) => message.thread))];
 const versionsOf = Map.groupBy(data.versions.toReversed(), (version) => version.label);
 let query = new Query("");
@@ -24,7 +25,7 @@ function drawMessage(message) {
   return element("article", `message ${role}${message.failed ? " failed" : ""}`,
     element("span", "role", role === "summary" ? "compaction" : role),
     element("div", "",
-      query.meta(name, thread && `thread ${thread}`, message.failed && "failed", attachments && count(attachments, "attachment")),
+      query.meta(name, thread && `thread ${thread}`, message.failed && "failed", message.mark, attachments && count(attachments, "attachment")),
       (message.thoughts ?? []).map((thought) => query.text("text thought", thought)),
       query.text("text", message.text),
       (message.calls ?? []).map(([tool, args]) => query.text("text call", `${tool} ${args}`))),
@@ -52,11 +53,19 @@ function drawVersion(version) {
     step && button("link text", `← ${quote}`, () => reveal(step)));
 }
 
+function drawTelling({ span, successor, source }) {
+  const said = sources.get(source);
+  return element("div", "",
+    query.meta(span, successor && `then: ${successor}`),
+    said && button("link text", `← “${said.text.slice(0, 80)}${said.text.length > 80 ? "…" : ""}”`, () => reveal(said)));
+}
+
 function drawPassage(passage) {
   return element("article", "passage",
     query.text("text", passage.text),
-    query.meta(passage.time, passage.id, passage.shared && `shared with ${passage.shared}`,
-      (passage.tags ?? []).map((tag) => `#${tag}`), passage.sources));
+    query.meta(passage.state, passage.time, passage.id, passage.shared && `shared with ${passage.shared}`,
+      (passage.tags ?? []).map((tag) => `#${tag}`), passage.sources),
+    (passage.history ?? []).map(drawTelling));
 }
 
 function drawReminder(reminder) {
