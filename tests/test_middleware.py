@@ -341,3 +341,18 @@ def test_its_name_is_not_that_of_deepagents_own(storage):
     middleware = MemoryMiddleware("ada", embeddings=False, **storage)
     assert middleware.name == "mempage"
     middleware.close()
+
+
+def test_a_stream_of_states_has_the_reply_once(make_app):
+    states = make_app(FakeModel(default="ok")).stream({"messages": ["Hi"]}, THREAD, stream_mode="values")
+    assert [state["messages"][-1].text for state in states] == ["Hi", "ok"]
+
+
+def test_a_reply_stays_in_recall_when_the_app_clears_its_state_and_not_when_memory_is_erased(make_app, memory):
+    app = make_app(model := FakeModel(["One", "Two", "Three"]))
+    cleared = [RemoveMessage(id=message.id) for message in tell(app, "First")]
+    tell(app, *cleared, "Second")
+    assert (stored(memory), len(model.requests[-1].messages)) == (["First", "One", "Second", "Two"], 2)
+    memory.erase()
+    tell(app, "Third")
+    assert (stored(memory), len(model.requests[-1].messages)) == (["Third", "Three"], 2)

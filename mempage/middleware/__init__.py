@@ -264,18 +264,18 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         """A run that resumes a pause comes here first."""
         request.runtime.config["configurable"][CALLER] = self._agent_id(request.state, get_runtime())
 
-    def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
+    def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """The only node that this adds to the app's graph, since each one counts against its recursion limit."""
         model = self._last_model
         thread = self._open(state, runtime, model or ChatModel("offline", self._settings))
-        thread.take_in()
+        update = thread.finish()
         if model:
             self._afterwork.after_turn(thread.conversation)
         else:
             embed_later(thread.conversation.store)
-        return thread.update()
+        return update
 
-    async def aafter_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any]:
+    async def aafter_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return await flow.in_thread(self.after_agent, state, runtime)
 
     def close(self) -> None:

@@ -1,6 +1,7 @@
 """Keeps recall in step with an app's state."""
 
 from collections.abc import Mapping
+from itertools import dropwhile
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage
@@ -68,17 +69,24 @@ class AppThread:
         self.take_in()
 
     def take_in(self) -> bool:
-        """Says whether an edit has reopened a turn."""
-        conversation, step = self.conversation, self.seen.pop("step", None)
+        """Says whether a turn has opened."""
+        conversation, step, noted = self.conversation, self.seen.pop("step", None), self.seen.pop("noted", None)
+        had_head = conversation.head
+        if step and (last := conversation.log.by_id([step]).get(step)) and last.entry["parent"] == had_head:
+            # It ended the run before this one, which left the state as it was.
+            conversation.head, step, noted = last.entry["key"], None, None
         intake = conversation.read(self._own, self.seen.get("heard"))
         made = next((message for message in reversed(self.held) if step and message.id == step), None)
-        if made and conversation.head and step not in intake.known and all(e["id"] != step for e in intake.new):
+        if had_head and not conversation.head and intake.settled:
+            # The thread has been erased, and so has the step that it ended in.
+            intake.new = list(dropwhile(lambda entry: not opens_turn(entry), intake.new))
+        elif made and step not in intake.known and all(entry["id"] != step for entry in intake.new):
             # Its words are those of an earlier step, so it looked like history that was sent again.
             intake.new.insert(0, entry_of(made, conversation.now()))
-        if (noted := self.seen.pop("noted", None)) and intake.new and intake.new[0]["role"] == "assistant":
+        if noted and intake.new and intake.new[0]["role"] == "assistant":
             intake.new[0] |= noted
         conversation.take_in(intake)
-        return any(map(opens_turn, intake.rewritten))
+        return any(map(opens_turn, intake.rewritten + intake.new))
 
     def prepare(self, asked: list[Any], *, paging: bool) -> History:
         """Take in what is new, show the window as the request has it, and begin the turn if it is new."""
@@ -92,12 +100,12 @@ class AppThread:
             log.checkout(conversation.head)
             self.seen.setdefault("since", last.position - 1)
         since = self.seen.setdefault("since", position(conversation.head))
-        reopened = self.take_in()
+        opened = self.take_in()
         history = History(self.held, self.without_refused(asked), since, paging=paging)
         self._move_start(history)
         log.history = history
         rows = conversation.window().rows
-        if reopened or conversation.began is None or (rows and rows[opening_of(rows)].position > heard_to):
+        if opened or conversation.began is None or (rows and rows[opening_of(rows)].position > heard_to):
             conversation.begin_turn()
             self.seen["prefixes"] = {}
         return history
@@ -118,6 +126,12 @@ class AppThread:
         if window.summary and "notice" not in window.summary.entry:
             self._gone |= history.asked.keys() - {row.entry["id"] for row in window.rows}
             self.held = [message for message in self.held if message.id not in self._gone]
+
+    def finish(self) -> dict[str, Any] | None:
+        """No update if the run ended in its last step: an app that streams its state would get the reply twice."""
+        ends_in_step = bool(self.held) and self.held[-1].id == self.seen.get("step")
+        self.take_in()
+        return None if ends_in_step and len(self.conversation.journal) == 1 and not self._gone else self.update()
 
     def update(self, **more: Any) -> dict[str, Any]:
         conversation = self.conversation
