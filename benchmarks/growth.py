@@ -1,4 +1,4 @@
-"""Does a turn cost the same at 100,000 messages as at 1,000? And with 2,000 agents in one process?"""
+"""Does a turn cost the same at 100,000 messages as at 1,000?"""
 
 import argparse
 import shutil
@@ -88,23 +88,10 @@ def compare(root, large, search):
         print(f"{name:30}{few:10.1f}{many:10.1f}{many / few:8.2f}")
 
 
-def many_agents(folder, count):
-    """None is closed, and each has both of its Chroma collections."""
-    process, agents, descriptors, memory = psutil.Process(), [], 0, 0
-    for number in range(count):
-        agents.append(agent := open_agent(folder, search=True, agent_id=f"user-{number}"))
-        agent.memory.archival.add(text())
-        agent.send(text())
-        agent.memory.recall.search(text())
-        descriptors, memory = max(descriptors, process.num_fds()), max(memory, process.memory_info().rss)
-    print(f"{count:,} agents: at most {descriptors} file descriptors and {memory / 1e6:.0f} MB")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--messages", type=int, default=100_000)
     parser.add_argument("--search", action="store_true", help="with prefetch and embedding on")
-    parser.add_argument("--agents", type=int, help="measure this many agents instead")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the filled stores between runs")
     parser.add_argument("--probe", help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -112,10 +99,7 @@ def main():
         probe(args.probe, args.search)
         return
     with tempfile.TemporaryDirectory() as scratch:
-        if args.agents:
-            many_agents(scratch, args.agents)
-        else:
-            compare(args.keep or Path(scratch), args.messages, args.search)
+        compare(args.keep or Path(scratch), args.messages, args.search)
 
 
 if __name__ == "__main__":
