@@ -1,13 +1,15 @@
 """`MemoryMiddleware` among other middleware, and with apps that keep their own history."""
 
 from types import SimpleNamespace
+from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents import middleware as stock
 from langchain_anthropic import ChatAnthropic
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
-from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage, convert_to_messages
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphRecursionError
 from langgraph.types import Command
@@ -356,3 +358,36 @@ def test_a_reply_stays_in_recall_when_the_app_clears_its_state_and_not_when_memo
     memory.erase()
     tell(app, "Third")
     assert (stored(memory), len(model.requests[-1].messages)) == (["Third", "Three"], 2)
+
+
+@either_order
+def test_tool_search_finds_its_own_notes_on_earlier_steps(make_app, ours):
+    steps = [call("tool_search", query="shelf"), call("call_tool", name="look", arguments={"shelf": 1})]
+    model = FakeModel(steps, default="ok")
+    app = make_app(model, stock.ToolSearchMiddleware(searchable_tools=["look"], loading="dispatch"), ours=ours)
+    tell(app, "Look")
+    tell(app, "Thanks")
+    calls = [c["name"] for message in model.requests[-1].messages for c in getattr(message, "tool_calls", ())]
+    assert (calls, "QX-177" in model.requests[-1].text) == (["tool_search", "call_tool"], True)
+
+
+def test_too_many_tools_for_the_window_is_an_error_that_names_the_order(make_app):
+    tools = [{"name": f"tool_{number}", "description": "Does things. " * 100, "parameters": {}} for number in range(20)]
+    with pytest.raises(errors.ConfigError, match="list it before"):
+        tell(make_app(FakeModel(), tools=tools, context_window=4096), "Hi")
+
+
+def test_a_state_whose_input_has_no_ids_as_in_deepagents(storage, memory):
+    def merge(state, writes):
+        return [*state, *(message for write in writes for message in convert_to_messages(write))]
+
+    class State(stock.AgentState):
+        messages: Annotated[list, DeltaChannel(merge)]
+
+    model, ours = FakeModel(default="ok"), MemoryMiddleware("ada", embeddings=False, **storage)
+    app = create_agent(model, middleware=[ours], state_schema=State, checkpointer=InMemorySaver())
+    for _ in range(3):
+        tell(app, "yes")
+    assert app.get_state(THREAD).values["messages"][0].id is None
+    assert [message.type for message in model.requests[-1].messages[1:]] == ["human", "ai"] * 2 + ["human"]
+    assert stored(memory) == ["yes", "ok"] * 3

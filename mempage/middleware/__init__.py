@@ -215,7 +215,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         conversation, model = thread.conversation, thread.conversation.model
         own = tokens.estimate(request.system_prompt or "")
         frame = replace(conversation.frame, tool_tokens=sum(map(self._cost, request.tools)), reserved=own)
-        spare = frame.check_fit(model).free - MIN_FREE_TOKENS
+        try:
+            spare = frame.check_fit(model).free - MIN_FREE_TOKENS
+        except ConfigError as error:
+            raise ConfigError(f"{error} If other middleware narrows the tools, list it before this one.") from None
         added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
         originals = Originals(request.messages, room := (spare - added) // 2)
         conversation.frame = replace(frame, reserved=own + added + originals.tokens)

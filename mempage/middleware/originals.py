@@ -33,6 +33,12 @@ class Originals:
         """Takes the newest that fit in `room` more tokens."""
         self.tokens = 0
         self._by_key: dict[object, BaseMessage] = {}
+        # What LangChain's middleware notes on a step, as its tool search does, and reads in later requests.
+        self._notes = {
+            _key(message): notes
+            for message in messages
+            if (notes := {k: v for k, v in message.response_metadata.items() if k.startswith("langchain_")})
+        }
         for message in reversed(messages):
             if message.type == "human":
                 break
@@ -44,6 +50,8 @@ class Originals:
         """`prefixes` has the digest of the prompt that each step answered."""
         restored = list(rendered)
         for at, shown in enumerate(rendered):
+            if _key(shown) and (notes := self._notes.get(_key(shown))):
+                restored[at] = shown.model_copy(update={"response_metadata": notes})
             if original := self._by_key.get(_key(shown)):
                 blocks = [block for block in original.content if isinstance(block, dict)]
                 if isinstance(original, ToolMessage):

@@ -18,6 +18,7 @@ from mempage.stores.agent_store import AgentStore
 KEPT = ("head", "scale", "recalled", "began")
 # So many rows that the app has removed may stay in the window, unseen, before its start moves past them.
 _SLACK_ROWS = 100
+_GIVEN = "mempage-"
 
 
 def _refusal_key(thread_id: str, message: BaseMessage) -> str:
@@ -37,13 +38,19 @@ class AppThread:
     def __init__(self, conversation: Conversation, state: Mapping[str, Any]) -> None:
         self.conversation, self.seen = conversation, dict(state.get("mempage", {}))
         self.held: list[BaseMessage] = list(state["messages"])
-        for message in self.held:
-            message.id = message.id or new_id()
+        self._name_unnamed()
         self._gone = {message.id for message in self._refused()}
         self.held = [message for message in self.held if message.id not in self._gone]
 
+    def _name_unnamed(self) -> None:
+        """deepagents' state keeps plain text input with no id, so each run has to arrive at the same one."""
+        for number, message in enumerate(m for m in self.held if not m.id or m.id.startswith(_GIVEN)):
+            if not message.id:
+                salt = self.seen.setdefault("salt", new_id())
+                message.id = f"{_GIVEN}{salt}-{number}-{fingerprint([message])[1]}"
+
     def _refused(self) -> list[BaseMessage]:
-        if not self.seen:
+        if "heard" not in self.seen:
             return []
         store, thread_id, (count, _) = self.conversation.store, self.seen["thread"], self.seen["heard"]
         unheard = self.held[count if fingerprint(self._own[:count]) == self.seen["heard"] else 0 :]
@@ -124,7 +131,8 @@ class AppThread:
         """What compaction took out of the window leaves the app's state too."""
         window = self.conversation.window()
         if window.summary and "notice" not in window.summary.entry:
-            self._gone |= history.asked.keys() - {row.entry["id"] for row in window.rows}
+            evicted = history.asked.keys() - {row.entry["id"] for row in window.rows}
+            self._gone |= {name for name in evicted if not name.startswith(_GIVEN)}
             self.held = [message for message in self.held if message.id not in self._gone]
 
     def finish(self) -> dict[str, Any] | None:

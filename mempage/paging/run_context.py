@@ -1,6 +1,7 @@
 """Whose run it is, and what else a run may choose."""
 
 import logging
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +68,9 @@ def _named(context: Any, config: RunnableConfig) -> str | None:
         context = {"agent_id": context.agent_id} if hasattr(context, "agent_id") else {}
     given = [place["agent_id"] for place in (context, config.get("configurable", {})) if "agent_id" in place]
     usable = [str(one) for one in given if one not in (None, "")]
-    return _checked((usable or given)[0]) if given else None
+    # Under `langgraph dev`, Studio's form sends a blank for a field that was left out.
+    is_form = os.environ.get("LANGSMITH_LANGGRAPH_API_VARIANT") == "local_dev"
+    return _checked((usable or given)[0]) if usable or (given and not is_form) else None
 
 
 @dataclass
