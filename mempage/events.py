@@ -58,6 +58,14 @@ class Compaction(Record):
     summary: str
 
 
+class Usage(UsageMetadata, total=False):
+    """The totals are those of the turn's own steps. These come on top, and stand only if there were any."""
+
+    summary_tokens: int
+    learning_tokens: int
+    """Spent in this process since the agent's last reply, as learning follows a turn."""
+
+
 class Reply(Record):
     """The outcome of a turn, and the last event of a stream."""
 
@@ -65,7 +73,7 @@ class Reply(Record):
     text: str
     thoughts: list[str]
     steps: int
-    usage: UsageMetadata
+    usage: Usage
     stop_reason: StopReason
     structured: Any = None
     """The validated value, if the turn had a `response_format` and the model gave one. `text` has it as JSON."""

@@ -59,7 +59,7 @@ def test_instructions_and_schemas_are_small_and_match_the_snapshot(make_agent):
     model = FakeModel([say("Hi")])
     make_agent(model=model).send("Hello")
     (request,) = model.requests
-    assert (len(request.system) + len(json.dumps(request.tools))) / 4 <= 1500
+    assert (len(request.system) + len(json.dumps(request.tools))) / 4 <= 1100
     snapshot = Path(__file__).with_name("data") / "prompt.txt"
     current = "\n".join([request.system, *map(json.dumps, request.tools), ""])
     if os.environ.get("UPDATE_SNAPSHOTS"):

@@ -460,3 +460,18 @@ def test_an_agent_moves_in_from_a_laptop_and_back(make_agent, make_memory, tmp_p
         assert [hit.text for hit in memory.archival.search("password")] == [f"The password is {SECRET}"]
     moved.send("Where were we?")
     assert f"They shared {SECRET}." in model.requests[-1].system
+
+
+def test_facts_change_are_forgotten_and_move_with_their_agent(make_agent, make_memory, tmp_path):
+    agent = make_agent(timezone="UTC")
+    said = {"2025-01-10": "I live in Leeds.", "2025-07-12": "I moved to Bristol.", "2025-08-01": "My code is 4821."}
+    agent.memory.recall.add([{"role": "user", "content": text, "time": day} for day, text in said.items()])
+    assert agent.learn().messages == 3
+    agent.memory.forget(agent.memory.recall.search("4821", 1))
+    agent.send("What did we talk about last time, and where did I live before?")
+    agent.memory.export(tmp_path / "ada")
+    (copy := make_memory("copy", timezone="UTC")).load(tmp_path / "ada")
+    assert [passage.text for passage in copy.archival.search()] == [copy.core["human"].value] == ["I moved to Bristol."]
+    assert [passage.text for passage in copy.archival.search("live", as_of="2025-02")] == ["I live in Leeds."]
+    copy.restore(copy.forgotten())
+    assert copy.archival.count() == 2

@@ -257,3 +257,18 @@ def test_a_short_reply_comes_with_its_question():
 )
 def test_relative_dates_are_written_out(text, written):
     assert with_dates(text, SATURDAY) == written
+
+
+@pytest.mark.parametrize(
+    ("message", "fact", "stored"),
+    [
+        ("We moved to Bristol.", "The user moved.", 'The user moved. ("We moved to Bristol.")'),
+        ("We moved on Monday.", "The user moved.", "The user moved."),
+        ("搬完家了，杭州的房子很大。", "用户搬家了。", "用户搬家了。（原话：搬完家了，杭州的房子很大。）"),
+    ],
+)
+def test_a_fact_that_drops_a_name_keeps_the_users_words(learner, message, fact, stored):
+    agent = learner(learning_model=FakeModel(summary=json.dumps({"facts": [{"fact": fact, "topic": "home"}]})))
+    agent.memory.recall.add([("user", message)])
+    agent.learn()
+    assert agent.memory.core["human"].value == stored

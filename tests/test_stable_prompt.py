@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from mempage.testing import FakeModel, call, say
 
@@ -55,3 +56,22 @@ def test_what_is_forgotten_or_redacted_leaves_at_once(agent, model, how):
         agent.memory.redact("Leeds")
     agent.send("Hello")
     assert "Leeds" not in model.requests[-1].text
+
+
+def test_a_reply_shows_what_summaries_and_learning_cost(make_agent):
+    def costing(text, tokens):
+        return AIMessage(text, usage_metadata={"input_tokens": tokens, "output_tokens": 1, "total_tokens": tokens + 1})
+
+    model = FakeModel(default=say("Noted."), summary=costing("They talked.", 700))
+    tutor = FakeModel(summary=costing('{"facts": []}', 40))
+    agent = make_agent(model=model, context_window=4096, learn=True, learning_model=tutor)
+    usages = []
+    while not model.summary_requests:
+        usages.append(agent.send("We walked along the river and talked about nothing much. " * 9).usage)
+        assert agent._afterwork.finish(30)
+    assert [usage.get("learning_tokens") for usage in usages[:3]] == [None, 41, 41]
+    assert [usage.get("summary_tokens") for usage in usages[-2:]] == [None, 701]
+
+
+def test_saving_and_answering_take_one_call(agent, model):
+    assert (len(model.requests), agent.memory.core["human"].value) == (1, "Lives in Leeds\nKeeps bees")

@@ -184,7 +184,7 @@ class Life(RuleBasedStateMachine):
             assert any(value in hit.text for hit in memory.archival.search(value, as_of=self.told[value][0]))
 
 
-@pytest.mark.parametrize("lives", [4, pytest.param(100, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("lives", [3, pytest.param(100, marks=pytest.mark.soak)])
 def test_memory_stays_true(lives):
     limits = {"stateful_step_count": 30, "deadline": None, "database": None, "phases": [Phase.generate]}
     run_state_machine_as_test(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict, cast
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, UsageMetadata, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
@@ -16,8 +16,9 @@ from pydantic import TypeAdapter, ValidationError
 from mempage.entries import Entry, checked_name, checked_text, is_model_step, new_id, opens_turn, thoughts_of
 from mempage.entries.convert import entry_of, role_of
 from mempage.errors import ConflictError, InputError
-from mempage.events import Event, Reply
+from mempage.events import Event, Reply, Usage
 from mempage.flow import in_order, in_thread
+from mempage.learning import take_spent
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME, TURN_SPEC
@@ -40,9 +41,9 @@ _OUTPUT = ["journal", "turn"]
 _STREAMS = ["custom", "messages", "values"]
 
 
-def _usage(steps: list[Entry]) -> UsageMetadata:
+def _usage(steps: list[Entry]) -> Usage:
     sent, written, read, cached = (sum(sum(step["tokens"][at : at + 1]) for step in steps) for at in range(1, 5))
-    usage = UsageMetadata(input_tokens=sent, output_tokens=written, total_tokens=sent + written)
+    usage = Usage(input_tokens=sent, output_tokens=written, total_tokens=sent + written)
     if read or cached:
         usage["input_token_details"] = {"cache_read": read, "cache_creation": cached}
     return usage
@@ -239,12 +240,17 @@ class Turn:
             text=SEPARATOR.join(step["text"] for step in said if step["text"]),
             thoughts=[thought for step in said for thought in thoughts_of(step)],
             steps=min(len(steps), turn["steps"]),
-            usage=_usage(steps),
+            usage=_usage(steps) | self._spent_beside(result["journal"] if steps else []),
             structured=wanted.value_in(said) if (wanted := self._spec.response_format) and not interrupts else None,
             stop_reason="interrupted" if interrupts else turn["stop_reason"],
             pending=_requests(interrupts),
             interrupts=[pause.value for pause in interrupts],
         )
+
+    def _spent_beside(self, journal: list[Entry]) -> Any:
+        summaries = sum(entry.get("spent", 0) for entry in journal)
+        learning = take_spent(self._store) if self._spec.settings.learn else 0
+        return {name: n for name, n in (("summary_tokens", summaries), ("learning_tokens", learning)) if n}
 
     def _earlier_answer(self) -> list[Entry]:
         """For a message that was sent again, and had been answered."""

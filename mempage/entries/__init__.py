@@ -88,6 +88,8 @@ class Entry(TypedDict):
     # On a summary.
     start: NotRequired[int]
     """The position at which the window now starts."""
+    spent: NotRequired[int]
+    """The tokens that the summariser reported."""
     anchor: NotRequired[int]
     """The position of the user's message that stays although its turn was cut in two."""
 

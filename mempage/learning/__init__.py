@@ -16,6 +16,7 @@ from mempage.learning.asking import Asker, Unusable
 from mempage.learning.dates import with_dates
 from mempage.learning.settling import Settler
 from mempage.learning.statements import statement_in
+from mempage.lru import Lru
 from mempage.models.chat import ChatModel
 from mempage.models.endings import Starved
 from mempage.models.faults import Overflow, Refused
@@ -30,6 +31,13 @@ _LOOKED_AT = 40
 _BATCH_STATEMENTS = 3
 _BATCH_CHARS = 800
 _GIVE_UP_AFTER = 5
+# By the token of an agent's scope.
+_spent: Lru[str, int] = Lru(4096)
+
+
+def take_spent(store: AgentStore) -> int:
+    """The tokens that learning after its turns has spent since this was last asked."""
+    return _spent.pop(store.scope().token) or 0
 
 
 class Lesson:
@@ -48,7 +56,10 @@ class Lesson:
         browser, marks = Browser(self._store), Marks(self._store)
         owed = browser.by_name(names := marks.named("owed"))
         marks.remove(Mark("owed", *name) for name in names - {message.name for message in owed})
-        return self._learn([m.name for m in owed if len(browser.around(m.row.row, 0, 1)) > 1], lambda *_: None)
+        try:
+            return self._learn([m.name for m in owed if len(browser.around(m.row.row, 0, 1)) > 1], lambda *_: None)
+        finally:
+            _spent.put(self._store.scope().token, take_spent(self._store) + self._asker.usage["total_tokens"])
 
     def of_everything(self, progress: bool | None) -> Learning:
         done = Marks(self._store).named("learned", *UNSEEN)

@@ -1,6 +1,7 @@
 """The narrow model calls of learning, and the checks on what comes back."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -9,17 +10,21 @@ from langchain_core.messages.ai import add_usage
 from pydantic import BaseModel, Field
 
 from mempage import flow
+from mempage.context.prompt import is_chinese
 from mempage.entries import storable
 from mempage.errors import ProviderError
 from mempage.learning import prompts
+from mempage.learning.statements import sentences_of
 from mempage.models.chat import ChatModel
 from mempage.models.endings import split_thinking
 from mempage.stores.search.topics import TOPICS
-from mempage.stores.search.vocabulary import content_of
+from mempage.stores.search.vocabulary import content_of, is_pair
 
 _ANY_USER = content_of("user 用户")
 # Less of a fact's words in its message means that it was made up, copied from an example or translated.
 _GROUNDED = 0.25
+_QUOTED_CHARS = 200
+_NAME = re.compile(r"(?<=[a-z,] )(?![A-Z][a-z]+ \d|[A-Z][a-z]+day\b|Mrs?\b)[A-Z][a-z]{2,}")
 
 Answer = TypeVar("Answer", bound=BaseModel)
 
@@ -50,6 +55,21 @@ class Found(NamedTuple):
 
 def words_of(text: str) -> set[str]:
     return content_of(text) - _ANY_USER
+
+
+def _with_what_was_dropped(facts: list[Found], statement: str) -> list[Found]:
+    """A small model may leave out the very name that matters. The fact then quotes the user's sentence."""
+    told, kept = " ".join(fact.text for fact in facts).casefold(), list(facts)
+    for sentence in sentences_of(statement) if facts else ():
+        at = max(range(len(facts)), key=lambda at: len(words_of(facts[at].text) & words_of(sentence)))
+        lost = any(name.casefold() not in told for name in _NAME.findall(sentence))
+        # Chinese marks no names, so any lost word counts, but only where it costs most.
+        if is_chinese(sentence) and facts[at].topic in ("home", "work"):
+            lost = any(is_pair(word) and not set(word) & set(told) for word in words_of(sentence))
+        if lost and len(sentence) <= _QUOTED_CHARS and words_of(facts[at].text) & words_of(sentence):
+            quote = f"（原话：{sentence.rstrip('，')}）" if is_chinese(sentence) else f' ("{sentence}")'
+            kept[at] = kept[at]._replace(text=kept[at].text + quote)
+    return kept
 
 
 class Asker:
@@ -83,7 +103,7 @@ class Asker:
             raise Unusable(
                 f"{self._model.name} gave only facts that are not in the messages, or not in their language."
             )
-        return found
+        return [_with_what_was_dropped(*pair) for pair in zip(found, statements, strict=True)]
 
     def verdict(self, old: str, new: str) -> str:
         return self._ask(*prompts.comparison(old, new), _Comparison).verdict

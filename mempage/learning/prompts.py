@@ -91,6 +91,7 @@ _COMPARED = [
     ("Job: welder", "The user works as a welder.", "Both say welder.", "same"),
     ("用户不能吃辣。", "用户有哮喘。", "Spicy food and asthma are separate matters.", "unaffected"),
     ("用户每天骑捷安特自行车。", "用户把自行车送人了。", "The bike is gone.", "changed"),
+    ("用户住在苏州。", "用户搬进了厦门的新家。", "They have moved away from Suzhou.", "changed"),
     ("The user plays chess.", "The user has taken up rowing.", "One can have two hobbies.", "unaffected"),
 ]
 

@@ -40,6 +40,11 @@ def _told_in(sentence: str) -> str:
     return sentence if _TELLS.search(question) and not _ASKS_OF_MEMORY.search(question) else " ".join(before)
 
 
+def sentences_of(statement: str) -> list[str]:
+    """The user's own, without the question that they answer."""
+    return [sentence.strip() for sentence in _SENTENCE.findall(re.sub(r"^\(asked: .*?[?？]\) ", "", statement))]
+
+
 def statement_in(text: str, said_before: str = "") -> str:
     """Empty if there is none. A short reply comes with the assistant's question, without which it means nothing."""
     text = _PASTED.sub(" (quoted text)", text.replace("’", "'"))

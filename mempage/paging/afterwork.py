@@ -11,6 +11,7 @@ from mempage.learning import Lesson
 from mempage.models.chat import ChatModel
 from mempage.paging.conversation import Conversation
 from mempage.settings import AgentSettings
+from mempage.stores.archival.passages import Archives
 from mempage.stores.lease import Lease
 from mempage.stores.recall.corpus import embed_later
 
@@ -32,7 +33,9 @@ class Afterwork:
         _open.add(self)
 
     def after_turn(self, conversation: Conversation) -> None:
-        embed_later(conversation.store)
+        embed_later(store := conversation.store)
+        if store.embedder.enabled:
+            store.storage.background.submit(("passages", store.agent_id), Archives(store).catch_up, 3)
         if self._settings.learn or self._also:
             with self._changed:
                 self._due[conversation.store.agent_id] = self.learning_model or conversation.model

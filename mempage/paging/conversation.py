@@ -70,7 +70,10 @@ class Conversation:
         if linked := chain(entries, self.head):
             self.log.append(linked)
             self.head, self.journal = linked[-1]["key"], [*self.journal, *linked]
-            if any(entry["role"] == "tool" and entry.get("name") == FORGET and self.frame.forgets for entry in linked):
+            if (
+                any("call_id" in e and e.get("name") == FORGET and "failed" not in e for e in linked)
+                and self.frame.forgets
+            ):
                 turn = [entry for entry in self._turn() if entry["role"] != "tool" or entry.get("name") != FORGET]
                 hide_request(self.store, self.log.thread.name, turn)
 

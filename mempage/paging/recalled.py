@@ -45,15 +45,14 @@ class _Line(NamedTuple):
 def recalled_text(store: AgentStore, refs: Sequence[str], asked: str, limit: int) -> str:
     """At most `limit` tokens. `refs` are best first, and the last ones go if need be."""
     wording, dated = wording_for(asked), bool(_ASKS_WHEN.search(asked))
-    first = wording.last_time if LAST_SITTING in refs else wording.recalled
-    headings = {"": first, HEED: wording.heed, FOLLOW: wording.follow}
+    headings = {"": wording.recalled, LAST_SITTING: wording.last_time, HEED: wording.heed, FOLLOW: wording.follow}
     lines: dict[str, tuple[str, _Line]] = {}
     for ref in refs:
         part, name = (ref[0], ref[1:]) if ref[0] in headings else ("", ref)
         if line := _message(store, name, wording) or _passage(store, name, wording, dated and not part):
             lines.setdefault(name, (part, line))
     # What is always there must leave room for what was asked.
-    best = next((name for name, (part, _) in lines.items() if not part), None)
+    best = next((name for name, (part, _) in lines.items() if part in ("", LAST_SITTING)), None)
     ordered = sorted(lines.values(), key=lambda pair: pair[1].ref != best)
     room, query = limit - _FRAME_TOKENS - tokens.estimate(wording.more), parse(asked, store.now())
     share = max(_MIN_HIT_TOKENS, min(_HIT_TOKENS, room // max(len(lines), 1)))

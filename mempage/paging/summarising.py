@@ -44,7 +44,7 @@ def summarise(pager: Pager, view: View, model: ChatModel, config: RunnableConfig
     if not (split := view.eviction()):
         return Summary(None, 0, True)
     cap = pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS
-    text, read = yield from _read(pager, view.summary, split.evicted, model, config)
+    text, read, spent = yield from _read(pager, view.summary, split.evicted, model, config)
     done = eviction.split_at(view.groups, read)
     if len(done.visible) == len(view.groups):
         return Summary(None, 0, False)
@@ -53,6 +53,8 @@ def summarise(pager: Pager, view: View, model: ChatModel, config: RunnableConfig
     text = _within(text, min(cap, freed)) or "…"
     entry = Entry(id="", role="summary", text=text, time=pager.store.now().timestamp())
     entry["start"] = done.kept[0].first.position
+    if spent:
+        entry["spent"] = spent
     if done.anchor:
         entry["anchor"] = done.anchor.first.position
     evicted = sum(group.size for group in done.evicted) - bool(done.anchor)
@@ -71,29 +73,29 @@ def _summarise_anew(pager: Pager, view: View, model: ChatModel, config: Runnable
     rows = log.entries(max(base["start"], withdrawn["start"] - _MAX_READ_ANEW) - 1)
     gone = veiled(list(takewhile(lambda row: row.position < withdrawn["start"], rows)))
     groups = groups_of(Window().then([row for row in gone if row.entry["role"] != "summary"]).rows, pager.style)
-    text, read = yield from _read(pager, base["text"], groups, model, config)
+    text, read, spent = yield from _read(pager, base["text"], groups, model, config)
     text = _within(text or "(nothing)", pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS)
     # Its id tells it from the withdrawn one.
-    entry: Entry = {**withdrawn, "id": new_id(), "text": text, "time": pager.store.now().timestamp()}
+    entry: Entry = {**withdrawn, "id": new_id(), "text": text, "spent": spent, "time": pager.store.now().timestamp()}
     return Summary(entry, 0, True) if read == len(groups) else Summary(None, 0, False)
 
 
 def _read(
     pager: Pager, text: str, groups: list[Group], model: ChatModel, config: RunnableConfig
-) -> Flow[tuple[str, int]]:
-    """The summary with the groups merged into it, and how many of them are."""
+) -> Flow[tuple[str, int, int]]:
+    """The summary with the groups merged into it, how many of them are, and the tokens spent."""
     cap = pager.budget.summary - prompt.SUMMARY_FRAME_TOKENS
     zone = pager.store.settings.timezone
     # Each piece has the number of groups that are read in full once it is read.
     unread = deque((count, transcript(group, zone)) for count, group in enumerate(groups, 1))
-    read, overflows, squeeze = 0, 0, 1.0
+    read, spent, overflows, squeeze = 0, 0, 0, 1.0
     while unread:
         room = (model.window - model.reply_tokens(model.window)) / pager.budget.scale * squeeze
         limit = max(int(room) - cap - _FRAME_TOKENS, _MIN_CHUNK_TOKENS)
         chunk = _take(unread, limit)
         try:
-            text = yield from _merge(model, text, "\n".join(piece for _, piece in chunk if piece), cap, config)
-            read = chunk[-1][0]
+            text, cost = yield from _merge(model, text, "\n".join(piece for _, piece in chunk if piece), cap, config)
+            read, spent = chunk[-1][0], spent + cost
         except ProviderError as error:
             if not isinstance(error, Overflow) or (overflows := overflows + 1) > MAX_OVERFLOWS:
                 log.warning("The summary is not up to date, and will be tried again next turn. %s", error)
@@ -103,7 +105,7 @@ def _read(
             else:
                 squeeze = min(squeeze, sum(tokens.estimate(piece) for _, piece in chunk) / room) * 0.7
             unread.extendleft(reversed(chunk))
-    return text, read
+    return text, read, spent
 
 
 def _within(summary: str, limit: int) -> str:
@@ -131,11 +133,11 @@ def _take(unread: deque[tuple[int, str]], limit: int) -> list[tuple[int, str]]:
     return chunk
 
 
-def _merge(model: ChatModel, summary: str, lines: str, cap: int, config: RunnableConfig) -> Flow[str]:
+def _merge(model: ChatModel, summary: str, lines: str, cap: int, config: RunnableConfig) -> Flow[tuple[str, int]]:
     request = f"{section('SUMMARY', _within(summary, cap))}\n{section('TRANSCRIPT', lines)}"
     messages = [SystemMessage(prompt.summary_instructions(cap // 2)), HumanMessage(request)]
     answer = yield from model.ask(messages, (), {**config, "run_name": "summarise"})
     text = split_thinking(well_formed(answer.message.text))[0].removeprefix("[SUMMARY]").removesuffix("[/SUMMARY]")
     if not text.strip():
         raise ProviderError(f"{model.name} returned an empty summary.")
-    return text.strip()
+    return text.strip(), usage["total_tokens"] if (usage := answer.message.usage_metadata) else 0

@@ -18,17 +18,15 @@ from mempage.stores.search.relevance import RELEVANT
 from mempage.stores.search.topics import topics_in
 from mempage.stores.sql.keywords import Where
 
-LAST_SITTING = "last"
-"""Heads the ids, when they are those of the conversation before this one."""
-HEED, FOLLOW = "!", "^"
-"""Before the id of a constraint that bears on a request, and of a standing instruction."""
+# Before an id: of the conversation before this one, a constraint that bears on a request, a standing instruction.
+LAST_SITTING, HEED, FOLLOW = "<", "!", "^"
 
 _HITS = 8
 _MOST = 40
 _SCORE_RANGE = 7.0
 _PATIENCE_SECONDS = 2.0
 _TALKING = r"\b(?:talk|chat|discuss|sp[eo][ak]|conversation|session|cover|say|said|t[eo]l|ask|work|going over|topic)"
-_EARLIER = r"\b(?:last|previous|most recent|the other day|earlier)"
+_EARLIER = rf"\b(?:(?:last|previous|most recent) (?:time|thing|{_TALKING})|last\W*$|previously|the other day|earlier)"
 _LAST_TIME = re.compile(
     rf"^(?=.*{_TALKING})(?=.*{_EARLIER})(?=.*\b(?:we|our|you|i)\b)|\bwhere (?:were we|did we (?:leave|stop|get|end))"
     r"|\b(?:we|i) left off|\bwhat were we\b|\b(?:recap|remind me|catch me up|continue|pick up).{0,30}\blast time"
@@ -56,7 +54,7 @@ def prefetch(store: AgentStore, text: str, in_context: Collection[int], row: int
     last = _last_sitting(store, row) if row and not query.period and _LAST_TIME.search(query.text) else []
     searches = query.topical or query.exact or query.asks_about_period
     found = _Prefetch(store, query).refs(text, in_context) if searches else []
-    return list(dict.fromkeys([*last[:4], *_standing(store, query), *found, *last]))[:_MOST]
+    return list(dict.fromkeys([*last[:3], *_standing(store, query), *found, *last]))[:_MOST]
 
 
 def _standing(store: AgentStore, query: Query) -> list[str]:
@@ -77,7 +75,7 @@ def _last_sitting(store: AgentStore, asking: int) -> list[str]:
     rows = [message.row for message in sitting if message.name not in hidden]
     said = [row for row in rows if row.entry["role"] == "user"]
     spread = [*said[:1], *said[-1:], *said[1 : -1 : len(said) // _HITS + 1], *rows[-1:]]
-    return [LAST_SITTING, *dict.fromkeys(row.ref for row in spread)] if rows else []
+    return list(dict.fromkeys(LAST_SITTING + row.ref for row in spread))
 
 
 class _Prefetch:

@@ -1,6 +1,5 @@
 """The tool for "forget that". It reaches the agent's own memory only, and its result repeats none of it."""
 
-from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.archival.passages import Archives, StoredPassage
 from mempage.stores.finding import find_messages, find_passages
@@ -60,7 +59,7 @@ def memory_forget(context: ToolContext, args: Forget) -> Outcome:
         words = content_of(args.about) - _NO_SUBJECT
         messages, passages = _by_words(context, args.about, words) if words else _just_said(context)
     if not (messages or passages):
-        raise NotFoundError("Nothing in memory matches, so only this request is forgotten. Tell the user.")
+        return Outcome(text="Nothing in memory matched the user's request to forget, so only that is gone. Tell them.")
     forget(context.store, messages, passages)
     return Outcome(
         text="You have forgotten it, as the user asked, and their request with it. Tell them that it is done."

@@ -117,11 +117,12 @@ class Archives:
         shared = [scope for scope in shared if not (alone and self._db.value(linked, scope.id) > 1)]
         return [scope for scope in [self.store.scope("archive"), *shared] if scope.exists]
 
-    def catch_up(self) -> None:
-        """Before a search: embed a small backlog now, and leave a large one to the background."""
+    def catch_up(self) -> bool:
+        """Before a search: embed a small backlog now, and leave a large one to the background. It can be a job too."""
         for archive in (Archive(self.store, scope) for scope in self.visible() if scope.size):
             if archive.embed_owed():
                 self.store.storage.background.submit(archive.scope.lock, archive.embed_owed)
+        return False
 
     def copy_links(self, heir: int) -> None:
         links = "SELECT ?, scope, read_only FROM archive_links WHERE agent = ?"
