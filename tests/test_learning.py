@@ -233,7 +233,7 @@ def test_a_list_is_shown_whole_in_order_or_says_that_there_is_more(learner, chat
         ("I'm vegan, what can I cook?", "I'm vegan,"),
         ("Is honey safe for my baby?", "Is honey safe for my baby?"),
         ("我对花生过敏，能吃这个吗？", "我对花生过敏，"),
-        ("Fix this:\n```\nI live in Cork\n```", "Fix this: (quoted text)"),
+        ("Fix this:\n```\nI live in Cork\n```", ""),
         ("My cover letter follows.\n" + "I am a pilot. " * 400, "My cover letter follows."),
     ],
 )

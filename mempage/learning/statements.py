@@ -7,6 +7,7 @@ from mempage.stores.search.vocabulary import content_of
 _MAX_CHARS = 3000
 _EDGE_CHARS = 500
 _SHORT_REPLY_CHARS = 60
+_LEFT_OUT = "(quoted text)"
 _PASTED = re.compile(r'```.*?(?:```|\Z)|^>[^\n]*|[:：]\s*(?:"[^"]{20,}"|“[^”]{12,}”|「[^」]{12,}」)', re.DOTALL | re.M)
 _SENTENCE = re.compile(r".+?(?:[.!?]+(?=\s|$)|[。！？]+|$)", re.MULTILINE)
 _CLAUSE_END = re.compile(r"(?<=[,;])\s|(?<=[，；])")
@@ -47,13 +48,13 @@ def sentences_of(statement: str) -> list[str]:
 
 def statement_in(text: str, said_before: str = "") -> str:
     """Empty if there is none. A short reply comes with the assistant's question, without which it means nothing."""
-    text = _PASTED.sub(" (quoted text)", text.replace("’", "'"))
+    text = _PASTED.sub(f" {_LEFT_OUT}", text.replace("’", "'"))
     if len(text) > _MAX_CHARS:
         # What the user says of a pasted document stands in a short paragraph before or after it.
         first, *_, last = [*text.strip().splitlines(), *text.strip().splitlines()[-1:]]
         text = "\n".join(line for line in (first, last) if len(line) <= _EDGE_CHARS) or text[:_MAX_CHARS]
     told = " ".join(filter(None, (_told_in(sentence.strip()) for sentence in _SENTENCE.findall(text))))
     asked = [sentence.strip() for sentence in _SENTENCE.findall(said_before[-600:]) if _ASKS.search(sentence)]
-    if not content_of(told):
+    if not content_of(told.replace(_LEFT_OUT, "")):
         return ""
     return f"(asked: {asked[-1]}) {told}" if asked and len(text) <= _SHORT_REPLY_CHARS else told
