@@ -391,3 +391,21 @@ def test_a_state_whose_input_has_no_ids_as_in_deepagents(storage, memory):
     assert app.get_state(THREAD).values["messages"][0].id is None
     assert [message.type for message in model.requests[-1].messages[1:]] == ["human", "ai"] * 2 + ["human"]
     assert stored(memory) == ["yes", "ok"] * 3
+
+
+def test_an_old_message_that_is_delivered_again_undoes_nothing(make_app, memory):
+    app = make_app(FakeModel(default="ok"), saver=False)
+    for text in ("One", "Two", "One"):
+        tell(app, HumanMessage(text, id=text))
+    assert stored(memory, "user") == ["One", "Two"]
+
+
+def test_a_step_is_in_recall_although_its_tool_raises(make_app, memory):
+    def crash() -> str:
+        """Fails."""
+        raise OSError("down")
+
+    step = AIMessage("One moment", tool_calls=call("crash").tool_calls)
+    with pytest.raises(OSError, match="down"):
+        tell(make_app(FakeModel([step]), tools=[crash], saver=False), "Go")
+    assert stored(memory) == ["Go", "One moment"]

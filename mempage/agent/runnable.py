@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -44,7 +44,7 @@ class AgentRunnable(Runnable[Any, AIMessage]):
         runtime: Runtime[Any] | None = None
         with set_config_context(config) as inside:
             with suppress(RuntimeError, KeyError):
-                runtime = inside.run(lambda: get_runtime(object))
+                runtime = inside.run(cast(Any, get_runtime))
             if not runtime or runtime.context is None:
                 own = {name: value for name, value in config["configurable"].items() if not name.startswith("__")}
                 runtime = (runtime or Runtime()).override(context=own)

@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
-from functools import partial
-from itertools import count
 from typing import Annotated, Any, NotRequired, Unpack, cast
 
 from langchain.agents.middleware.types import (
@@ -17,32 +15,27 @@ from langchain.agents.middleware.types import (
     ToolCallRequest,
 )
 from langchain.tools import ToolRuntime
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
 from mempage import flow
-from mempage.context import prompt, tokens
-from mempage.context.budget import MIN_FREE_TOKENS
-from mempage.entries import FORGET, Entry, opening_of
-from mempage.errors import ConfigError, InputError, ProviderError
+from mempage.context import prompt
+from mempage.entries import FORGET, opening_of
+from mempage.errors import ConfigError, InputError
 from mempage.lru import Lru
-from mempage.middleware.history import AppLog, History
-from mempage.middleware.originals import Originals, without_stale_thinking
-from mempage.middleware.request import MemoryRequest, extended
+from mempage.middleware.calls import light, paged
+from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
 from mempage.models.chat import ChatModel, prefix_digest
-from mempage.models.faults import Refused
 from mempage.paging.afterwork import Afterwork
 from mempage.paging.conversation import Conversation
-from mempage.paging.frame import Frame, schema_tokens
+from mempage.paging.frame import Frame
 from mempage.paging.outfit import Outfit
 from mempage.paging.run_context import NOT_YOURS, AgentId, Identity
 from mempage.paging.threadless import open_log
-from mempage.paging.view import View
 from mempage.settings import AgentSettings, PagingOptions
 from mempage.stores.lease import Lease
 from mempage.stores.recall.corpus import embed_later
@@ -112,7 +105,6 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._afterwork = Afterwork(settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
-        self._tool_tokens: Lru[int, tuple[Any, int]] = Lru(512)
         self.tools = [self._tool(name) for name in MEMORY_TOOLS]
 
     @property
@@ -148,7 +140,9 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             raise
         return owner or asked or self._identity.otherwise(runtime.context)
 
-    def _open(self, state: Mapping[str, Any], runtime: Runtime[Any], model: ChatModel) -> AppThread:
+    def _open(self, state: Mapping[str, Any], runtime: Runtime[Any], model: ChatModel | None = None) -> AppThread:
+        """Only to record, any model will do."""
+        model = model or self._last_model or ChatModel("offline", self._settings)
         store, seen = self._lease.store(self._agent_id(state, runtime)), state.get("mempage", {})
         thread = open_log(store, get_config(), seen.get("thread"), state["messages"]).thread
         kept: dict[str, Any] = {"head": thread.head} | {name: seen[name] for name in KEPT if name in seen}
@@ -176,84 +170,21 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         thread = self._open(request.state, request.runtime, model)
         conversation = thread.conversation
         self._outfit.give(conversation.store, conversation.log.thread.agent)
-        history = thread.prepare(request.messages, paging=self._paging)
-        call = self._paged if self._paging else self._light
-        view, sent, response, page = yield from call(request, handler, thread, history)
+        call = paged(request, handler, thread, self._summariser) if self._paging else light(request, handler, thread)
+        view, sent, response, page = yield from call
         answer = response.result[0]
         if not isinstance(answer.content, str):
             thread.seen["prefixes"] = thread.seen.get("prefixes", {}) | {str(answer.id): prefix_digest(sent, ())}
-        rows = view.window.rows
+        # Other middleware copies tools, and an app's own tool of this name takes the place of ours.
+        forgetting = [tool for tool in request.tools if getattr(tool, "name", "") == FORGET]
+        rows, ours = view.window.rows, [cast(StructuredTool, tool).func for tool in self.tools]
         update = thread.update(
             page=page,
             blocks={label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
             rows=[row.row for row in rows[opening_of(rows) :]],
-            forgets=all(tool in self.tools for tool in request.tools if getattr(tool, "name", "") == FORGET),
+            forgets=all(getattr(tool, "func", None) in ours for tool in forgetting),
         )
         return ExtendedModelResponse(response, Command(update=update))
-
-    def _light(
-        self, request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread, history: History
-    ) -> flow.Flow[tuple[View, list[BaseMessage], ModelResponse[Any], int]]:
-        conversation, messages = thread.conversation, thread.without_refused(request.messages)
-        view = conversation.view()
-        if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
-            messages.insert(0, HumanMessage(view.notes))
-        else:
-            messages[at] = extended(messages[at], view.notes)
-        sent = [extended(request.system_message, view.system), *messages]
-        fresh = without_stale_thinking(sent, thread.seen.get("prefixes", {}))[1:]
-        ask = partial(handler, MemoryRequest.of(request, conversation.model, view.system, fresh))
-        response = yield flow.Wait(ask, ask)
-        # The provider's count is of a prompt that was not ours to measure.
-        conversation.account(noted := cast(Entry, {}), view, None)
-        thread.expect(response.result[0], noted)
-        return view, sent, response, conversation.pager.budget.page
-
-    def _paged(
-        self, request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread, history: History
-    ) -> flow.Flow[tuple[View, list[BaseMessage], ModelResponse[Any], int]]:
-        conversation, model = thread.conversation, thread.conversation.model
-        own = tokens.estimate(request.system_prompt or "")
-        frame = replace(conversation.frame, tool_tokens=sum(map(self._cost, request.tools)), reserved=own)
-        try:
-            spare = frame.check_fit(model).free - MIN_FREE_TOKENS
-        except ConfigError as error:
-            raise ConfigError(f"{error} If other middleware narrows the tools, list it before this one.") from None
-        added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
-        originals = Originals(request.messages, room := (spare - added) // 2)
-        conversation.frame = replace(frame, reserved=own + added + originals.tokens)
-        for attempt in count(1):
-            if (view := conversation.view()).must_compact:
-                yield from conversation.compact(self._summariser, get_config())
-                view = conversation.view()
-            view = conversation.warned(view)
-            sent = [extended(request.system_message, view.system), *history.around(view.messages()[1:])]
-            messages = originals.restore(sent, thread.seen.get("prefixes", {}))[1:]
-            ask = partial(handler, MemoryRequest.of(request, model, view.system, messages))
-            try:
-                response: ModelResponse[Any] = yield flow.Wait(ask, ask)
-                break
-            except Exception as error:
-                if not conversation.recover(model.fault(error).error, view, attempt):
-                    raise
-        noted = cast(Entry, {})
-        conversation.account(noted, view, getattr(response.result[0], "usage_metadata", None))
-        thread.evict(history)
-        thread.expect(response.result[0], noted)
-        try:
-            model.check(cast(AIMessage, response.result[0]))
-        except ProviderError as fault:
-            # The app gets the refusal as its model gave it, and later requests go without that turn.
-            if isinstance(fault, Refused):
-                thread.take_at_once(response.result)
-                conversation.recover(fault, view, 1)
-        # As if the originals took all their room: pages that changed in size between calls would skip text.
-        page = replace(frame, reserved=own + added + room).budget(model, conversation.scale).eased().page
-        return view, sent, response, page
-
-    def _cost(self, tool: Any) -> int:
-        known = self._tool_tokens.get(id(tool))
-        return (known or self._tool_tokens.put(id(tool), (tool, schema_tokens([convert_to_openai_tool(tool)]))))[1]
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         self._admit(request)
@@ -264,13 +195,19 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         return await handler(request)
 
     def _admit(self, request: ToolCallRequest) -> None:
-        """A run that resumes a pause comes here first."""
-        request.runtime.config["configurable"][CALLER] = self._agent_id(request.state, get_runtime())
+        """A run that resumes a pause comes here first. A tool may raise or hand off, so its step is recorded now."""
+        state, runtime = request.state, cast(Any, get_runtime)()
+        request.runtime.config["configurable"][CALLER] = self._agent_id(state, runtime)
+        step = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
+        if step and [call["id"] for call in step.tool_calls[:1]] == [request.tool_call["id"]]:
+            thread = self._open(state, runtime)
+            if not thread.conversation.log.by_id([str(step.id)]):
+                thread.take_in()
 
     def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """The only node that this adds to the app's graph, since each one counts against its recursion limit."""
         model = self._last_model
-        thread = self._open(state, runtime, model or ChatModel("offline", self._settings))
+        thread = self._open(state, runtime, model)
         update = thread.finish()
         if model:
             self._afterwork.after_turn(thread.conversation)

@@ -101,7 +101,8 @@ class AppThread:
         log = conversation.log
         assert isinstance(log, AppLog)
         last = next(iter(log.by_id([str(message.id) for message in self.held[-1:]]).values()), None)
-        if last and last.position > heard_to and last.entry["role"] != "assistant":
+        is_again = last and last.position > heard_to and last.entry["role"] != "assistant"
+        if last and is_again and not any(opens_turn(row.entry) for row in log.entries(last.position)):
             # An earlier try at this very call, as by a retry or a fallback, stored no head. Undo what followed.
             conversation.head = last.entry["key"]
             log.checkout(conversation.head)

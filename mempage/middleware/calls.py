@@ -1,0 +1,106 @@
+"""One model call of an app: with its history as it is, or paged."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any, NamedTuple, cast
+
+from langchain.agents.middleware.types import (
+    ModelRequest,
+    ModelResponse,
+)
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.config import get_config
+
+from mempage import flow
+from mempage.context import tokens
+from mempage.context.budget import MIN_FREE_TOKENS
+from mempage.entries import Entry
+from mempage.errors import ConfigError, ProviderError
+from mempage.lru import Lru
+from mempage.middleware.originals import Originals, without_stale_thinking
+from mempage.middleware.request import MemoryRequest, extended
+from mempage.middleware.thread import AppThread
+from mempage.models.chat import ChatModel
+from mempage.models.faults import Refused
+from mempage.paging.frame import schema_tokens
+from mempage.paging.view import View
+
+# By identity. The entry keeps the tool alive, so the key cannot be reused.
+_tool_tokens: Lru[int, tuple[Any, int]] = Lru(512)
+
+
+class Called(NamedTuple):
+    view: View
+    sent: list[BaseMessage]
+    response: ModelResponse[Any]
+    page_tokens: int
+
+
+def _cost(tool: Any) -> int:
+    known = _tool_tokens.get(id(tool))
+    return (known or _tool_tokens.put(id(tool), (tool, schema_tokens([convert_to_openai_tool(tool)]))))[1]
+
+
+def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread) -> flow.Flow[Called]:
+    thread.prepare(request.messages, paging=False)
+    conversation, messages = thread.conversation, thread.without_refused(request.messages)
+    view = conversation.view()
+    if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
+        messages.insert(0, HumanMessage(view.notes))
+    else:
+        messages[at] = extended(messages[at], view.notes)
+    sent = [extended(request.system_message, view.system), *messages]
+    fresh = without_stale_thinking(sent, thread.seen.get("prefixes", {}))[1:]
+    ask = partial(handler, MemoryRequest.of(request, conversation.model, view.system, fresh))
+    response = yield flow.Wait(ask, ask)
+    # The provider's count is of a prompt that was not ours to measure.
+    conversation.account(noted := cast(Entry, {}), view, None)
+    thread.expect(response.result[0], noted)
+    return Called(view, sent, response, conversation.pager.budget.page)
+
+
+def paged(
+    request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread, summariser: ChatModel | None
+) -> flow.Flow[Called]:
+    history = thread.prepare(request.messages, paging=True)
+    conversation, model = thread.conversation, thread.conversation.model
+    own = tokens.estimate(request.system_prompt or "")
+    frame = replace(conversation.frame, tool_tokens=sum(map(_cost, request.tools)), reserved=own)
+    try:
+        spare = frame.check_fit(model).free - MIN_FREE_TOKENS
+    except ConfigError as error:
+        raise ConfigError(f"{error} If other middleware narrows the tools, list it before this one.") from None
+    added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
+    originals = Originals(request.messages, room := (spare - added) // 2)
+    conversation.frame = replace(frame, reserved=own + added + originals.tokens)
+    for attempt in count(1):
+        if (view := conversation.view()).must_compact:
+            yield from conversation.compact(summariser, get_config())
+            view = conversation.view()
+        view = conversation.warned(view)
+        sent = [extended(request.system_message, view.system), *history.around(view.messages()[1:])]
+        messages = originals.restore(sent, thread.seen.get("prefixes", {}))[1:]
+        ask = partial(handler, MemoryRequest.of(request, model, view.system, messages))
+        try:
+            response: ModelResponse[Any] = yield flow.Wait(ask, ask)
+            break
+        except Exception as error:
+            if not conversation.recover(model.fault(error).error, view, attempt):
+                raise
+    noted = cast(Entry, {})
+    conversation.account(noted, view, getattr(response.result[0], "usage_metadata", None))
+    thread.evict(history)
+    thread.expect(response.result[0], noted)
+    try:
+        model.check(cast(AIMessage, response.result[0]))
+    except ProviderError as fault:
+        # The app gets the refusal as its model gave it, and later requests go without that turn.
+        if isinstance(fault, Refused):
+            thread.take_at_once(response.result)
+            conversation.recover(fault, view, 1)
+    # As if the originals took all their room: pages that changed in size between calls would skip text.
+    page = replace(frame, reserved=own + added + room).budget(model, conversation.scale).eased().page
+    return Called(view, sent, response, page)
