@@ -145,3 +145,10 @@ async def test_read_only_changes_nothing(memory):
         for name in ("archival_memory_insert", "core_memory_save", "conversation_record"):
             assert "read-only" in await ask(client, name, failing=True, content="x", section="human", memory="x")
     assert memory.archival.count() == 1
+
+
+async def test_a_client_can_have_a_note_forgotten(memory):
+    async with Client(memory_server(memory)) as client:
+        await ask(client, "archival_memory_insert", content=NOTE)
+        await ask(client, "memory_forget", about="spare key")
+        assert "flowerpot" not in await ask(client, "archival_memory_search", query="spare key")

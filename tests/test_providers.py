@@ -246,6 +246,13 @@ def test_a_model_that_never_answers_times_out_even_if_its_object_has_no_timeout(
     released.set()
 
 
+async def test_a_slow_first_word_has_the_whole_timeout(make_agent, provider, monkeypatch):
+    monkeypatch.setenv("LANGCHAIN_OPENAI_STREAM_CHUNK_TIMEOUT_S", "0.000001")
+    provider.policy = lambda _: "In the end"
+    agent = make_agent(model="m", base_url=provider.url, api_key=KEY, max_retries=0)
+    assert [event async for event in agent.astream("Hello")][-1].text == "In the end"
+
+
 def test_a_dead_endpoint_is_named(make_agent):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -4,6 +4,7 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from mempage import errors
 from mempage.stores.timers import Timers
 from mempage.testing import FakeModel, call, say
+from tests.support import provider as served
 from tests.support.clocks import Clock
 from tests.test_cli import quick, run  # noqa: F401 - fixtures
 from tests.test_contract import holders, sql, storage  # noqa: F401 - fixtures, for both back ends
@@ -52,7 +54,7 @@ def test_the_model_sets_lists_and_cancels_and_one_fires_once_after_a_restart(sta
             + [call("set_reminder", when="daily", text="Water")],
         )
         agent.send("明天早上8点提醒我吃药", "phone")
-        assert "call set_reminder" in model.requests[0].last.text and "Write it like" in model.requests[1].last.text
+        assert "set_reminder(when" in model.requests[0].last.text and "Write it like" in model.requests[1].last.text
         assert "Sat 2026-03-28 08:00" in model.requests[2].text
         model.then(call("list_reminders"), call("cancel_reminder", id="tea"), call("cancel_reminder", id="water"))
         agent.send("Remind me what is planned, and leave the plants")
@@ -213,3 +215,13 @@ def test_an_open_chat_wakes_by_itself_and_keeps_what_is_being_typed(run, start, 
         chat.send("is Ada\r")
         chat.expect("I will remember")
     assert len(events(agent)) == 1 and "My name is Ada" in [m.text for m in agent.memory.recall.messages()]
+
+
+def test_a_chat_says_when_the_model_only_promised(run, provider):  # noqa: F811
+    steps = iter(
+        [served.say("I will."), served.call("set_reminder", when="in 2 hours", text="Tea"), served.say("Set.")]
+    )
+    provider.policy = lambda _: next(steps)
+    chat = partial(run, "chat", "--model", "m", "--no-learn")
+    assert "No reminder was set" in chat(stdin="Remind me of tea in 2 hours\n")
+    assert "No reminder was set" not in (out := chat(stdin="Remind me!\n/reminders\n")) and "  Tea" in out

@@ -203,3 +203,14 @@ def test_in_a_shell(make_memory, data_dir, capsys):
     assert main([*command, "a while ago"]) == 1 and "ISO 8601" in capsys.readouterr().err
     assert main([*command, "2025-01-01"]) == 0 and "1 message" in capsys.readouterr().out
     assert [message.text for message in memory.recall.search()] == ["2025-01-01"]
+
+
+@folder_only
+def test_a_forgotten_message_is_deleted_too_and_cannot_be_restored(make_agent, clock, holders):  # noqa: F811
+    agent = make_agent(model=echoing(), clock=clock)
+    agent.send(OLD)
+    cutoff = clock.advance(days=1)
+    agent.send("I like tea")
+    agent.memory.forget(hits := agent.memory.recall.search(OLD, limit=1))
+    agent.memory.delete_messages(before=cutoff)
+    assert hits and not holders(OLD) and not agent.memory.forgotten()

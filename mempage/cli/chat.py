@@ -19,6 +19,7 @@ from mempage.events import Reply
 from mempage.records import ToolUse
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Threads
+from mempage.tools.timers import hint_for
 from mempage.views import terminal
 
 HELP = """\
@@ -48,11 +49,17 @@ class Session:
         self._runner.close()
 
     def stream(self, message: Any) -> Reply:
+        asked = isinstance(message, str) and "set_reminder" in self.agent._spec.reminder_tools and hint_for(message)
+        before = self.agent.reminders() if asked else []
+
         async def turn() -> Reply:
             with terminal.TurnPrinter() as printer:
                 async for event in self.agent.astream(message, self.thread):
                     printer.show(event)
             assert isinstance(event, Reply)
+            if asked and not event.pending and self.agent.reminders() == before:
+                # A small model may have promised one all the same.
+                terminal.note("No reminder was set or changed. /reminders lists them.")
             return event
 
         return self._runner.run(turn())

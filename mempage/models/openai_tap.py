@@ -126,4 +126,7 @@ def tapped(model: BaseChatModel, timeout: float) -> BaseChatModel:
             update |= {root_field: tap(root), client_field: tap(root, _COMPLETIONS), "max_retries": 0}
     if update and "stream_usage" not in model.model_fields_set:
         update["stream_usage"] = True
+    if update and "stream_chunk_timeout" in type(model).model_fields.keys() - model.model_fields_set:
+        # Its own two minutes would cut `timeout` short while a local model reads a long prompt.
+        update["stream_chunk_timeout"] = timeout
     return model.model_copy(update=update) if update else model

@@ -12,13 +12,17 @@ from mempage.stores.timers import Timers
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Tool
 
-_ASKED = re.compile(r"\bremind(?:er)?\b(?! (?:me|us) (?:what|who|where|when|why|how|which)\b)|提醒|叫醒", re.IGNORECASE)
-_HINT = "If the user asks for a reminder, call set_reminder now, with their own words for when. A promise sets nothing."
+_HINTS = {
+    r"提醒|叫醒": '若用户要你提醒，别只用文字答应，现在就调用 set_reminder(when="用户说的时间", text="要做的事")。',
+    r"\bremind(?:er)?\b(?! (?:me|us) (?:what|who|where|when|why|how|which)\b)": (
+        "If the user asks for a reminder, call set_reminder now, with their own words for when. A promise sets nothing."
+    ),
+}
 
 
 def hint_for(message: str) -> str | None:
-    """A small model would only say that it will remind the user, unless it is told so right beside the request."""
-    return _HINT if _ASKED.search(message[:2000]) else None
+    """A small model only promises to remind, unless it is told otherwise beside the request and in its language."""
+    return next((hint for asked, hint in _HINTS.items() if re.search(asked, message[:2000], re.IGNORECASE)), None)
 
 
 def when_text(reminder: Reminder) -> str:
@@ -45,7 +49,7 @@ def set_reminder(context: ToolContext, args: SetReminder) -> Outcome:
     with context.store.db.transaction():
         if not (text := context.store.receipt(context.receipt)):
             reminder = timers.public(timers.set(args.when, args.text, context.thread))
-            context.done(text := f"Reminder {reminder.id} is set for {when_text(reminder)}.")
+            context.done(text := f"Reminder set for {when_text(reminder)}.")
     return Outcome(text=text, must_read=False)
 
 

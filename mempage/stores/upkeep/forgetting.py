@@ -5,7 +5,7 @@ import re
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 
-from mempage.entries import LOOKUP_TOOLS, Entry, full_text, opens_turn, to_json
+from mempage.entries import DELETED, LOOKUP_TOOLS, Entry, full_text, opens_turn, to_json
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.archival.facts import Fact, Facts, stands
 from mempage.stores.archival.passages import Archive, Archives, StoredPassage
@@ -142,7 +142,8 @@ def forgotten(store: AgentStore) -> tuple[list[Placed], list[tuple[Scope, Stored
     asked = {(m.thread, m.message) for m in marks if m.cause == cause_of((m.thread, m.message))}
     results = [p for _, name in asked if name.startswith("tool:") for p in browser.at(float(name.rpartition(":")[2]))]
     passages = [(scope, one) for scope in Archives(store).changeable() for one in forgotten_in(store, scope)]
-    return browser.by_name(asked) + [result for result in results if result.name in asked], passages
+    messages = browser.by_name(asked) + [result for result in results if result.name in asked]
+    return [message for message in messages if message.row.entry.get("notice") != DELETED], passages
 
 
 def restore(
