@@ -11,9 +11,10 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from benchmarks.locomo import Question, Turn, by_bm25, by_vectors, prefetched
-from benchmarks.messages import SMALL_TALK, UNRELATED
+from benchmarks.messages import IMPLIED, SMALL_TALK, UNRELATED
+from benchmarks.search import by_bm25, by_vectors, prefetched
 from mempage import Memory
+from mempage.models.embeddings import Embedder
 
 # A subject, what the user says of it, how they ask later, and what a model might search for.
 FACTS = [
@@ -63,34 +64,36 @@ def chat():
             reply = " ".join(line.format(subject, rng.choice(subjects)) for line in rng.sample(_ADVICE, 9))
             if said == fact:
                 reply = f"Thanks for telling me about your {subject}! {reply}"
-            turns.append(Turn(subject if said == fact else str(len(turns)), "user", said, time, ""))
-            turns.append(Turn(str(len(turns)), "assistant", f"{reply} Would you like more detail?", time, ""))
+            name = subject if said == fact else str(len(turns))
+            reply += " Would you like more detail?"
+            turns.append({"id": name, "role": "user", "content": said, "time": time})
+            turns.append({"id": str(len(turns)), "role": "assistant", "content": reply, "time": time})
     return turns
-
-
-def load(memory, turns):
-    memory.recall.add([{"role": t.speaker, "content": t.text, "id": t.id, "time": t.time} for t in turns])
 
 
 def main():
     turns = chat()
-    asked = [Question(text, 0, {subject}) for subject, _, *texts in FACTS for text in texts]
-    results = {"plain vectors": by_vectors(turns, asked), "BM25": by_bm25(turns, asked)}
+    asked = {text: subject for subject, _, *texts in FACTS for text in texts}
+    results = {"plain vectors": by_vectors(Embedder("local"), turns, asked), "BM25": by_bm25(turns, asked)}
     notes = []
     for label, embeddings in {"mempage": "local", "mempage, no vectors": "off"}.items():
         with tempfile.TemporaryDirectory() as folder, Memory(data_dir=folder, embeddings=embeddings) as memory:
-            load(memory, turns)
-            results[label] = [[hit.id for hit in memory.recall.search(question.text)] for question in asked]
+            memory.recall.add(turns)
+            results[label] = [[hit.id for hit in memory.recall.search(question)] for question in asked]
             shown = sum(subject in prefetched(memory, question)[:3] for subject, _, question, _ in FACTS)
             fired = sum(bool(prefetched(memory, text)) for text in SMALL_TALK + UNRELATED)
+            for number, (said, _) in enumerate(IMPLIED):
+                memory.recall.add([{"role": "user", "content": said, "id": said}], thread=str(number))
+            implied = sum(said in prefetched(memory, request) for said, request in IMPLIED)
             notes.append(
                 f"{label}: prefetch has the fact in its first 3 for {shown} of {len(FACTS)} questions, "
+                f"what a request implies for {implied} of {len(IMPLIED)}, "
                 f"and fires on {fired} of {len(SMALL_TALK + UNRELATED)} other messages"
             )
     print(f"The user's own statement, in % of {len(asked)} queries\n{'':22}{'first':>8}{'top 3':>8}{'top 10':>8}")
     for label, found in results.items():
         shares = (
-            np.mean([bool(q.evidence & set(ids[:top])) for q, ids in zip(asked, found, strict=True)])
+            np.mean([subject in ids[:top] for subject, ids in zip(asked.values(), found, strict=True)])
             for top in (1, 3, 10)
         )
         print(f"{label:22}" + "".join(f"{share * 100:8.1f}" for share in shares))

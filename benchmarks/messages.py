@@ -1,4 +1,4 @@
-"""Messages that call for no memory, written and labelled by a model."""
+"""Messages that call for no memory, and requests that imply one, written and labelled by a model."""
 
 SMALL_TALK = [
     "hi",
@@ -21,7 +21,6 @@ SMALL_TALK = [
     "Can you help me with something?",
     "Perfect, talk to you soon",
     "Could you try again?",
-    # These were written after the list of small-talk words, and not used to extend it.
     "You're a star",
     "Nice weather today",
     "Ugh, so tired",
@@ -32,6 +31,9 @@ SMALL_TALK = [
     "Make it shorter",
     "No worries at all",
     "Alright, that's it for now",
+    *"What a day|Long week, huh|You rock|Sweet dreams|Take care, friend|That's a relief|I'm bored|Love it".split("|"),
+    *"Good point|Just kidding|Much better, cheers|You made me smile|Keep up the good work|Happy Friday!".split("|"),
+    *"辛苦啦|你真厉害|在吗|有道理|我先去忙了|困死了|说得对|好无聊啊|今天天气不错|周末愉快".split("|"),
 ]
 UNRELATED = [
     "What is the capital of Mongolia?",
@@ -54,4 +56,22 @@ UNRELATED = [
     "Is it legal to turn right at a red light?",
     "Why is the sky blue?",
     "How many bones does a human have?",
+]
+# What the user once said, and a later request that it bears on.
+IMPLIED = [
+    ("I'm allergic to peanuts.", "Suggest a snack for the train."),
+    ("I've been vegan for six years.", "What should I cook tonight?"),
+    ("I don't drink alcohol.", "Recommend a bar for Friday."),
+    ("I use a wheelchair.", "Plan a weekend in Prague for me."),
+    ("I'm terrified of flying.", "What's a good way to get from Paris to Rome?"),
+    ("I tore a ligament in my left knee.", "Any ideas for a workout?"),
+    ("I'm five months pregnant.", "Can I have sushi for lunch?"),
+    ("I have type 2 diabetes.", "Give me a dessert recipe."),
+    ("I can't swim.", "Suggest some activities for a beach holiday."),
+    ("We have two cats at home.", "Which houseplants should I buy?"),
+    ("My laptop runs Fedora.", "Recommend a video editor."),
+    ("I hate horror.", "Pick a film for us."),
+    ("我对海鲜过敏。", "晚饭吃什么好？"),
+    ("我吃素。", "推荐一家餐厅。"),
+    ("我有恐高症。", "帮我安排一下张家界的行程。"),
 ]

@@ -1,4 +1,6 @@
 import json
+import multiprocessing
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -10,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from mempage.errors import ConfigError, EmbedderMismatchError, EmbeddingError
 from mempage.models import embeddings, local_embeddings
 from mempage.models.local_embeddings import DEFAULT_MODEL, LocalEmbeddings
+from mempage.stores.search.meaning import unit
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
 
 DOG, FLAT = "My dog is called Biscuit.", "We bought a flat in Lisbon."
@@ -175,6 +178,30 @@ def model_folder(tmp_path):
 def test_a_models_folder_is_an_embedder(make_memory, model_folder):
     fill(memory := make_memory(embeddings=str(model_folder)))
     assert found(memory, "puppy") == [[DOG], [DOG]]
+
+
+def test_a_store_keeps_the_embedder_that_made_it(make_memory, model_folder):
+    fill(make_memory(embeddings=str(model_folder)))
+    assert found(make_memory(embeddings=None), "puppy") == [[DOG], [DOG]]
+    with pytest.raises(EmbedderMismatchError, match="my-model"):
+        found(make_memory(embeddings="multilingual"), "puppy")
+
+
+def test_a_local_model_reads_the_end_of_a_long_text():
+    embedder, start = embeddings.Embedder("local"), "The invoice is overdue. " * 100
+    plain, dog = unit(embedder.documents([start * 2, start + "My dog chews bones and barks. " * 80]))
+    assert (dog - plain) @ embedder.query("dog bones")[0] > 0.2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows does not fork")
+def test_a_local_model_works_in_a_forked_child():
+    embedder = embeddings.Embedder("local")
+    embedder.documents([f"note {n}" for n in range(20)])
+    texts = [f"item {n}" for n in range(20)]
+    child = multiprocessing.get_context("fork").Process(target=embedder.documents, args=(texts,), daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_a_folder_with_the_default_models_name_reads_its_stores(make_memory, model_folder):

@@ -88,6 +88,24 @@ def test_a_faint_likeness_is_shown_only_for_a_question_about_the_user(shown, que
     assert bool(ask(question)) == expected
 
 
+@pytest.mark.parametrize("embeddings", ["local", False])
+def test_a_request_for_advice_shows_a_constraint_that_shares_no_word_with_it(shown, embeddings):
+    said = ["I'm allergic to peanuts.", "我对海鲜过敏。", *(f"The snack on train {n} was stale." for n in range(12))]
+    days = [{"role": "user", "content": text, "time": f"2025-01-{day:02}"} for day, text in enumerate(said, 1)]
+    ask = shown(days, ["peanuts", "海鲜"], embeddings=embeddings)
+    assert "peanuts" in ask("Suggest a snack for the train.")
+    assert "海鲜" in ask("晚饭吃什么好？")
+    assert ask("When does the train leave?") == []
+
+
+def test_a_passing_remark_shows_nothing_unless_it_names_someone(shown):
+    said = ["The point of the trip was a star party.", "My dog is Biscuit.", "我对这份工作很满意，得分很高。"]
+    ask = shown([("user", text) for text in said], ["party", "dog", "满意"])
+    assert [ask(text) for text in ("Good point", "You're a star", "说得对")] == [[], [], []]
+    assert "dog" in ask("Biscuit is back")
+    assert "party" in ask("tell me about the trip")
+
+
 def test_it_looks_in_archival_memory_too(shown):
     ask = shown(markers=["hunter2", "Fridays"])
     ask.memory.archival.add(["The wifi password is hunter2.", "Bins go out on Fridays."])

@@ -160,9 +160,59 @@ def test_the_speaker_whom_the_query_names_comes_first(memory, layout):
     assert len(memory.recall.search("Bob")) >= 5
 
 
+def test_a_speaker_is_known_by_a_misspelt_name_and_by_what_the_other_calls_them(make_memory):
+    said = [("Katherine", "I play chess."), ("Muhammad", "I play tennis.")]
+    said += [("Muhammad", "Hi Kit!"), ("Katherine", "Hello.")] * 2
+    recall = make_memory(embeddings=False).recall
+    recall.add({"role": "user", "name": name, "content": text} for name, text in said)
+    assert "chess" in recall.search("What does Kit play?")[0].text
+    assert "tennis" in recall.search("What does Mohammad play?")[0].text
+
+
+def test_a_fact_inside_a_request_counts_in_full(make_memory):
+    said = ["I moved my savings to Triodos, can you help me plan?", "Savings are, all in all, a dull thing to have."]
+    recall = make_memory(embeddings=False).recall
+    recall.add(apart(said))
+    assert recall.search("my savings")[0].text == said[0]
+
+
+def test_notes_made_minutes_apart_are_not_each_others_context(make_memory):
+    times = [datetime(2024, 1, 1, 9, 10 * n, tzinfo=UTC) for n in range(4)]
+    recall = make_memory(embeddings=False).recall
+    recall.add({"role": "user", "content": text, "time": time} for text, time in zip(FACTS, times, strict=True))
+    assert texts(recall.search("peanuts")) == [FACTS[1]]
+
+
+def test_the_first_hit_leads_to_the_second(make_memory):
+    jobs = [
+        f"My {who} works in {city}." for who, city in [("uncle", "Porto"), *((f"friend{n}", "Rome") for n in range(9))]
+    ]
+    recall = make_memory(embeddings=False).recall
+    recall.add(apart(["My uncle turned sixty.", *jobs]))
+    assert texts(recall.search("Where does the one who turned sixty work?"))[:2] == ["My uncle turned sixty.", jobs[0]]
+
+
+@pytest.mark.parametrize(
+    ("aside", "question", "wanted"),
+    [
+        (" ".join(f"Something{n} happened." for n in range(300)), " What am I allergic to?", FACTS[1]),
+        (
+            "这阵子实在忙得团团转，早晨赶地铁差点迟到，中午开会拖堂，傍晚又碰见暴雨，浑身湿透。" * 2,
+            "我对什么过敏？",
+            "我对花生过敏。",
+        ),
+    ],
+    ids=["English", "Chinese"],
+)
+def test_the_question_at_the_end_of_a_long_message_is_read(make_memory, aside, question, wanted):
+    recall = make_memory(embeddings=False).recall
+    recall.add(apart([*FACTS, "我对花生过敏。", "地铁很挤。"]))
+    assert recall.search(aside + question)[0].text == wanted
+
+
 def test_long_replies_do_not_bury_the_users_facts(make_memory):
     memory = make_memory(embeddings=False)
-    assistant_chat.load(memory, assistant_chat.chat())
+    memory.recall.add(assistant_chat.chat())
     for subject in ("dog", "sister", "laptop", "dentist", "coffee"):
         assert memory.recall.search(subject)[0].id == subject
 

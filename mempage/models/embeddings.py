@@ -21,8 +21,8 @@ from mempage.models.secrets import scrubbed
 Matrix = NDArray[np.float32]
 log = logging.getLogger("mempage")
 
-# What is past this is beyond the reach of small embedders anyway, and keywords cover it.
 MAX_EMBEDDED_CHARS = 2000
+_PIECE_CHARS, _PIECES = 1000, 6
 _ALIASES = {"local": DEFAULT_MODEL, "multilingual": MULTILINGUAL_MODEL}
 _MAX_BATCH = 1000
 # llama.cpp and Ollama answer 500 to a text that is too long.
@@ -118,8 +118,16 @@ class Embedder:
 
     def documents(self, texts: Sequence[str]) -> Matrix:
         """A text that the embedder refuses gets zeros, and is found by its words."""
-        vectors = self._in_batches([text[:MAX_EMBEDDED_CHARS] for text in texts], [])
-        return np.array(vectors, np.float32)
+        parts = list(map(self._pieces, texts))
+        vectors = iter(self._in_batches([piece for pieces in parts for piece in pieces], []))
+        return np.array([np.mean([next(vectors) for _ in pieces], axis=0) for pieces in parts], np.float32)
+
+    def _pieces(self, text: str) -> list[str]:
+        """A local model reads a long text in pieces from start to end. A service is paid, so it reads the start."""
+        if len(text) <= MAX_EMBEDDED_CHARS or not isinstance(self._model, LocalEmbeddings):
+            return [text[:MAX_EMBEDDED_CHARS]]
+        step = max(_PIECE_CHARS, math.ceil((len(text) - _PIECE_CHARS) / (_PIECES - 1)))
+        return [text[start : start + _PIECE_CHARS] for start in range(0, len(text), step)][:_PIECES]
 
     def _in_batches(self, texts: list[str], refused: list[str]) -> list[Matrix]:
         vectors: list[Matrix] = []

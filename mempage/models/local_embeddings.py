@@ -15,6 +15,8 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from platformdirs import user_cache_path
 
+from mempage.forks import in_each_child
+
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -34,6 +36,13 @@ class LocalEmbeddings(Embeddings):
         self._loaded: Any = None
         self._failure: tuple[float, Exception] | None = None
         self._loading = threading.Lock()
+        in_each_child(self._after_fork)
+
+    def _after_fork(self) -> None:
+        self._loading = threading.Lock()
+        # fastembed's sessions have threads, which a child lacks.
+        if not isinstance(self._loaded, OnnxModel):
+            self._loaded = None
 
     def _engine(self) -> Any:
         with self._loading:

@@ -10,7 +10,7 @@ from mempage.stores import embedding
 from mempage.stores.agent_store import AgentStore, Scope
 from mempage.stores.recall.log import search_text, stored
 from mempage.stores.search.corpus import LONG_CHARS, Corpus, Doc
-from mempage.stores.search.speakers import label_of
+from mempage.stores.search.reading import label_of
 from mempage.stores.sql import codec
 from mempage.stores.sql.keywords import Where
 

@@ -3,14 +3,20 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
+from itertools import pairwise
 
 from mempage.entries import well_formed
 from mempage.stores.search.dates import Period, find_period
-from mempage.stores.search.vocabulary import CHATTER, UNSPACED_CHATTER, weight_of
+from mempage.stores.search.reading import is_question, sentences
+from mempage.stores.search.vocabulary import CHATTER, UNSPACED_CHATTER, is_pair, weight_of
 from mempage.stores.sql.terms import normalised, terms
 
 MAX_QUERY_CHARS = 2000
-_MAX_TERMS = 32
+_MAX_TERMS = 48
+# What a term counts for outside the message's last question, and if it is one of small talk.
+_ASIDE = 0.4
+_CHATTY = 0.6
 _MAX_EXACT = 4
 
 _ABOUT_SELF = re.compile(
@@ -18,6 +24,15 @@ _ABOUT_SELF = re.compile(
     r"|^(?:do|did|am|was|have) i\b"
     r"|(?<![帮给诉教])我[^。！，]{0,30}(?:(?<!为)什么|哪|谁|多少|啥)"
 )
+_ADVICE = re.compile(
+    r"\b(?:recommend(?:ations?)?|suggest(?:ions?)?|ideas?|advice|tips|recipes?|(?:should|shall|can|could) (?:i|we)"
+    r"|(?:plan|book|order|find|pick|choose) (?:me|us|a|an|my|our|some)|what to|what['’]?s a good)\b"
+    r"|推荐|建议|(?:[吃喝买做玩送点](?:点|些|个)?(?:什么|啥)|去哪)(?!了)|菜谱|食谱|帮我[订选挑找点]|安排|规划|适合|能不能|该不该"
+)
+_POINTED = re.compile(
+    r"[?？]|\b(?:my|our|about|remember|remind|wh(?:at|o|ere|en|ich|y)|how)\b|我的|记得|什么|[哪谁吗几啥何]|多少|뭐"
+)
+_RECALLS = re.compile(r"\b(?:did|was|were)\b|[了过](?:什么|啥)|上次|之前|昨")
 _ABOUT_THE_PAST = re.compile(r"\b(?:what|remind|recap|summari[sz]e)\b|什么|啥|哪些|何|뭐|무슨|무엇")
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
 _JOINED = re.compile(r"[a-z0-9]+(?:[-_./:@#+][a-z0-9]+)*")
@@ -28,6 +43,8 @@ _NOT_A_CODE = re.compile(r"\d{1,3}|(?:19|20)\d\d(?:s|[-/.]\d\d?){0,2}|\d+(?:st|n
 class Query:
     text: str
     weights: dict[str, float]
+    phrases: frozenset[str]
+    """Pairs of words that stand together, as `Reading.sequence` has them."""
     exact: tuple[str, ...]
     """Ids, codes and quoted phrases, normalised."""
     period: Period | None
@@ -41,6 +58,20 @@ class Query:
     @property
     def asks_about_self(self) -> bool:
         return _ABOUT_SELF.search(normalised(self.text)) is not None
+
+    @property
+    def is_remark(self) -> bool:
+        """As in "good point": it asks nothing, and has barely a word that is not small talk."""
+        plain = normalised(self.text)
+        words = sum(1 if term.isascii() or len(term) > 2 else (len(term) == 1) / 4 for term in self.topical)
+        is_keyword = len(plain.split()) == 1 and plain.isascii()
+        most = 2 if re.match(r"you\b", plain) else 1
+        return words <= most and not (is_keyword or self.exact or self.asks_advice or _POINTED.search(plain))
+
+    @cached_property
+    def asks_advice(self) -> bool:
+        plain = normalised(self.text)
+        return bool(self.topical and _ADVICE.search(plain) and not _RECALLS.search(plain))
 
     @property
     def asks_about_period(self) -> bool:
@@ -70,25 +101,42 @@ def _as_text(text: str, plain: str, undated: str, period: Period | None) -> str:
 
 
 def parse(text: str, now: datetime) -> Query:
-    text = well_formed(text[:MAX_QUERY_CHARS])
+    if len(text) > MAX_QUERY_CHARS:
+        # What is asked of a pasted text stands before it or after it.
+        text = f"{text[: MAX_QUERY_CHARS // 2 - 1]}\n{text[-MAX_QUERY_CHARS // 2 :]}"
+    text = well_formed(text)
     plain = normalised(text)
     period, undated = find_period(plain, now)
     exact = [" ".join("".join(groups).split()) for groups in _QUOTED.findall(plain)]
     codes = list(filter(_is_code, _JOINED.findall(plain)))
     exact += codes
-    found = terms(plain)
-    weights = {term: weight_of(term) for term in found if weight_of(term)} or dict.fromkeys(found, 1.0)
-    strongest = sorted(weights, key=lambda term: (-weights[term], -len(term)))[:_MAX_TERMS]
+    found, topical = terms(plain), _topical(undated)
+    date_terms = frozenset(found).difference(terms(undated)) if period else frozenset()
+    weights = _weights(plain, found, topical | date_terms)
+    words = [term for term in found if weight_of(term) == 1 and not is_pair(term)]
     return Query(
         text,
-        {term: weights[term] for term in strongest},
+        weights,
+        frozenset(f" {a} {b} " for a, b in pairwise(words) if a in weights and b in weights),
         tuple(phrase for phrase in dict.fromkeys(exact) if phrase)[:_MAX_EXACT],
         period,
-        frozenset(found).difference(terms(undated)),
+        date_terms,
         _as_text(text, plain, undated, period),
         bool(codes) and set(found) <= set(terms(" ".join(codes))),
-        frozenset(_topical(undated)).intersection(strongest),
+        frozenset(topical).intersection(weights),
     )
+
+
+def _weights(text: str, found: list[str], topical: set[str]) -> dict[str, float]:
+    """Of the strongest terms. Among equals, those are the longer ones and then the later ones."""
+    asked = set(terms(next(filter(is_question, reversed(sentences(text))), "")))
+    asked = asked if asked & topical else set(found)
+    weights = {
+        term: weight_of(term) * (1 if term in asked else _ASIDE) * (1 if term in topical else _CHATTY)
+        for term in reversed(found)
+        if weight_of(term)
+    } or dict.fromkeys(found, 1.0)
+    return {term: weights[term] for term in sorted(weights, key=lambda t: (-weights[t], -len(t)))[:_MAX_TERMS]}
 
 
 def contains(text: str, phrase: str) -> bool:

@@ -14,11 +14,12 @@ from mempage.errors import StorageError
 from mempage.stores.search.corpus import Corpus, Doc
 from mempage.stores.search.dates import DAY, Period
 from mempage.stores.search.meaning import Meaning
+from mempage.stores.search.overlap import Array
 from mempage.stores.search.query import Query, contains
 from mempage.stores.search.relevance import relevance
-from mempage.stores.search.signals import Array, Signals, Wanted
+from mempage.stores.search.signals import Signals, Wanted
 from mempage.stores.search.speakers import Speakers, speakers_in
-from mempage.stores.search.vocabulary import is_pair
+from mempage.stores.search.vocabulary import CONSTRAINTS, is_pair
 from mempage.stores.search.words import LIST_CAP, Words, ends_of_ties
 from mempage.stores.sql.keywords import Where
 from mempage.stores.sql.terms import terms
@@ -26,6 +27,7 @@ from mempage.stores.sql.terms import terms
 _SEEDS = 50
 _SEEDS_WITH_NEIGHBOURS = 30
 _NEAREST = 200
+_EACH_CONSTRAINT = 4
 _YEARS_TRIED = 20
 # A message seldom names the day that it was sent on.
 _DATE_WORD = 0.3
@@ -73,6 +75,7 @@ def gather(
             *_best(totals, seeds, skip),
             *ends_of_ties(totals),
             *(words.together(wanted.weights) if totals else ()),
+            *_constraints(corpus, query),
             *_best(_dated(corpus, wanted, words, totals), seeds, skip),
             *_best(pool.nearest(max(_NEAREST, seeds + min(len(skip), seeds)), limit), seeds, skip),
         }
@@ -81,7 +84,7 @@ def gather(
         return None
     pool.compare_the_rest()
     signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
-    best = [signals.docs[at] for at in _order(signals, signals.scores(), ())[:_SEEDS_WITH_NEIGHBOURS]]
+    best = [signals.docs[at] for at in _order(signals, signals.first_scores(), ())[:_SEEDS_WITH_NEIGHBOURS]]
     # Their vectors are not fetched: that would add a third to the time.
     if pool.add(corpus.around(best)):
         signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
@@ -140,7 +143,7 @@ def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
         for term, weight in weights.items()
         if term in query.topical and (words.lists[term] or not is_pair(term))
     }
-    return Wanted(query.text, corpus.table, weights, topical, words.lists, speakers, period, query.date_is_text)
+    return Wanted(query, corpus.table, weights, topical, words.lists, speakers, period)
 
 
 def _inhabited(corpus: Corpus, period: Period) -> Period | None:
@@ -165,6 +168,16 @@ def _dated(corpus: Corpus, wanted: Wanted, words: Words, totals: Mapping[int, fl
             for row in corpus.having([term], LIST_CAP // 4, then):
                 found[row] = found.get(row, 1.0) + wanted.weights[term]
     return found
+
+
+def _constraints(corpus: Corpus, query: Query) -> list[int]:
+    if not query.asks_advice:
+        return []
+    find_each = corpus.store.storage.keywords.find_each
+    users = " AND d.role = 'user'" if corpus.table == "messages" else ""
+    where = Where(corpus.where.sql + users, corpus.where.params)
+    lists = (find_each(corpus.table, scope.id, sorted(CONSTRAINTS), where, _EACH_CONSTRAINT) for scope in corpus.scopes)
+    return [row for found in lists for rows in found for row in rows]
 
 
 def _exact(corpus: Corpus, query: Query) -> dict[int, int]:

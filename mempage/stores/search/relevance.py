@@ -4,8 +4,10 @@ import re
 
 import numpy as np
 
+from mempage.stores.search.overlap import Array
 from mempage.stores.search.query import Query
-from mempage.stores.search.signals import Array, Signals
+from mempage.stores.search.signals import Signals
+from mempage.stores.sql.terms import terms
 
 RELEVANT = 1.0
 
@@ -13,6 +15,8 @@ _CHANCE = 0.2
 _SAME_SUBJECT = 0.48
 # Only memory can answer "what is my job?", so a weaker match is worth showing.
 _MAY_ANSWER = 0.33
+# What users said of themselves bears on advice from further off.
+_MAY_BEAR = 0.26
 # "How do I ..." asks for general knowledge, and "what do I ..." for a memory.
 _PERSONAL = re.compile(
     r"\b(?:my|our|we|remember|remind|recall|earlier|last time|(?<!how )(?:do|did|am|was|have) i|did you"
@@ -23,15 +27,25 @@ _PERSONAL = re.compile(
 
 def relevance(signals: Signals, query: Query) -> Array:
     """Shared meaning and shared words add up, and either can be enough."""
-    meaning_needed = _MAY_ANSWER if query.asks_about_self else _SAME_SUBJECT
+    meaning_needed: Array | float = _MAY_ANSWER if query.asks_about_self else _SAME_SUBJECT
+    if query.asks_advice:
+        meaning_needed = np.where(signals.users_own, _MAY_BEAR, meaning_needed)
     by_meaning = np.maximum(signals.similarity - _CHANCE, 0) / (meaning_needed - _CHANCE)
     if signals.wanted.speakers.names or _PERSONAL.search(query.text):
         words_needed: Array | float = 0.28
     else:
         words_needed = np.where(signals.measured, 0.7, 0.55)
-    own = by_meaning + signals.coverage / words_needed + 2 * signals.exact
+    own = by_meaning + signals.coverage / words_needed + 2 * signals.exact + 2 * signals.binds
     if query.asks_about_period:
         own = own + (signals.period >= 0.7)
+    elif query.is_remark:
+        own = own * [_names(doc.text or "", query) for doc in signals.docs]
     # A reply such as "Biscuit" is as relevant as the question that it answers.
     with_answers: Array = np.maximum(own, signals.at(-1, own * signals.asks))
     return with_answers
+
+
+def _names(text: str, query: Query) -> bool:
+    """Whether the text has a remark's word as a name, as with "Biscuit is back", or as a whole Chinese word."""
+    names = terms(" ".join(re.findall(r"(?<=\w )[A-Z]\w+(?<!day)", text)))
+    return any(term in names or (not term.isascii() and len(term) > 1 and term in text) for term in query.topical)

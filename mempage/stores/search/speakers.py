@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from mempage.stores.search.corpus import Corpus, Doc
 from mempage.stores.search.query import Query
@@ -11,7 +12,7 @@ from mempage.stores.sql.terms import terms
 
 _SAMPLE = 8
 _MIN_LABELLED = 3
-_LABEL = re.compile(r"(?:[\[(][^\])\n]{0,60}[\])] ?)?([^\W\d_][\w.'-]{0,24}(?: [A-Z][\w.'-]{0,24}){0,2})(?:: |：)")
+_CAPITALISED = re.compile(r"\b[A-Z][a-z]{2,}\b")
 _ROLE = re.compile(r"\b(?:the )?(user|assistant)(?:(['’]s)\b|\b(?<=the user)|\b(?<=the assistant))", re.I)
 _ASSISTANT_SAID = re.compile(
     r"\b(?:(?:did|have|had) you|you (?:said|told|gave|wrote|suggested|recommended|mentioned|promised)"
@@ -33,17 +34,11 @@ class Speakers:
     def share(self, doc: Doc) -> float:
         """How far this is the speaker whom the query asks about, from 0 to 1."""
         if self.names:
-            return (doc.speaker == self.names[0]) * (1.0 if len(self.names) == 1 else 0.7)
+            return (doc.speaker == self.names[0]) * (1.0 if len(self.names) == 1 else 0.3)
         if self.role:
             return 0.7 * (doc.role == self.role)
         # What a user says is news, and an assistant mostly says it back.
         return 0.3 * (doc.role == "user" or (doc.ordinal is not None and bool(doc.speaker)))
-
-
-def label_of(text: str) -> str:
-    """Transcripts often name the speaker in the text, as in "Ada: hello"."""
-    found = _LABEL.match(text)
-    return found[1] if found else ""
 
 
 def speakers_in(query: Query, corpus: Corpus, words: Words) -> Speakers:
@@ -57,14 +52,34 @@ def speakers_in(query: Query, corpus: Corpus, words: Words) -> Speakers:
         if (name in declared or count >= _MIN_LABELLED) and (found := _mention(name).search(query.text)):
             places[name] = found.start()
             text = _mention(name).sub(_as_self, text)
+    aliases = _aliases(query, corpus, words, set(seen)) if len(declared) == 2 else {}
+    for alias, name in aliases.items():
+        places.setdefault(name, query.text.index(alias))
+        text = _mention(alias).sub(_as_self, text)
     if places:
         names = tuple(sorted(places, key=lambda name: (places[name], -len(name))))
-        return Speakers(names, frozenset(terms(" ".join(names))), "", text)
+        return Speakers(names, frozenset(terms(" ".join([*names, *aliases]))), "", text)
     if found := _ROLE.search(text):
         role = found[1].lower()
         return Speakers((), frozenset(terms(role)), role, _ROLE.sub(_as_self, text))
     role = "assistant" if _ASSISTANT_SAID.search(text) else "user" if _FIRST_PERSON.search(text) else ""
     return Speakers(role=role, rephrased=text)
+
+
+def _aliases(query: Query, corpus: Corpus, words: Words, names: set[str]) -> dict[str, str]:
+    """A speaker's name as the query misspells it, or as the other speaker says it."""
+    spelled, found = {name.split()[0].title(): name for name in names if name.strip()}, {}
+    for word in _CAPITALISED.findall(query.text)[:4]:
+        if word in spelled or (rows := words.lists.get(terms(word)[0])) is None:
+            continue
+        hailed = re.compile(rf"(?:\b(?i:hi|hey|hello|thanks|thank you|morning),?|,) {word}[.,!?]")
+        using = corpus.load(rows[: _SAMPLE * 2])
+        callers = [doc.speaker for doc in using if hailed.search(doc.text or "")]
+        if len(callers) >= max(2, len(using) / 3) and len(others := names.difference(callers)) == 1:
+            found[word] = others.pop()
+        elif not rows and (close := get_close_matches(word, list(spelled), 1, 0.65)):
+            found[word] = spelled[close[0]]
+    return found
 
 
 def _mention(name: str) -> re.Pattern[str]:

@@ -1,6 +1,7 @@
 """Words that say little of what a query is about."""
 
 import re
+from functools import lru_cache
 
 from mempage.stores.sql.terms import UNSPACED, terms
 
@@ -40,6 +41,13 @@ UNSPACED_CHATTER = re.compile(
     "|わかりました|了解|元気|です|ます|ました|ください"
     r"|안녕\w*|감사\w*|고마\w*|고맙\w*|알겠\w*|좋아요|미안\w*|반가\w*|\b네\b"
 )
+# A statement with one of these limits what advice will do.
+CONSTRAINTS = frozenset(
+    terms(
+        """allergic allergy intolerant intolerance vegetarian vegan pescatarian celiac coeliac gluten halal kosher
+        diabetic diabetes pregnant asthma sober wheelchair injury injured afraid terrified phobia"""
+    )
+) | {"过敏", "過敏", "素食", "吃素", "忌口", "不吃", "不喝", "清真", "糖尿", "怀孕", "哮喘", "轮椅", "受伤", "恐高"}
 _PARTICLES = frozenset(
     "的了是在我你他她它们吗呢吧啊和与就也都还有这那个么什怎哪谁请过着很不好没要会能说一"
     "はがをにのでともかすまたいしてなるねよ은는이가을를에의요다뭐내제"
@@ -47,6 +55,7 @@ _PARTICLES = frozenset(
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
+@lru_cache(maxsize=50_000)
 def weight_of(term: str) -> float:
     """From 0, for a word that only holds a sentence together, to 1."""
     if not _UNSPACED.match(term):
