@@ -149,7 +149,8 @@ class Endpoint:
         model = self._model.model_copy(update=update) if update else self._model
         if not question.tools:
             return model
-        key = repr([update, question.tools])
+        # Only the first tool, which gives the answer, can have another schema under the same name.
+        key = repr([update, question.tools[0], *(tool["function"]["name"] for tool in question.tools)])
         if not (bound := self._bound.get(key)):
             try:
                 bound = model.bind_tools(list(question.tools))
