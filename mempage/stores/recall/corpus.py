@@ -46,15 +46,12 @@ class MessageCorpus(Corpus):
 
     def load(self, rows: list[int]) -> list[Doc]:
         docs = []
-        for row, thread, role, time, size, spoken, ordinal, body, previous in self.store.db.rows(
-            "SELECT id, thread, role, time, size, spoken, ordinal, CASE WHEN size <= ? THEN body END, "
-            "(SELECT max(time) FROM messages p WHERE p.thread = d.thread AND p.spoken = 1 "
-            "AND p.ordinal = d.ordinal - 1) "
+        for row, thread, role, time, size, spoken, ordinal, body in self.store.db.rows(
+            "SELECT id, thread, role, time, size, spoken, ordinal, CASE WHEN size <= ? THEN body END "
             f"FROM messages d WHERE id IN (*) AND scope + 0 = ? AND live = 1 {self.where.sql}",
             *(LONG_CHARS, rows, self._scope, *self.where.params),
         ):
             doc = Doc(row, self._scope, None, size, time, None, role, "", thread, ordinal if spoken else None)
-            doc.previous_time = previous
             if body:
                 self._fill(doc, codec.decode(body))
             docs.append(doc)

@@ -34,8 +34,6 @@ class Doc:
     thread: int = 0
     ordinal: int | None = None
     """Its place in the public conversation of its thread."""
-    previous_time: float | None = None
-    """When the turn before it was said."""
 
 
 class Corpus(ABC):

@@ -16,23 +16,22 @@ from mempage.stores.search.query import Query, contains
 from mempage.stores.search.reading import Reading, read
 from mempage.stores.search.speakers import Speakers
 
-# Log-odds. `python -m benchmarks.search PATH... --fit` fits them, and checks on conversations left out.
+# Log-odds, near those of `python -m benchmarks.search PATH... --fit`. Words and the period count for more than
+# it finds, so that of two like messages the one with the word or the date comes first.
 WEIGHTS = {
-    "words": 1.0,
-    "phrases": 1.0,
-    "words of self": 0.9,
+    "words": 0.8,
+    "phrases": 1.1,
+    "words of self": 1.0,
     "words nearby": 1.9,
     "words asked before": 3.3,
-    "meaning": 5.4,
+    "meaning": 5.6,
     "meaning nearby": 4.2,
     "speaker": 2.4,
-    "period": 3.0,
+    "period": 2.8,
     "tells when": 1.5,
     "names as asked": 0.7,
-    "of the listener": -0.8,
-    "answers": 1.5,
-    "opens a sitting": 0.5,
-    "follows up": 7.0,
+    "of the listener": -0.9,
+    "follows up": 8.0,
 }
 EXACT = 30.0
 # A memory edit repeats, in the model's words, what the user said.
@@ -187,8 +186,6 @@ class Signals:
             "tells when": self._each("has_time") * brevity * np.maximum(bearing * asks_when, self.period / 2),
             "names as asked": self._each("has_name") * brevity * asks_name,
             "of the listener": self._each("is_of_listener"),
-            "answers": self.at(-1, np.maximum(meaning - 0.2, 0) * self.asks) * brevity,
-            "opens a sitting": np.array(list(map(_opens, self.docs))) * bearing,
         }
 
     def first_scores(self) -> Array:
@@ -230,10 +227,6 @@ def _saturated(counts: Array) -> Array:
     """As in BM25."""
     saturated: Array = counts * 1.6 / (counts + 0.6)
     return saturated
-
-
-def _opens(doc: Doc) -> bool:
-    return doc.ordinal is not None and (doc.previous_time is None or abs(doc.time - doc.previous_time) >= _SITTING_GAP)
 
 
 def _spells(text: str, date: str) -> bool:
