@@ -66,7 +66,7 @@ class Till:
 def learned(request):
     """One fact from every message, which is more than a real chat gives."""
     if request.last.text.startswith("OLD"):
-        return json.dumps({"reason": "The two are about separate matters.", "verdict": "unaffected"})
+        return json.dumps({"reason": "The two are about separate matters.", "verdict": "still true"})
     lines = request.last.text.splitlines()
     return json.dumps(
         {"facts": [{"fact": line[2:].split(". ")[0], "topic": "other", "kind": "state"} for line in lines]}

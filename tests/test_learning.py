@@ -32,7 +32,7 @@ def teacher(request):
     if asked.startswith("OLD: "):
         homes = re.findall(r"(?:[Ll]ives in |住在)(\w+)", asked)
         return json.dumps(
-            {"verdict": "unaffected" if len(homes) < 2 else "same" if len(set(homes)) == 1 else "changed"}
+            {"verdict": "still true" if len(homes) < 2 else "same" if len(set(homes)) == 1 else "no longer true"}
         )
     facts = [fact for said, fact in FACTS.items() if said in asked]
     facts += [(f"The user read {title}.", "books", "event") for title in re.findall(r"I read ([\w ]+)", asked)]

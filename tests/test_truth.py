@@ -49,7 +49,7 @@ def chat(request):
 def learning(request):
     if (asked := request.last.text).startswith("OLD"):
         old, new = re.findall(r"user's (\w+)", asked)
-        return json.dumps({"verdict": "changed" if old == new else "unaffected"})
+        return json.dumps({"verdict": "no longer true" if old == new else "still true"})
     told = re.findall(r"My (\w+) is (\w+)", asked)
     return json.dumps({"facts": [{"fact": f"The user's {s} is {v}.", "topic": SUBJECTS[s]} for s, v in told]})
 

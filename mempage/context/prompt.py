@@ -67,13 +67,13 @@ _ENGLISH = Wording(
     'Now respond to the user\'s message above, in its language, addressing them as "you".',
 )
 _CHINESE = Wording(
-    "你记得的用户情况：",
+    "关于用户的记录（“你”指用户）：",
     "你和用户上一次的对话：",
     "（还有更多，可以搜索。）",
-    {"user": "用户在DATE说：“{}”", "assistant": "你在DATE说：“{}”"},
+    {"user": "用户在DATE说：“{}”", "assistant": "助手在DATE说：“{}”"},
     "{}（记于DATE）",
     "以前（现在已经不是）：{}",
-    "给建议之前先对照这些，并说出相关的那一条：",
+    "给建议之前先对照这些，并说出相关的那一条（“你”指用户）：",
     "用户的长期要求，这次回答也要照做：",
     "现在请回应上面的消息，直接对用户说话，用“你”指用户。",
 )

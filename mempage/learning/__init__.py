@@ -15,7 +15,7 @@ from mempage.events import Learning
 from mempage.learning.asking import Asker, Unusable
 from mempage.learning.dates import with_dates
 from mempage.learning.settling import Settler
-from mempage.learning.statements import statement_in
+from mempage.learning.statements import speaks_of_self, statement_in
 from mempage.lru import Lru
 from mempage.models.chat import ChatModel
 from mempage.models.endings import Starved
@@ -118,8 +118,11 @@ class Lesson:
     def _read_batch(self, batch: list[tuple[Placed, str]]) -> None:
         marks = Marks(self._store)
         try:
-            for found in self._asker.facts_in([statement for _, statement in batch]):
-                message = batch[0][0]
+            for found in (each := self._asker.facts_in([statement for _, statement in batch])):
+                message, statement = batch[0]
+                if not found and len(each) > 1 and speaks_of_self(statement):
+                    # Among several, a small model passes over one now and then.
+                    (found,) = self._asker.facts_in([statement])
                 self._settler.settle(message, found, live=bool(marks.among([message.name], "owed")))
                 self._read, self._understood, batch = self._read + 1, True, batch[1:]
         except (Unusable, Starved, Overflow, Refused) as error:

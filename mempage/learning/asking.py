@@ -44,7 +44,7 @@ class _Extraction(BaseModel):
 
 
 class _Comparison(BaseModel):
-    verdict: Literal["same", "changed", "unaffected"]
+    verdict: Literal["same", "no longer true", "still true"]
 
 
 class Found(NamedTuple):

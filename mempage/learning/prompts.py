@@ -10,7 +10,7 @@ from mempage.context.markup import defuse
 from mempage.context.prompt import is_chinese
 from mempage.stores.search.topics import TOPICS
 
-VERDICTS = ("same", "changed", "unaffected")
+VERDICTS = SAME, ENDED, HOLDS = "same", "no longer true", "still true"
 
 _EXTRACT = f"""\
 Each line is something that a user said. Restate all that the lines tell of the user as short facts, in the same \
@@ -80,19 +80,25 @@ _EXTRACTED: dict[bool, list[list[Example]]] = {
 }
 
 _COMPARE = """\
-You get an OLD and a NEW note about the same user. Give a short reason, then the verdict on the OLD note:
-"changed" if it is no longer true now, because the NEW note takes its place;
-"same" if both notes say the same thing;
-"unaffected" if both can be true together.
+You get an OLD and a NEW note about the same user. Is the OLD note still true, now that the NEW one is? Give a short \
+reason, then the verdict:
+"no longer true" only if the NEW note contradicts it or takes its place, as a move, a new job or a sale does;
+"still true" if both can be true together;
+"same" if both say the same thing.
 Answer in JSON."""
 _COMPARED = [
-    ("The user lives in Cork.", "The user lives in Perth.", "One has one home, and it is now Perth.", "changed"),
-    ("The user has a son, Leo.", "The user has a daughter, Mia.", "One can have both.", "unaffected"),
-    ("Job: welder", "The user works as a welder.", "Both say welder.", "same"),
-    ("用户不能吃辣。", "用户有哮喘。", "Spicy food and asthma are separate matters.", "unaffected"),
-    ("用户每天骑捷安特自行车。", "用户把自行车送人了。", "The bike is gone.", "changed"),
-    ("用户住在苏州。", "用户搬进了厦门的新家。", "They have moved away from Suzhou.", "changed"),
-    ("The user plays chess.", "The user has taken up rowing.", "One can have two hobbies.", "unaffected"),
+    ("The user lives in Cork.", "The user lives in Perth.", "One has one home, and it is now Perth.", ENDED),
+    ("The user's son snores.", "The user has a son, Leo.", "A name does not stop the snoring.", HOLDS),
+    ("Job: welder", "The user works as a welder.", "Both say welder.", SAME),
+    ("用户不能吃辣。", "用户有哮喘。", "Spicy food and asthma are separate matters.", HOLDS),
+    (
+        "用户住在苏州。",
+        "用户搬进了新家。（原话：总算搬完了，厦门这边很安静。）",
+        "They have moved from Suzhou to Xiamen.",
+        ENDED,
+    ),
+    ("The user rides a bike to work.", "The user gave the bike away.", "The bike is gone.", ENDED),
+    ("The user plays chess.", "The user has taken up rowing.", "One can have two hobbies.", HOLDS),
 ]
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from mempage.events import MemoryEdit
 from mempage.learning.asking import Asker, Found, words_of
+from mempage.learning.prompts import ENDED, SAME
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.facts import Fact, is_forgotten, stands
 from mempage.stores.archival.passages import Archives, StoredPassage
@@ -87,14 +88,14 @@ class Settler:
         for rival in self._rivals(fact):
             is_newer = rival.since > fact.since and rival.source != fact.source
             if rival.source == fact.source and words_of(fact.text) <= words_of(rival.text):
-                verdict = "same"
+                verdict = SAME
             else:
                 verdict = self._asker.verdict(*((fact.text, rival.text) if is_newer else (rival.text, fact.text)))
-            if verdict == "same":
+            if verdict == SAME:
                 return _Change(fact._replace(text=rival.text), known=True, ends=change.ends)
-            if verdict == "changed" and is_newer and _can_end(fact):
+            if verdict == ENDED and is_newer and _can_end(fact):
                 return _Change(fact._replace(until=rival.since, successor=rival.text), ends=change.ends)
-            if verdict == "changed" and not is_newer and _can_end(rival) and rival.source != fact.source:
+            if verdict == ENDED and not is_newer and _can_end(rival) and rival.source != fact.source:
                 change.ends.append(rival)
         return change
 

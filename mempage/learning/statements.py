@@ -41,6 +41,11 @@ def _told_in(sentence: str) -> str:
     return sentence if _TELLS.search(question) and not _ASKS_OF_MEMORY.search(question) else " ".join(before)
 
 
+def speaks_of_self(statement: str) -> bool:
+    """Chinese leaves the subject out, and marks what has happened instead."""
+    return re.search(r"(?i)\b(?:i|we|my|our)\b|^\(asked: |我|了", statement) is not None
+
+
 def sentences_of(statement: str) -> list[str]:
     """The user's own, without the question that they answer."""
     return [sentence.strip() for sentence in _SENTENCE.findall(re.sub(r"^\(asked: .*?[?？]\) ", "", statement))]

@@ -84,7 +84,7 @@ def _learned(asked: str) -> dict[str, Any]:
     if pair := re.fullmatch(r"OLD: (.*)\nNEW: (.*)", asked, re.DOTALL):
         old, new = (_words(fact) for fact in pair.groups())
         rivals = _topic(pair[1]) == _topic(pair[2]) != "other"
-        return {"verdict": "same" if old <= new or new <= old else "changed" if rivals else "unaffected"}
+        return {"verdict": "same" if old <= new or new <= old else "no longer true" if rivals else "still true"}
     said = _sentences(re.sub(r"(?m)^- (?:\(asked: .*?\) )?", "", asked))
     facts = [one for one in said if (_NAME.search(one) or _FACT.search(one)) and not _QUESTION.search(one)]
     return {"facts": [{"fact": fact, "topic": _topic(fact)} for fact in facts]}

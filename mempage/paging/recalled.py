@@ -99,4 +99,6 @@ def _passage(store: AgentStore, ref: str, wording: Wording, dated: bool) -> _Lin
         form = wording.formerly
     elif dated and not (passage.sources or _HAS_YEAR.search(passage.text)):
         form = wording.noted.replace("DATE", f"{store.local(time):%Y-%m-%d}")
-    return _Line(time, form, passage.text, ref)
+    # A small model copies the words of a fact, and in Chinese it can be made fit to copy.
+    is_about_user = tellings and tellings[-1].topic not in ("", "instruction")
+    return _Line(time, form, re.sub("^用户", "你", passage.text) if is_about_user else passage.text, ref)
