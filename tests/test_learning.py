@@ -263,11 +263,12 @@ def test_relative_dates_are_written_out(text, written):
     ("message", "fact", "stored"),
     [
         ("We moved to Bristol.", "The user moved.", 'The user moved. ("We moved to Bristol.")'),
+        ("We moved on the 2nd of May.", "The user moved on 2024-05-02.", "The user moved on 2 May."),
         ("We moved on Monday.", "The user moved.", "The user moved."),
         ("搬完家了，杭州的房子很大。", "用户搬家了。", "用户搬家了。（原话：搬完家了，杭州的房子很大。）"),
     ],
 )
-def test_a_fact_that_drops_a_name_keeps_the_users_words(learner, message, fact, stored):
+def test_a_fact_keeps_the_users_names_and_gains_no_year(learner, message, fact, stored):
     agent = learner(learning_model=FakeModel(summary=json.dumps({"facts": [{"fact": fact, "topic": "home"}]})))
     agent.memory.recall.add([("user", message)])
     agent.learn()

@@ -53,6 +53,8 @@ class Wording(NamedTuple):
     follow: str
     closing: str
     """Ends the message. After a closing bracket, a small model writes more brackets."""
+    closing_an_event: str
+    closing_a_hint: str
 
 
 _ENGLISH = Wording(
@@ -65,6 +67,8 @@ _ENGLISH = Wording(
     "Before you advise, check it against these, and name the one that matters:",
     "Standing instructions, to follow in this answer:",
     'Now respond to the user\'s message above, in its language, addressing them as "you".',
+    "If the user should hear of this, tell them now, in their language.",
+    "Now call the tool that the user's message needs. Once it has worked, tell them so.",
 )
 _CHINESE = Wording(
     "关于用户的记录（“你”指用户）：",
@@ -76,6 +80,8 @@ _CHINESE = Wording(
     "给建议之前先对照这些，并说出相关的那一条（“你”指用户）：",
     "用户的长期要求，这次回答也要照做：",
     "现在请回应上面的消息，直接对用户说话，用“你”指用户。",
+    "如果用户需要知道这件事，现在就告诉用户。",
+    "现在先调用所需的工具，成功之后再告诉用户。",
 )
 _HAN = re.compile("[\u4e00-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
@@ -90,6 +96,11 @@ _CLOSING_TOKENS = 28
 
 def wording_for(text: str) -> Wording:
     return _CHINESE if is_chinese(text[:2000]) else _ENGLISH
+
+
+def closing_for(asked: str, kind: str) -> str:
+    wording = wording_for(asked)
+    return {"event": wording.closing_an_event, "hint": wording.closing_a_hint}.get(kind, wording.closing)
 
 
 def summary_instructions(words: int) -> str:

@@ -1,5 +1,6 @@
 """The narrow model calls of learning, and the checks on what comes back."""
 
+import calendar
 import json
 import re
 from collections.abc import Sequence
@@ -17,13 +18,14 @@ from mempage.learning import prompts
 from mempage.learning.statements import sentences_of
 from mempage.models.chat import ChatModel
 from mempage.models.endings import split_thinking
-from mempage.stores.search.topics import TOPICS
+from mempage.stores.search.topics import TOPICS, topics_in
 from mempage.stores.search.vocabulary import content_of, is_pair
 
 _ANY_USER = content_of("user 用户")
 # Less of a fact's words in its message means that it was made up, copied from an example or translated.
 _GROUNDED = 0.25
 _QUOTED_CHARS = 200
+_YEAR = re.compile(r",? ?(?<!\d)(?P<year>20\d\d)(?:-(?P<month>0\d|1[012])-(?P<day>\d\d)|年|(?![\d-]))")
 _NAME = re.compile(r"(?<=[a-z,] )(?![A-Z][a-z]+ \d|[A-Z][a-z]+day\b|Mrs?\b)[A-Z][a-z]{2,}")
 
 Answer = TypeVar("Answer", bound=BaseModel)
@@ -55,6 +57,18 @@ class Found(NamedTuple):
 
 def words_of(text: str) -> set[str]:
     return content_of(text) - _ANY_USER
+
+
+def _without_made_up_years(fact: str, statement: str) -> str:
+    def checked(date: re.Match[str]) -> str:
+        if date["year"] in statement:
+            return date[0]
+        if not date["month"]:
+            return ""
+        month, day = int(date["month"]), int(date["day"])
+        return f"{month}月{day}日" if is_chinese(fact) else f" {day} {calendar.month_name[month]}"
+
+    return _YEAR.sub(checked, fact)
 
 
 def _with_what_was_dropped(facts: list[Found], statement: str) -> list[Found]:
@@ -98,7 +112,10 @@ class Asker:
             shared = [len(words & own) for own in said]
             if words and max(shared) >= len(words) * _GROUNDED:
                 topic, kind = one.topic if one.topic in TOPICS else "other", "event" if one.kind == "event" else "state"
-                found[shared.index(max(shared))].append(Found(text, topic, kind))
+                if topic in ("other", "media") and (named := {*topics_in(text)} & {"books", "travel"}):
+                    topic = min(named)
+                at = shared.index(max(shared))
+                found[at].append(Found(_without_made_up_years(text, statements[at]), topic, kind))
         if extracted and not any(found):
             raise Unusable(
                 f"{self._model.name} gave only facts that are not in the messages, or not in their language."

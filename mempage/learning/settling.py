@@ -20,6 +20,7 @@ _BLOCK = "human"
 _CORE = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
 # What happens in these, such as a move or a sale, also says how things stand now.
 _LASTING = ("home", "work", "vehicle")
+_ONE_AT_A_TIME = (*_LASTING, "name", "diet", "belongings", "money", "instruction")
 _RIVALS = 3
 _NEAREST = 5
 
@@ -50,6 +51,8 @@ class Settler:
             Fact(text, said, topic, kind, *message.name) for text, topic, kind in {f.text: f for f in found}.values()
         ]
         changes = [self._weigh(fact, live) for fact in new]
+        # Of two that end the same fact, the one on its topic takes its place.
+        changes.sort(key=lambda change: all(old.topic != change.fact.topic for old in change.ends))
         drafts = [StoredPassage(c.fact.text, said, (c.fact.topic,)) for c in changes if not c.known]
 
         def commit(filed: list[StoredPassage]) -> None:
@@ -121,6 +124,8 @@ class Settler:
             related = bool(topics & {*([rival.topic] if rival.topic else topics_in(rival.text))})
             if fact.kind == "event" and fact.topic not in (*_LASTING, "belongings", "pets", "family"):
                 related = False
+            # One has many relatives, books and ailments, so there a fact can only replace one that it names.
+            related = related and (overlap > 0 or fact.topic in _ONE_AT_A_TIME)
             return overlap + related + (rival.source == fact.source) + 0.3 * (rival in near[:1])
 
         rivals = {rival.text: rival for rival in (*near, *same_topic, *lines) if rival.kind != "pasted"}

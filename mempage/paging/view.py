@@ -123,12 +123,10 @@ class Pager:
         asked = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
         memories = recalled_text(self.store, recalled, asked, budget.prefetch) if recalled else ""
         status = self._status(agent.id, agent.size - window.searchable, began)
-        if (
-            window.rows
-            and window.rows[opening_of(window.rows)].entry["role"] == "user"
-            and (memories or self._frame.speaks_by_tool)
-        ):
-            status += f"\n{prompt.wording_for(asked).closing}"
+        turn = [row.entry for row in window.rows[opening_of(window.rows) :]]
+        if turn and "notice" not in turn[0] and (memories or self._frame.speaks_by_tool):
+            hinted = any(entry.get("notice") == "hint" for entry in turn)
+            status += "\n" + prompt.closing_for(asked, "hint" if hinted else turn[0]["role"])
         parts = {
             "instructions": self._frame.instruction_tokens,
             "tools": budget.fixed - self._frame.instruction_tokens,
