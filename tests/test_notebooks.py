@@ -17,8 +17,9 @@ NOTEBOOKS = {
     path.stem: nbformat.read(path, as_version=4)
     for path in sorted((Path(__file__).parent.parent / "notebooks").glob("*.ipynb"))
 }
-# Read now, before the fixtures hide them.
-REAL = {name: os.environ.get(name, "") for name in ("OPENAI_API_KEY", "OPENAI_BASE_URL", "MEMPAGE_MODEL")}
+# Only variables that are set for this purpose: a key that is there for other work is never spent.
+_LIVE = {"OPENAI_API_KEY": "API_KEY", "OPENAI_BASE_URL": "BASE_URL", "MEMPAGE_MODEL": "MODEL"}
+REAL = {name: os.environ.get(f"MEMPAGE_LIVE_{live}", "") for name, live in _LIVE.items()}
 
 
 class Run:
@@ -123,21 +124,29 @@ def test_a_team_hands_work_over(offline):
     assert "31 hours" in shown("memory.erase()")
 
 
+def test_a_fact_changes_one_is_forgotten_and_a_reminder_fires(offline):
+    shown = offline["6-stays-true"].shown
+    assert ("Bristol" in shown("agent.learn("), "Leeds" in shown("agent.learn(")) == (True, False)
+    assert "held until 2026-07-12" in shown("as_of=")
+    assert "outdated" in shown('search("Leeds"')
+    assert ("4821" in shown("memory.forget(["), "4821" in shown("memory.forgotten()")) == (False, True)
+    assert "Return the keys" in shown("agent.remind(")
+    assert "Still due: []" in shown("agent.remind(")
+
+
 def test_they_use_the_model_that_the_environment_names(tmp_path):
     def policy(request):
         return remembering(request) if "send_message" in str(request.body["tools"]) else "Plain words."
 
     with Provider(OpenAI(window=32_000), policy) as provider:
+        provider.summarise = lambda request: '{"facts": []}' if "JSON" in request.system else "They talked."
         runs = run_all(tmp_path, MEMPAGE_MODEL="test-model", **embedding_at(provider))
     assert {name: run.complaints for name, run in runs.items() if run.complaints} == {}
     assert LABEL not in str([cell.outputs for run in runs.values() for cell in run.cells])
     assert {request.body["model"] for request in provider.requests} == {"test-model"}
 
 
-@pytest.mark.skipif(
-    not REAL["OPENAI_API_KEY"] or REAL["MEMPAGE_MODEL"] in ("", "offline"),
-    reason="Set OPENAI_API_KEY and MEMPAGE_MODEL to run the notebooks on a real model, at its price.",
-)
+@pytest.mark.skipif(not REAL["MEMPAGE_MODEL"], reason="opt-in: set MEMPAGE_LIVE_MODEL and MEMPAGE_LIVE_BASE_URL")
 def test_they_run_on_a_real_model(tmp_path):
     runs = run_all(tmp_path, **{name: value for name, value in REAL.items() if value})
     assert not [o.evalue for run in runs.values() for cell in run.cells for o in cell.outputs if "evalue" in o]

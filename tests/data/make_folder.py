@@ -21,6 +21,12 @@ with tempfile.TemporaryDirectory() as folder:
         for day in range(12):
             agent.send(f"Day {day} was cloudy, with a little rain towards the evening. " * 3)
         agent.memory.recall.search("rain")
+        moves = {"2024-01-10": "I live in Leeds.", "2024-07-12": "I moved to York.", "2024-08-01": "My code is 4821."}
+        agent.memory.recall.add([{"role": "user", "content": text, "time": day} for day, text in moves.items()], "old")
+        agent.learn()
+        agent.memory.forget(agent.memory.recall.search("4821", 1))
+        agent.remind("every Friday 9:00", "Water the plants")
+        agent.memory.export(Path(folder, "export.jsonl"))
     with Agent("ada", require_approval=["core_memory_save"], **options) as agent:
         agent.send("I like tea.", "paused")
     shutil.rmtree(Path(folder, "locks"))
