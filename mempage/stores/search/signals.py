@@ -240,15 +240,15 @@ def _neighbours(docs: Sequence[Doc], times: Array) -> dict[int, Array]:
 
     A turn goes on from the one before if it replies to it, or if one speaker says both in one breath.
     """
-    places = {(doc.thread, doc.ordinal): at for at, doc in enumerate(docs) if doc.ordinal is not None}
+    places = np.array([-1 if doc.ordinal is None else (doc.thread << 32) + doc.ordinal + _NEARBY for doc in docs])
+    order = np.argsort(places)
     voices = np.array([hash((doc.role, doc.speaker)) for doc in docs])
-    is_turn = np.array([doc.ordinal is not None for doc in docs])
     near = {0: np.arange(len(docs))}
     for sign in (-1, 1):
         last, broken = near[0], np.zeros(len(docs), bool)
         for offset in range(sign, sign * (_NEARBY + 1), sign):
-            found = np.array([places.get((doc.thread, (doc.ordinal or 0) + offset), -1) for doc in docs])
-            here = (found >= 0) & is_turn
+            found = order.take(np.searchsorted(places, places + offset, sorter=order), mode="clip")
+            here = (places >= 0) & (places[found] == places + offset)
             # Where a turn between them is no candidate, it is taken to be a reply.
             alone = (voices[found] == voices[last]) & (last == near[offset - sign])
             broken |= here & (np.abs(times[found] - times[last]) >= np.where(alone, _IN_ONE_BREATH, _SITTING_GAP))

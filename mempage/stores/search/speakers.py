@@ -43,7 +43,8 @@ class Speakers:
 
 def speakers_in(query: Query, corpus: Corpus, words: Words) -> Speakers:
     """A speaker's name is indexed with each of their messages, so its word list gives them away."""
-    sample = corpus.load(sorted({row for rows in words.lists.values() for row in rows[:_SAMPLE]}))
+    each = _SAMPLE if len(words.lists) <= _SAMPLE else _MIN_LABELLED
+    sample = corpus.load(sorted({row for rows in words.lists.values() for row in rows[:each]}))
     seen = Counter(doc.speaker for doc in sample if doc.speaker)
     declared = {doc.speaker for doc in sample if doc.item and "name" in doc.item.entry}
     places: dict[str, int] = {}
