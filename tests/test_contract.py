@@ -10,6 +10,7 @@ from contextlib import closing as closed_after
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from langchain_core.messages import HumanMessage
 
@@ -475,3 +476,12 @@ def test_facts_change_are_forgotten_and_move_with_their_agent(make_agent, make_m
     assert [passage.text for passage in copy.archival.search("live", as_of="2025-02")] == ["I live in Leeds."]
     copy.restore(copy.forgotten())
     assert copy.archival.count() == 2
+
+
+def test_stored_vectors_give_the_cosines_of_the_real_ones(make_memory):
+    vectors = dict(zip("abcdef", np.random.default_rng(0).normal(size=(6, 384)), strict=True))
+    (embeddings := WordEmbeddings()).embed_query = lambda text: vectors[text].tolist()
+    (memory := make_memory(embeddings=embeddings)).recall.add([("user", text) for text in vectors])
+    store, real = memory._store, np.array([vector / np.linalg.norm(vector) for vector in vectors.values()])
+    found = store.storage.vectors.nearest(store.scope(), real[:1], 6)
+    assert [found[key] for key in sorted(found, key=int)] == pytest.approx(real @ real[0], abs=0.002)

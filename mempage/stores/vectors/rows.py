@@ -10,16 +10,20 @@ from mempage.stores.sql.scopes import Scope
 from mempage.stores.vectors.shelf import Batch, Shelf, unit
 
 _OF = "FROM message_vectors WHERE scope = ? AND generation = ?"
-# Part of the stored format. Half precision moves a cosine by less than 0.001.
-_NUMBER = "<f2"
+# Part of the stored format. Either moves a cosine by a few thousandths at most. Postgres spends more on a row.
+_NUMBERS = {"sqlite": "<f2", "postgres": "i1"}
 
 
 class Rows(Shelf):
     def __init__(self, db: Database) -> None:
         self._db = db
+        self._number = np.dtype(_NUMBERS[db.dialect])
 
     def upsert(self, scope: Scope, batch: Batch) -> None:
-        pairs = zip(batch["ids"], unit(batch["embeddings"]).astype(_NUMBER), strict=True)
+        matrix = unit(batch["embeddings"])
+        if self._number.kind == "i":
+            matrix = np.rint(matrix * 127 / np.maximum(np.abs(matrix).max(axis=1, keepdims=True), 1e-12))
+        pairs = zip(batch["ids"], matrix.astype(self._number), strict=True)
         self._db.run_many(
             "INSERT INTO message_vectors VALUES (?, ?, ?, ?) "
             "ON CONFLICT (scope, generation, message) DO UPDATE SET vector = excluded.vector",
@@ -41,5 +45,5 @@ class Rows(Shelf):
         rows = self._db.rows(f"SELECT message, vector {_OF} {only}", scope.id, scope.generation, *wanted)
         if not rows:
             return {}
-        matrix = np.frombuffer(b"".join(vector for _, vector in rows), _NUMBER).astype(np.float32)
-        return dict(zip((str(message) for message, _ in rows), matrix.reshape(len(rows), -1), strict=True))
+        matrix = np.frombuffer(b"".join(vector for _, vector in rows), self._number).reshape(len(rows), -1)
+        return dict(zip((str(message) for message, _ in rows), unit(matrix), strict=True))
