@@ -163,8 +163,8 @@ class Signals:
         # A longer query says more, but not in proportion.
         scaled = weights / np.sqrt(total) / 3
         # Without a vector, shared words are the best guess at shared meaning.
-        guess = 0.5 * (self._has @ weights) / total
-        meaning = np.where(self.measured, np.maximum(self.similarity, guess * np.sqrt(brevity) * 0.7), 0.1 + guess)
+        guess = 0.5 * (self._has @ weights) / total * np.sqrt(brevity)
+        meaning = np.where(self.measured, np.maximum(self.similarity, 0.7 * guess), 0.1 + guess)
         stretch = (0.6 + 0.4 * self._lengths / _USUAL_TERMS[wanted.table])[:, None]
         own, asked = self._said / stretch, self._counts([reading.asked for reading in readings]) / stretch
         words = _saturated(own) @ scaled
