@@ -40,7 +40,11 @@ _FOLDER = [_option("--data-dir", metavar="DIR", help="where memory is kept (MEMP
 _MEMORY = [
     _option("--agent", metavar="ID", help='whose memory (default: "default")'),
     *_FOLDER,
-    _option("--embeddings", metavar="NAME", help="local, off, openai:MODEL or a fastembed model (MEMPAGE_EMBEDDINGS)"),
+    _option(
+        "--embeddings",
+        metavar="NAME",
+        help="local, multilingual, off, openai:MODEL, a folder or a fastembed model (MEMPAGE_EMBEDDINGS)",
+    ),
     _option("--timezone", metavar="ZONE", help="such as Asia/Shanghai (MEMPAGE_TIMEZONE; default: this machine's)"),
 ]
 _THREAD = _option("--thread", metavar="NAME", default="main", help='which conversation (default: "main")')
