@@ -3,6 +3,7 @@
 With a fixed number, such as the event loop's own, callers that wait could take the threads that they wait for.
 """
 
+import concurrent.futures.thread  # noqa: F401 - so that its exit hook is older than ours, and runs later
 import contextvars
 import threading
 from collections.abc import Callable
@@ -33,6 +34,12 @@ def start(function: Callable[..., T], *args: Any) -> Future[T]:
         threading.Thread(target=_serve, args=(inbox,), name="mempage-worker", daemon=True).start()
     inbox.put((partial(contextvars.copy_context().run, function, *args), result))
     return result
+
+
+def before_exit(function: Callable[[], None]) -> None:
+    """Like `atexit`, but while executors still take work. Importing Chroma and embedding both need one."""
+    with suppress(AttributeError, RuntimeError):
+        threading._register_atexit(function)  # type: ignore[attr-defined]
 
 
 def _serve(inbox: _Inbox) -> None:

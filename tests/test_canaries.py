@@ -4,7 +4,10 @@ Its docstring names the code to look at.
 """
 
 import asyncio
+import subprocess
+import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import TypedDict
 from unittest import mock
 
@@ -163,3 +166,25 @@ def test_a_tool_shows_whether_it_is_async():
 
     assert Blocking._arun is BaseTool._arun
     assert tool("f", description="f")(lambda: "").coroutine is None
+
+
+def test_a_script_that_just_ends_gets_its_work_done_while_executors_still_run(make_memory, data_dir):
+    """workers.py registers a private exit hook. Chroma is first imported after the script's last line."""
+    script = """
+import sys, time, mempage
+from tests.support.embeddings import WordEmbeddings
+
+class Late(WordEmbeddings):
+    def embed_documents(self, texts):
+        time.sleep(0.3)
+        return super().embed_documents(texts)
+
+agent = mempage.Agent("ada", model="offline", learn=True, data_dir=sys.argv[1], embeddings=Late())
+agent.send("I live in Porto" + ", by the river" * 15 + ".")  # too long for the stand-in to save by itself
+"""
+    run = subprocess.run([sys.executable, "-c", script, data_dir], cwd=Path(__file__).parents[1], capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
+    store = make_memory(embeddings=False)._store
+    (held,) = store.storage.vectors.pages(store.scope("archive"), "documents")
+    assert held["documents"][0].startswith("I live in Porto")
+    assert store.scope().dimension

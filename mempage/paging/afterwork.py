@@ -14,6 +14,7 @@ from mempage.settings import AgentSettings
 from mempage.stores.archival.passages import Archives
 from mempage.stores.lease import Lease
 from mempage.stores.recall.corpus import embed_later
+from mempage.workers import before_exit
 
 log = logging.getLogger("mempage")
 
@@ -77,6 +78,12 @@ class Afterwork:
 
 
 _open: WeakSet[Afterwork] = WeakSet()
+
+
+@before_exit
+def _finish_all() -> None:
+    for afterwork in list(_open):
+        afterwork.finish(afterwork._settings.timeout)
 
 
 @atexit.register

@@ -23,6 +23,7 @@ from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 from mempage.stores.vectors import Vectors
 from mempage.stores.vectors.chroma import Chroma
 from mempage.stores.vectors.embedded import EmbeddedChroma
+from mempage.workers import before_exit
 
 _opened: dict[tuple[Any, ...], "Storage"] = {}
 _abandoned: list["Storage"] = []
@@ -177,10 +178,15 @@ class Storage:
         _abandoned.append(self)
 
 
+@before_exit
+def _finish_all() -> None:
+    for storage in list(_opened.values()) if _pid == os.getpid() else ():
+        storage._finish()
+
+
 @atexit.register
 def _close_all() -> None:
     for storage in list(_opened.values()) if _pid == os.getpid() else ():
-        storage._finish()
         storage._closing.close()
 
 
