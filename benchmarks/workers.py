@@ -1,6 +1,6 @@
 """Worker processes on real Postgres and Chroma servers: throughput, disk, and a soak with failures.
 
-    python -m benchmarks.workers [--only speed|soak] [--agents 200] [--turns 5000] [--embeddings local]
+    python -m benchmarks.workers [--only speed|soak|disk] [--agents 200] [--turns 5000] [--embeddings local]
 
 It starts both servers itself, and needs the extra `test` and PostgreSQL's binaries. The model is a script that
 answers at once, so the figures are mempage's own cost. Each turn opens an `Agent`, as a web request would.
@@ -250,18 +250,20 @@ def _audit_agent(memory, agent, acknowledged, in_chroma):
     return [f"{memory.agent_id}: {problem}" for problem, passed in checks.items() if not passed]
 
 
-def report_disk(servers, options, agents, turns):
+def table_sizes(options):
+    sizes = "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables WHERE schemaname = 'mempage'"
+    return Counter(dict(query(options["database_url"], sizes)))
+
+
+def report_disk(servers, options, agents, turns, empty):
     for agent in range(agents):
         with Memory(f"user{agent}", **options) as memory:
             while embed_batch(memory._store):
                 pass
-    sizes = query(
-        options["database_url"],
-        "SELECT relname, pg_total_relation_size(relid) FROM pg_stat_user_tables WHERE schemaname = 'mempage'",
-    )
+    sizes = (table_sizes(options) - empty).items()
     parts = Counter()
     for table, size in sizes:
-        parts["checkpoints" if "checkpoint" in table else "keywords" if "words" in table else "the rest"] += size
+        parts[next((part for part in ("checkpoint", "words", "vectors") if part in table), "the rest")] += size
     each = ", ".join(f"{name} {size / turns / 2000:.1f}" for name, size in parts.most_common())
     print(f"Postgres, kB per message of {MESSAGE_CHARS} characters: {parts.total() / turns / 2000:.1f} ({each})")
     chroma = sum(path.stat().st_size for path in (servers.chroma.folder / "data").rglob("*") if path.is_file())
@@ -270,15 +272,21 @@ def report_disk(servers, options, agents, turns):
     print(f"  {resident / 1e6:.0f} MB resident with {len(servers.collections(options))} collections")
 
 
-def report_soak(embeddings, agents, turns):
+def report_soak(embeddings, agents, turns, only_disk):
     with running(fsync=True) as servers, servers.databases() as urls:
         options = urls | {"embeddings": embeddings}
+        Memory("start", **options).close()
+        empty = table_sizes(options)
+        if only_disk:
+            drive(options, 1, agents, turns)
+            report_disk(servers, options, agents, turns, empty)
+            return True
         outcome = soak(servers, options, agents, turns)
         problems = audit(servers, options, outcome.replies)
         print(f"Soak: {len(outcome.replies)} turns of {agents} agents on 4 workers in {outcome.seconds:.0f} s.")
         print(f"Chroma, Postgres and a worker were killed once each; {outcome.retries} turns were sent again.")
         print("\n".join(problems) or "Nothing was lost, doubled or crossed.")
-        report_disk(servers, options, agents, turns)
+        report_disk(servers, options, agents, turns, empty)
         print(f"Largest worker: {outcome.worker_bytes / 1e6:.0f} MB resident")
     return not problems
 
@@ -297,7 +305,7 @@ def report_speed(embeddings, agents, turns):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", choices=["speed", "soak"])
+    parser.add_argument("--only", choices=["speed", "soak", "disk"])
     parser.add_argument("--agents", type=int, default=200)
     parser.add_argument("--turns", type=int, default=5000, help="of the soak; each speed run takes a tenth of both")
     parser.add_argument("--embeddings", help="an embedder's name; by default hashed words, 384 wide")
@@ -306,9 +314,9 @@ def main():
         raise SystemExit(f"Cannot run: {reason}.")
     embeddings = args.embeddings or WordEmbeddings(size=384)
     print(f"{os.cpu_count()} cores, shared by workers and servers; load average before: {os.getloadavg()[0]:.1f}")
-    if args.only != "soak":
+    if args.only in (None, "speed"):
         report_speed(embeddings, max(args.agents // 10, 1), args.turns // 10)
-    if args.only != "speed" and not report_soak(embeddings, args.agents, args.turns):
+    if args.only != "speed" and not report_soak(embeddings, args.agents, args.turns, args.only == "disk"):
         raise SystemExit(1)
 
 
