@@ -120,7 +120,7 @@ class Crowd:
 
     def visit(self, user, phase):
         chance, mark = random.Random(user), f"user{user}x"
-        if chance.random() < 0.1:
+        if user % 10 == 8:
             usual = (self.seconds[phase] or self.seconds["warm-up"] or [0.1])[-1]
             self.say(user, f"Hello from {mark}", phase, chance.uniform(0, usual))
         self.say(user, f"My name is {mark}.", phase)
