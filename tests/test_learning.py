@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import Block, MemoryMiddleware, build_graph, errors
+from mempage.context.addressing import addressed
 from mempage.learning.dates import with_dates
 from mempage.learning.statements import statement_in
 from mempage.models.faults import Refused
@@ -71,7 +72,7 @@ def test_what_is_told_in_passing_reaches_its_tier_and_keeps_its_message(learner,
     assert memory.core.history("human")[-1].author == "ada (learning)"
     assert memory.archival.search("peanuts")[0].messages == ("one",)
     learner().send("What is my dog called?", "later")
-    assert "- The user has a dog called Biscuit." in chat.requests[-1].last.text
+    assert "- You have a dog called Biscuit." in chat.requests[-1].last.text
 
 
 def test_it_is_off_unless_asked_for(learner, tutor):
@@ -218,7 +219,7 @@ def test_a_list_is_shown_whole_in_order_or_says_that_there_is_more(learner, chat
     agent.memory.recall.add([said(f"I read Title{day}.", f"2025-01-{day}") for day in range(10, 29)])
     agent.learn()
     agent.send("Which books have I read?")
-    assert re.findall(r"The user read Title(\d+)", chat.requests[-1].last.text) == [str(day) for day in range(10, 29)]
+    assert re.findall(r"You read Title(\d+)", chat.requests[-1].last.text) == [str(day) for day in range(10, 29)]
     learner(context_window=4096).send("Which books have I read?", "small")
     assert "There is more" in chat.requests[-1].last.text
 
@@ -273,3 +274,35 @@ def test_a_fact_keeps_the_users_names_and_gains_no_year(learner, message, fact, 
     agent.memory.recall.add([("user", message)])
     agent.learn()
     assert agent.memory.core["human"].value == stored
+
+
+@pytest.mark.parametrize(
+    ("fact", "words"),
+    [
+        ("The user's dog is a beagle.", "Your dog is a beagle."),
+        (
+            "The user has a bad knee and is told to rest their leg.",
+            "You have a bad knee and are told to rest your leg.",
+        ),
+        ("The user no longer studies law.", "You no longer study law."),
+        ("The user doesn't drive.", "You don't drive."),
+        ('The user teaches. ("I teach the user\'s guide.")', 'You teach. ("I teach the user\'s guide.")'),
+        ("用户住在杭州。", "你住在杭州。"),
+    ],
+)
+def test_a_recalled_fact_is_fit_to_be_copied_into_the_answer(fact, words):
+    assert addressed(fact) == words
+
+
+def test_constraints_stand_beside_a_request_for_advice_only(learner, chat):
+    agent = learner()
+    agent.memory.recall.add([("user", "I'm allergic to peanuts.")])
+    agent.learn()
+    for text in ("Should I order the satay?", "Who wrote Emma?"):
+        agent.send(text, text)
+    assert ["You are allergic to peanuts" in request.last.text for request in chat.requests] == [True, False]
+
+
+def test_an_echo_of_the_prompt_is_no_part_of_the_reply(learner, chat):
+    chat.then("[MEMORY]\nLives in Leeds\n[/MEMORY]\n\n[send_message]\nIn Leeds.")
+    assert learner().send("Where do I live?").text == "In Leeds."

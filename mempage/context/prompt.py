@@ -53,20 +53,22 @@ class Wording(NamedTuple):
     follow: str
     closing: str
     """Ends the message. After a closing bracket, a small model writes more brackets."""
+    closing_advice: str
     closing_an_event: str
     closing_a_hint: str
 
 
 _ENGLISH = Wording(
-    "Your notes on the user:",
+    'Notes on the user, who is "you" in them:',
     "Your last conversation with the user:",
     "(There is more: search for it.)",
-    {"user": 'On DATE the user said: "{}"', "assistant": 'On DATE you said: "{}"'},
+    {"user": 'On DATE the user said: "{}"', "assistant": 'On DATE the assistant said: "{}"'},
     "{} (noted on DATE)",
     "Formerly, but no longer: {}",
-    "Before you advise, check it against these, and name the one that matters:",
+    'The health of the user, who is "you" here:',
     "Standing instructions, to follow in this answer:",
-    'Now respond to the user\'s message above, in its language, addressing them as "you".',
+    "Now answer the user's message above in plain words, in their language.",
+    "Now answer the user's message above in plain words. If their health matters to it, first tell them how.",
     "If the user should hear of this, tell them now, in their language.",
     "Now call the tool that the user's message needs. Once it has worked, tell them so.",
 )
@@ -77,9 +79,10 @@ _CHINESE = Wording(
     {"user": "用户在DATE说：“{}”", "assistant": "助手在DATE说：“{}”"},
     "{}（记于DATE）",
     "以前（现在已经不是）：{}",
-    "给建议之前先对照这些，并说出相关的那一条（“你”指用户）：",
+    "用户的健康情况（“你”指用户）：",
     "用户的长期要求，这次回答也要照做：",
     "现在请回应上面的消息，直接对用户说话，用“你”指用户。",
+    "现在请回应上面的消息：健康情况如有关就先说明，再给建议。",
     "如果用户需要知道这件事，现在就告诉用户。",
     "现在先调用所需的工具，成功之后再告诉用户。",
 )
@@ -91,16 +94,14 @@ def is_chinese(text: str) -> bool:
     return len(_HAN.findall(text)) * 8 > len(text) and not _KANA.search(text)
 
 
-_CLOSING_TOKENS = 28
-
-
 def wording_for(text: str) -> Wording:
     return _CHINESE if is_chinese(text[:2000]) else _ENGLISH
 
 
 def closing_for(asked: str, kind: str) -> str:
     wording = wording_for(asked)
-    return {"event": wording.closing_an_event, "hint": wording.closing_a_hint}.get(kind, wording.closing)
+    special = {"advice": wording.closing_advice, "event": wording.closing_an_event, "hint": wording.closing_a_hint}
+    return special.get(kind, wording.closing)
 
 
 def summary_instructions(words: int) -> str:
@@ -159,11 +160,14 @@ def summary_text(summary: str, limit: int, ref: str) -> tuple[str, int]:
     return text, tokens.estimate(text)
 
 
-def status_text(now: datetime, recall: int, passages: int, tags: Sequence[str], shared: Sequence[str]) -> str:
+def status_text(
+    now: datetime, recall: int, passages: int, tags: Sequence[str], shared: Sequence[str], closing: str
+) -> str:
     """What changes every turn goes last in the prompt, so that providers can cache all before it."""
     lines = [f"Now: {now:%a %Y-%m-%d %H:%M %Z}. Out of view: {recall} messages, {passages} passages."]
     if shared:
         lines.append("To share a passage, tag it " + " or ".join(shared))
     if tags:
         lines.append("Top tags: " + ", ".join(tags))
-    return section("STATUS", tokens.head(defuse("\n".join(lines)), STATUS_TOKENS - 16 - _CLOSING_TOKENS))
+    status = tokens.head(defuse("\n".join(lines)), STATUS_TOKENS - 16 - tokens.estimate(closing))
+    return f"{section('STATUS', status)}\n{closing}".rstrip()

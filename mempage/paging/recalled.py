@@ -11,6 +11,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from mempage.context import tokens
+from mempage.context.addressing import addressed
 from mempage.context.markup import defuse, section
 from mempage.context.prompt import Wording, wording_for
 from mempage.entries import full_text
@@ -99,6 +100,5 @@ def _passage(store: AgentStore, ref: str, wording: Wording, dated: bool) -> _Lin
         form = wording.formerly
     elif dated and not (passage.sources or _HAS_YEAR.search(passage.text)):
         form = wording.noted.replace("DATE", f"{store.local(time):%Y-%m-%d}")
-    # A small model copies the words of a fact, and in Chinese it can be made fit to copy.
     is_about_user = tellings and tellings[-1].topic not in ("", "instruction")
-    return _Line(time, form, re.sub("^用户", "你", passage.text) if is_about_user else passage.text, ref)
+    return _Line(time, form, addressed(passage.text) if is_about_user else passage.text, ref)

@@ -18,6 +18,7 @@ from mempage.paging.stable import Core, stable_core
 from mempage.records import Block
 from mempage.stores.archival.passages import SHARED_TAG, Archives
 from mempage.stores.core import Blocks
+from mempage.stores.prefetch import HEED
 from mempage.stores.recall.log import Log, Window
 from mempage.stores.upkeep.forgetting import forgotten_in
 
@@ -90,6 +91,15 @@ class View:
         return {"prompt": {"system": self.system, "summary": self.summary}, "blocks": blocks, "tokens": self.tokens}
 
 
+def _closing(window: Window, recalled: Sequence[str]) -> str:
+    turn = [row.entry for row in window.rows[opening_of(window.rows) :]]
+    if not turn or "notice" in turn[0]:
+        return ""
+    hinted, advises = any(entry.get("notice") == "hint" for entry in turn), any(ref[0] == HEED for ref in recalled)
+    kind = "hint" if hinted else "event" if turn[0]["role"] == "event" else "advice" if advises else ""
+    return prompt.closing_for(turn[0]["text"], kind)
+
+
 class Pager:
     def __init__(self, log: Log, frame: Frame, model: ChatModel, scale: float) -> None:
         self.log, self.store, self._frame = log, log.store, frame
@@ -122,11 +132,8 @@ class Pager:
         used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
         asked = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
         memories = recalled_text(self.store, recalled, asked, budget.prefetch) if recalled else ""
-        status = self._status(agent.id, agent.size - window.searchable, began)
-        turn = [row.entry for row in window.rows[opening_of(window.rows) :]]
-        if turn and "notice" not in turn[0] and (memories or self._frame.speaks_by_tool):
-            hinted = any(entry.get("notice") == "hint" for entry in turn)
-            status += "\n" + prompt.closing_for(asked, "hint" if hinted else turn[0]["role"])
+        closing = _closing(window, recalled) if memories or self._frame.speaks_by_tool else ""
+        status = self._status(agent.id, agent.size - window.searchable, began, closing)
         parts = {
             "instructions": self._frame.instruction_tokens,
             "tools": budget.fixed - self._frame.instruction_tokens,
@@ -151,7 +158,7 @@ class Pager:
             versions,
         )
 
-    def _status(self, agent: int, out_of_view: int, began: float | None) -> str:
+    def _status(self, agent: int, out_of_view: int, began: float | None, closing: str) -> str:
         archives = Archives(self.store)
         attached = archives.attached(agent)
         scopes = [self.store.scope("archive"), *(scope for scope, _ in attached)]
@@ -162,4 +169,5 @@ class Pager:
             sum(scope.size for scope in scopes),
             archives.top_tags(scopes, (tag for passage in forgotten for tag in passage.tags)),
             [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
+            closing,
         )
