@@ -13,6 +13,7 @@ import pytest
 
 from mempage import Memory
 from mempage.errors import StorageError, ThreadBusyError
+from mempage.forks import cached_property
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall.threads import thread_id_for
 from mempage.testing import FakeModel, call, say
@@ -75,6 +76,24 @@ def test_a_fork_in_the_middle_of_other_threads_turns_harms_neither_side(make_age
         codes = [forked(lambda: agent.send("Child"))() for _ in range(3)]
     assert (codes, [turn.result().text for turn in turns]) == ([0] * 3, ["OK"] * 12)
     assert len(heard(agent)) == 15
+
+
+def test_a_fork_while_another_thread_fills_a_cached_property_does_not_hang():
+    entered, released = threading.Event(), threading.Event()
+
+    class Slow:
+        @cached_property
+        def value(self):
+            entered.set()
+            return os.getpid() != parent or released.wait(60)
+
+    parent = os.getpid()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: Slow().value)
+        entered.wait(60)
+        wait = forked(lambda: Slow().value)
+        released.set()
+    assert wait() == 0
 
 
 def _hold_fork_and_die(options, told):

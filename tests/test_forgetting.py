@@ -96,7 +96,7 @@ def test_redact_leaves_no_trace_and_a_working_agent(filled, neighbour, data_dir,
     planned = agent.memory.redact(secret, dry_run=True)
     assert traces(data_dir, secret)
     assert agent.memory.redact(secret) == planned
-    assert (planned.threads, planned.block_versions, planned.passages) == (4, 1, 2)
+    assert (planned.threads, planned.block_versions, planned.passages) == (4, 1, 3)
 
     assert traces(data_dir, secret) == []
     assert agent.memory.recall.messages()[0].text == "My code is [redacted]"

@@ -98,7 +98,7 @@ def test_checkpoints_store_each_message_summary_and_prompt_once(make_agent, data
     assert {stored.count(f"Message number {number}.".encode()) for number in range(30)} == {1}
     # Once by itself, and once inside the system prompt that shows it.
     assert stored.count(b"Summary number 0.") == 2
-    assert stored.count(b"You act by calling tools") == len(model.summary_requests) + 1
+    assert stored.count(b"Answer each message with send_message") == len(model.summary_requests) + 1
 
 
 def test_reindex_rebuilds_the_index_from_checkpoints_and_chroma_alone(make_agent, storage, data_dir):

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypedDict, cast
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
@@ -18,6 +17,7 @@ from mempage.entries.convert import entry_of, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
 from mempage.flow import in_order, in_thread
+from mempage.forks import cached_property
 from mempage.learning import take_spent
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions

@@ -3,7 +3,7 @@
 import re
 
 _IRREGULAR = {"is": "are", "was": "were", "has": "have", "does": "do", "goes": "go"}
-_VERB = re.compile(r"^The user ((?:[a-z]+ly |always |never |now |no longer |often |also |still )?)([a-z]+)(n't)?\b")
+_VERB = re.compile(r"^The user ((?:[a-z]+ly |always |never |now |no longer |often |also |still )?)([a-z]+?)(n't)?\b")
 _NEXT_VERB = re.compile(r"\b(and|but) (is|was|has|does)\b")
 _QUOTE = re.compile(r' \("|（原话')
 

@@ -1,7 +1,8 @@
 """How a window is shared out."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+
+from mempage.forks import cached_property
 
 STATUS_TOKENS = 110
 MIN_FREE_TOKENS = 800

@@ -8,12 +8,12 @@ on their own words: the weakest break first, and by a hash among equals.
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple, cast
 
 from mempage.documents.blocks import Block, Heading, Page, Row, Table
 from mempage.documents.notation import normalised
+from mempage.forks import cached_property
 
 CHUNK_TOKENS = 200
 # A tokenizer counts a long word that it does not know as one token, so length has a price too.

@@ -4,7 +4,6 @@ Each piece runs on a scratch thread named after the place where it ends, so a la
 """
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import SystemMessage
@@ -14,6 +13,7 @@ from mempage.context import tokens
 from mempage.context.markup import shown
 from mempage.entries import EDIT_TOOLS, is_searchable
 from mempage.events import Consolidation, MemoryEdit
+from mempage.forks import cached_property
 from mempage.graph.guard import AgentGraph
 from mempage.graph.wiring import wire
 from mempage.nodes.run import THREAD_NAME

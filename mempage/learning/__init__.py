@@ -5,13 +5,13 @@ Progress is a mark on each message. It is written with the message's facts, unde
 
 import logging
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import takewhile
 
 from mempage.context.prompt import is_chinese
 from mempage.documents.progress import Show, progress_bar
 from mempage.errors import ProviderError
 from mempage.events import Learning
+from mempage.forks import cached_property
 from mempage.learning.asking import Asker, Unusable
 from mempage.learning.dates import with_dates
 from mempage.learning.settling import Settler

@@ -1,8 +1,7 @@
 """Which chat model a run gets. Each is made once, since it learns its window and its quirks."""
 
-from functools import cached_property
-
 from mempage.errors import NO_MODEL, ConfigError
+from mempage.forks import cached_property
 from mempage.lru import Lru
 from mempage.models.chat import ChatModel
 from mempage.settings import AgentSettings

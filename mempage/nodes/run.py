@@ -1,7 +1,6 @@
 """What one node's run has to work with."""
 
 from collections.abc import Callable, Generator
-from functools import cached_property
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
@@ -13,6 +12,7 @@ from mempage import flow
 from mempage.entries import Entry, opens_turn
 from mempage.entries.convert import public_message
 from mempage.errors import InputError
+from mempage.forks import cached_property
 from mempage.lru import Lru
 from mempage.nodes.state import Progress, State, Update
 from mempage.paging.conversation import Conversation

@@ -2,11 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from functools import cached_property
 
 from mempage.context import tokens
 from mempage.context.budget import MIN_FREE_TOKENS, STATUS_TOKENS, Budget
 from mempage.errors import ConfigError
+from mempage.forks import cached_property
 from mempage.models.chat import ChatModel
 from mempage.tools.tool import Schema
 

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from mempage.context import prompt
 from mempage.entries import FORGET, SEND, well_formed
 from mempage.errors import ConfigError
+from mempage.forks import cached_property
 from mempage.models.chat import ChatModel
 from mempage.models.choice import Models
 from mempage.paging.conversation import Conversation

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 
+from mempage.forks import cached_property
 from mempage.models.embeddings import Embedder, embedder_that_made
 from mempage.settings import MemorySettings
 from mempage.stores.sql.database import Database

@@ -4,12 +4,12 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from mempage.entries import HEARTBEAT, THOUGHTS
+from mempage.forks import cached_property
 from mempage.tools.outcome import Outcome, ToolContext
 
 Schema = dict[str, Any]

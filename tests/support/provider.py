@@ -118,7 +118,7 @@ class Request:
     def said(self):
         """What the user typed last."""
         last = next(m for m in reversed(self.messages) if m["role"] == "user" and "[STATUS]" in text_of(m))
-        return re.split(r"\n\n\[(?:EVENT|RECALLED|STATUS)\]", text_of(last))[0].split("\n\n")[-1]
+        return re.split(r"\n\n\[(?:EVENT|RECALLED|STATUS|BLOCK)\b", text_of(last))[0].split("\n\n")[-1]
 
     @property
     def result(self):

@@ -1,7 +1,9 @@
 """Tells a word that was broken at the end of a line from one that has a hyphen anyway."""
 
 import re
-from functools import cache, cached_property
+from functools import cache
+
+from mempage.forks import cached_property
 
 BREAK = "\ufffe"
 """Stands for a hyphen and the line end after it."""

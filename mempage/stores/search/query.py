@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from itertools import pairwise
 
 from mempage.entries import well_formed
+from mempage.forks import cached_property
 from mempage.stores.search.dates import Period, find_period
 from mempage.stores.search.reading import is_question, sentences
 from mempage.stores.search.vocabulary import CHATTER, UNSPACED_CHATTER, is_pair, weight_of

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from mempage.forks import cached_property
 from mempage.stores.search.corpus import Doc
 from mempage.stores.search.dates import DAY, Period
 from mempage.stores.search.overlap import Array, Overlap
