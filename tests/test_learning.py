@@ -306,3 +306,26 @@ def test_constraints_stand_beside_a_request_for_advice_only(learner, chat):
 def test_an_echo_of_the_prompt_is_no_part_of_the_reply(learner, chat):
     chat.then("[MEMORY]\nLives in Leeds\n[/MEMORY]\n\n[send_message]\nIn Leeds.")
     assert learner().send("Where do I live?").text == "In Leeds."
+
+
+def test_a_new_home_ends_no_job_even_if_the_model_would_say_so(learner):
+    told = {"work": "The user works in Leeds market.", "home": "The user lives near Leeds market."}
+
+    def eager(request):
+        facts = [{"fact": fact, "topic": topic} for topic, fact in told.items() if fact[9:13] in request.last.text]
+        return json.dumps({"verdict": "no longer true"} if request.last.text.startswith("OLD") else {"facts": facts})
+
+    agent = learner(learning_model=FakeModel(summary=eager))
+    for text, day in (("I work in Leeds market.", "2025-01-01"), ("I live near Leeds market.", "2025-02-01")):
+        agent.memory.recall.add([said(text, day)])
+        agent.learn()
+    assert agent.memory.core["human"].value.splitlines() == list(told.values())
+
+
+@pytest.mark.parametrize(("asked", "heeds"), [("晚上做什么菜？", True), ("我是做什么工作的？", False)])
+def test_health_stands_beside_a_request_for_advice_alone(learner, chat, asked, heeds):
+    agent = learner()
+    agent.memory.recall.add([said("I'm allergic to peanuts.", "2025-01-01")])
+    agent.learn()
+    agent.send(asked, "later")
+    assert ("用户的健康情况" in chat.requests[-1].last.text) == heeds

@@ -21,6 +21,8 @@ _CORE = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "
 # What happens in these, such as a move or a sale, also says how things stand now.
 _LASTING = ("home", "work", "vehicle")
 _ONE_AT_A_TIME = (*_LASTING, "name", "diet", "belongings", "money", "instruction")
+# A small model lets a new home end a job, if it is asked.
+_APART = {"name", "home", "work"}
 _RIVALS = 3
 _NEAREST = 5
 
@@ -116,6 +118,8 @@ class Settler:
         words, topics = words_of(fact.text), {fact.topic, *topics_in(fact.text)} - {"other"}
 
         def likeness(rival: Fact) -> float:
+            if {fact.topic, rival.topic} <= _APART and rival.topic not in topics:
+                return 0
             own = words_of(rival.text)
             overlap = len(words & own) / max(min(len(words), len(own)), 1)
             if not _can_end(rival):

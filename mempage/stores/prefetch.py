@@ -43,7 +43,7 @@ _ASKS = re.compile(r"[?？]|\b(?:list|tell me|name all|remind me|how many)\b|什
 _WANTS_ADVICE = re.compile(
     r"\b(?:should|suggest|recommend|advi[cs]e|ideas?|recipe|plan|can i|could i|shall i|ok(?:ay)? (?:to|for|if)"
     r"|safe|good for|help me|what to|think(?:ing)? (?:of|about)|(?:want|going|like|about) to)\b"
-    r"|该|推荐|建议|怎么样|还是|能不能|可以|适合|好不好|想|打算|菜谱|计划|[吃喝做点]什么",
+    r"|该|推荐|建议|怎么样|还是|能不能|可以|适合|好不好|想|打算|菜谱|计划|[吃喝做点]什么(?!的|工作|职业)",
     re.IGNORECASE,
 )
 
@@ -99,7 +99,7 @@ class _Prefetch:
         filed = _worth_showing(rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True)))
         notes = [ref for hit in filed for ref in self._as_it_stands(hit)]
         if topical := self._of_its_topics():
-            notes = [*notes[:1], *topical, *notes]
+            notes = [*topical, *notes] if self._wants_past else [*notes[:1], *topical, *notes]
         if any(fact.topic for hit in filed[:1] for fact in self._facts.of(hit.doc.item.text)) or topical:
             # Learned facts say it more briefly than messages do, and a list needs them all.
             return [*notes, *self._said([hit for hit in recalled if hit.relevance >= RELEVANT])]
