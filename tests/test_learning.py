@@ -329,3 +329,18 @@ def test_health_stands_beside_a_request_for_advice_alone(learner, chat, asked, h
     agent.learn()
     agent.send(asked, "later")
     assert ("用户的健康情况" in chat.requests[-1].last.text) == heeds
+
+
+def test_a_detail_that_a_move_ended_is_shown_as_past_to_one_who_asks_for_it(learner, chat):
+    told = {"key": "The user keeps a spare key under the mat.", "moved": "The user moved to York."}
+
+    def eager(request):
+        facts = [{"fact": fact, "topic": "home"} for word, fact in told.items() if word in request.last.text]
+        return json.dumps({"verdict": "no longer true"} if request.last.text.startswith("OLD") else {"facts": facts})
+
+    agent = learner(learning_model=FakeModel(summary=eager))
+    for text, day in (("I keep a spare key under the mat.", "2025-01-01"), ("I moved to York.", "2025-02-01")):
+        agent.memory.recall.add([said(text, day)])
+        agent.learn()
+    agent.send("Where is my spare key?", "later")
+    assert "Formerly, but no longer: You keep a spare key under the mat." in chat.requests[-1].last.text

@@ -116,7 +116,10 @@ class _Prefetch:
         facts = Facts(self._store, self._archive.scope._replace(id=passage.scope))
         if (current := facts.current(passage.text)) == passage.text:
             return [passage.uid]
-        return [passage.uid] * self._wants_past + self._ids([current])
+        # A move may have ended "the key is under the mat", but says nothing to one who asks for the key.
+        topic = facts.of(passage.text)[-1].topic
+        is_aside = topic not in ("", "other", *topics_in(passage.text), *topics_in(self._query.text))
+        return [passage.uid] * (self._wants_past or is_aside) + self._ids([current])
 
     def _of_its_topics(self) -> list[str]:
         if not (self._archive.scope.size and _ABOUT_SELF.search(self._query.text) and _ASKS.search(self._query.text)):
