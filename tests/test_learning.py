@@ -344,3 +344,15 @@ def test_a_detail_that_a_move_ended_is_shown_as_past_to_one_who_asks_for_it(lear
         agent.learn()
     agent.send("Where is my spare key?", "later")
     assert "Formerly, but no longer: You keep a spare key under the mat." in chat.requests[-1].last.text
+
+
+@pytest.mark.parametrize(
+    ("asked", "shown"), [("What am I allergic to?", False), ("What did you say when I was allergic?", True)]
+)
+def test_the_answer_to_something_else_does_not_come_with_a_fact(learner, chat, asked, shown):
+    agent = learner(embeddings=False)
+    agent.memory.recall.add([("user", "I'm allergic to peanuts. How far is the moon?"), ("assistant", "384,000 km.")])
+    agent.learn()
+    agent.send(asked, "later")
+    assert "You are allergic to peanuts." in chat.requests[-1].last.text
+    assert ("384,000" in chat.requests[-1].last.text) == shown

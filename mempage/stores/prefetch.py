@@ -17,6 +17,7 @@ from mempage.stores.search.ranker import Ranked, rank
 from mempage.stores.search.relevance import RELEVANT
 from mempage.stores.search.topics import topics_in
 from mempage.stores.sql.keywords import Where
+from mempage.stores.sql.terms import terms
 
 # Before an id: of the conversation before this one, a constraint that bears on a request, a standing instruction.
 LAST_SITTING, HEED, FOLLOW = "<", "!", "^"
@@ -39,6 +40,7 @@ _THE_PAST = re.compile(
     re.IGNORECASE,
 )
 _ABOUT_SELF = re.compile(r"\b(?:i|my|me|we|our)\b|我", re.IGNORECASE)
+_ABOUT_ASSISTANT = re.compile(r"\b(?:your?|answer|advice)\b|你|回答|建议", re.IGNORECASE)
 _ASKS = re.compile(r"[?？]|\b(?:list|tell me|name all|remind me|how many)\b|什么|哪|几|多少|列", re.IGNORECASE)
 _WANTS_ADVICE = re.compile(
     r"\b(?:should|suggest|recommend|advi[cs]e|ideas?|recipe|plan|can i|could i|shall i|ok(?:ay)? (?:to|for|if)"
@@ -102,9 +104,15 @@ class _Prefetch:
             notes = [*topical, *notes] if self._wants_past else [*notes[:1], *topical, *notes]
         if any(fact.topic for hit in filed[:1] for fact in self._facts.of(hit.doc.item.text)) or topical:
             # Learned facts say it more briefly than messages do, and a list needs them all.
-            return [*notes, *self._said([hit for hit in recalled if hit.relevance >= RELEVANT])]
+            return [*notes, *self._said([hit for hit in recalled if hit.relevance >= RELEVANT and self._adds(hit)])]
         # Scores of the two do not compare, so they take turns.
         return [ref for pair in zip_longest(notes, self._said(recalled)) for ref in pair if ref]
+
+    def _adds(self, hit: Ranked) -> bool:
+        """A fact told in passing was followed by an answer to something else, which a small model would repeat."""
+        if hit.doc.role != "assistant" or _ABOUT_ASSISTANT.search(self._query.text):
+            return True
+        return not set(self._query.topical).isdisjoint(terms(hit.doc.text or ""))
 
     def _ids(self, texts: Iterable[str | None]) -> list[str]:
         wanted = [text for text in texts if text]
