@@ -17,7 +17,7 @@ from mempage.models.listener import SEPARATOR
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 # A small model may copy the prompt's sections, or name the tool in brackets instead of calling it.
-_ECHO = re.compile(r"^\[(MEMORY|RECALLED|STATUS)\]\n.*?\[/\1\]|^\[/?(?i:send_message)\]:? *", re.DOTALL | re.MULTILINE)
+_ECHO = re.compile(r"^\[(MEMORY|RECALLED|STATUS|EVENT)\]\n.*?\[/\1\]|^\[/?(?i:send_message|memory)\]:? *", re.S | re.M)
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 _VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 

@@ -6,6 +6,7 @@ from pydantic import ConfigDict
 
 from mempage.context import tokens
 from mempage.context.markup import defuse
+from mempage.context.prompt import is_chinese
 from mempage.errors import InputError
 from mempage.records import Reminder
 from mempage.stores.timers import Timers
@@ -49,7 +50,8 @@ def set_reminder(context: ToolContext, args: SetReminder) -> Outcome:
     with context.store.db.transaction():
         if not (text := context.store.receipt(context.receipt)):
             reminder = timers.public(timers.set(args.when, args.text, context.thread))
-            context.done(text := f"Reminder set for {when_text(reminder)}.")
+            closing = "请用一句话告诉用户。" if is_chinese(args.text) else "Tell the user so in one plain sentence."
+            context.done(text := f"Reminder set for {when_text(reminder)}. {closing}")
     return Outcome(text=text, must_read=False)
 
 
