@@ -101,15 +101,14 @@ def test_what_an_outage_left_is_learned_after_the_next_turn(learner, make_memory
     assert make_memory().core["human"].value == "The user lives in Leeds."
 
 
-@pytest.mark.parametrize("entry", ["graph", "middleware"])
+@pytest.mark.parametrize("entry", ["graph", "middleware", "light"])
 def test_the_other_entry_points_learn_too(entry, storage, tutor, learner):
     options = {"learn": True, "learning_model": tutor, "embeddings": False, **storage}
     if entry == "graph":
         app = build_graph(model=FakeModel(["Noted."]), **options)
     else:
-        app = create_agent(
-            FakeModel(["Noted."]), middleware=[MemoryMiddleware(**options)], checkpointer=InMemorySaver()
-        )
+        middleware = MemoryMiddleware(paging=entry != "light", **options)
+        app = create_agent(FakeModel(["Noted."]), middleware=[middleware], checkpointer=InMemorySaver())
     app.invoke({"messages": ["I live in Leeds."]}, {"configurable": {"thread_id": "t", "agent_id": "ada"}})
     from mempage.paging.afterwork import _open
 
@@ -356,3 +355,16 @@ def test_the_answer_to_something_else_does_not_come_with_a_fact(learner, chat, a
     agent.send(asked, "later")
     assert "You are allergic to peanuts." in chat.requests[-1].last.text
     assert ("384,000" in chat.requests[-1].last.text) == shown
+
+
+def test_the_summariser_reads_dates_and_no_memory_calls(make_agent):
+    model = FakeModel(default=say("OK"))
+    agent = make_agent(model=model, context_window=4096, embeddings=False, clock=lambda: SATURDAY, timezone="UTC")
+    model.then(call("conversation_search", inner_thoughts="Musing", query="heron", request_heartbeat=True), say("No."))
+    agent.send("Seen any birds?")
+    for _ in range(12):
+        agent.send("We walked along the river until the light faded. " * 20)
+    read = model.summary_requests[0].last.text
+    assert "user (2026-03-14): Seen any birds?" in read
+    assert "assistant: No." in read
+    assert not re.search("heron|Musing|conversation_search", read)
