@@ -18,7 +18,7 @@ from langchain_openai import ChatOpenAI
 
 from benchmarks import answer_data
 from mempage import Agent
-from mempage.context.tokens import estimate
+from mempage.language.tokens import estimate
 from mempage.models.embeddings import Embedder
 from mempage.testing import FakeModel
 

@@ -19,7 +19,7 @@ import psutil
 from benchmarks.workload import MESSAGES_PER_TURN, SummedEmbeddings, open_agent, play, text
 from mempage import Memory
 from mempage.entries import Entry, new_id
-from mempage.stores.recall.corpus import embed_batch
+from mempage.stores.recall.embedding import embed_batch
 from mempage.stores.recall.history import add_history
 from mempage.stores.vectors.chroma import CONFIGURATION
 

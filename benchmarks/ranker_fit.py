@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from mempage.stores.recall.corpus import MessageCorpus
-from mempage.stores.search.meaning import meaning_of
-from mempage.stores.search.query import parse
-from mempage.stores.search.ranker import gather
-from mempage.stores.search.signals import WEIGHTS
+from mempage.search.meaning import meaning_of
+from mempage.search.messages import MessageCorpus
+from mempage.search.query import parse
+from mempage.search.ranker import gather
+from mempage.search.signals import WEIGHTS
 from mempage.stores.sql.keywords import Where
 
 _STEPS = 300

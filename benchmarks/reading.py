@@ -17,9 +17,9 @@ import pptx
 
 from benchmarks.sentences import sentences
 from mempage import Memory
-from mempage.context.tokens import estimate
 from mempage.documents.chunks import chunks
 from mempage.documents.readers import blocks_of, reader_for
+from mempage.language.tokens import estimate
 from mempage.transfer.importing import import_file
 from tests.support.documents import odt, pdf, saved, shown, word, zipped
 

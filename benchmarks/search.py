@@ -24,11 +24,10 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 from benchmarks import ranker_fit
 from benchmarks.messages import SMALL_TALK, UNRELATED
 from mempage import Memory
-from mempage.stores.prefetch import prefetch
-from mempage.stores.recall.browse import Browser
-from mempage.stores.search.meaning import unit
-from mempage.stores.search.vocabulary import STOP_WORDS
-from mempage.stores.sql.terms import terms
+from mempage.knowledge.prefetch import prefetch
+from mempage.language.terms import terms
+from mempage.language.vocabulary import STOP_WORDS
+from mempage.search.meaning import unit
 
 LOCOMO_KINDS = {1: "multi-hop", 2: "temporal", 3: "open", 4: "single-hop"}
 TOP = 10
@@ -84,7 +83,7 @@ def by_bm25(messages, queries):
 
 def prefetched(memory, text):
     store = memory._store
-    return [Browser(store).by_ref(ref).row.entry["id"] for ref in prefetch(store, text, ())]
+    return [store.recall.by_ref(ref).row.entry["id"] for ref in prefetch(store, text, ())]
 
 
 @contextmanager

@@ -19,13 +19,12 @@ import numpy as np
 
 from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Memory
-from mempage.stores.archival.corpus import PassageCorpus
-from mempage.stores.prefetch import prefetch
-from mempage.stores.recall.browse import Browser
-from mempage.stores.recall.corpus import MessageCorpus
-from mempage.stores.search.vocabulary import STOP_WORDS
+from mempage.knowledge.prefetch import prefetch
+from mempage.language.terms import terms
+from mempage.language.vocabulary import STOP_WORDS
+from mempage.search.messages import MessageCorpus
+from mempage.search.passages import PassageCorpus
 from mempage.stores.sql.keywords import Where
-from mempage.stores.sql.terms import terms
 
 SMALL = 1000
 QUERIES = 200
@@ -119,7 +118,7 @@ def main():
             print(f"Vector recall@10, {len(held):,} {kind}: {vector_recall(corpus, embeddings, held, queries):.3f}")
         found = sum(text in [hit.text for hit in large.recall.search(query)] for query, text in plain.items())
         print(f"Old messages found by three of the 40 commonest words: {found} of {len(plain)}")
-        shown = [Browser(store).by_ref(ref).row.entry["text"] for ref in prefetch(store, QUESTION, ()) if ref[0] == "m"]
+        shown = [store.recall.by_ref(ref).row.entry["text"] for ref in prefetch(store, QUESTION, ()) if ref[0] == "m"]
         print(f"Prefetch for {QUESTION!r} shows message 11 of {len(messages):,}: {FACT in shown}")
 
 

@@ -24,11 +24,11 @@ from typing import NamedTuple
 import psutil
 
 from mempage import Agent, Block, Memory
-from mempage.context.render import NO_RESULT
 from mempage.errors import StorageError
-from mempage.stores.recall.corpus import embed_batch
+from mempage.stores.recall.embedding import embed_batch
 from mempage.stores.recall.threads import thread_id_for
 from mempage.testing import FakeModel, call, say
+from mempage.window.render import NO_RESULT
 from tests.support.embeddings import WordEmbeddings
 from tests.support.servers import missing, query, running
 

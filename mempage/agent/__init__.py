@@ -10,24 +10,23 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
+from mempage.agent.reminders import gather, wake
 from mempage.agent.runnable import AgentRunnable, agent_tool
-from mempage.agent.timers import gather, wake
 from mempage.agent.turns import Input, Turn, TurnOptions
 from mempage.entries import checked_name
 from mempage.events import Consolidation, Context, Event, Learning, Reply, Wakeup
-from mempage.flow import in_thread
-from mempage.graph.consolidation import Consolidator, afterwork_for
+from mempage.graph.consolidation import Consolidator, after_turn_for
 from mempage.graph.wiring import wire
-from mempage.learning import Lesson
+from mempage.knowledge.learn import LearningRun
 from mempage.memory import Memory
-from mempage.paging.conversation import Conversation
-from mempage.paging.run_context import AgentId, Identity
-from mempage.paging.spec import chat_spec
 from mempage.records import Reminder, ToolUse
+from mempage.runtime.flow import in_thread
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread, Threads
-from mempage.stores.timers import Timers
+from mempage.window.conversation import Conversation
+from mempage.window.run_context import AgentId, Identity
+from mempage.window.spec import chat_spec
 
 _NO_THREAD = Thread(-1, -1, "", "", None, None, 0, 0, 0)
 
@@ -50,9 +49,9 @@ class Agent:
         lease = self.memory._lease
         self._consolidator = Consolidator(settings, lease)
         try:
-            self._afterwork = afterwork_for(settings, lease, self._consolidator)
-            self._spec = chat_spec(settings, lease, self._afterwork.after_turn, Identity(agent_id))
-            self._spec.outfit.give(lease.store(agent_id))
+            self._after_turn = after_turn_for(settings, lease, self._consolidator)
+            self._spec = chat_spec(settings, lease, self._after_turn.after_turn, Identity(agent_id))
+            self._spec.initial_memory.give(lease.store(agent_id))
             answering = self._spec.answering_in(settings.response_format)
         except BaseException:
             self.memory.close()
@@ -99,16 +98,16 @@ class Agent:
 
     def remind(self, when: str | date | timedelta, text: str, thread: str = "main") -> Reminder:
         """`when` is a `datetime`, a `timedelta`, or words: "in 10 minutes", "Friday 9:00", "every day 8:00"."""
-        timers = Timers(self.memory._store)
-        return timers.public(timers.set(when, text, thread))
+        reminders = self.memory._store.reminders
+        return reminders.public(reminders.set(when, text, thread))
 
     def reminders(self) -> list[Reminder]:
         """Soonest first."""
-        timers = Timers(self.memory._store)
-        return list(map(timers.public, timers.all()))
+        reminders = self.memory._store.reminders
+        return list(map(reminders.public, reminders.all()))
 
     def cancel_reminder(self, id: str) -> None:
-        Timers(self.memory._store).cancel(id)
+        self.memory._store.reminders.cancel(id)
 
     def _wakeups(self) -> Iterator[Wakeup]:
         return wake(self.memory._store, self._turn)
@@ -138,10 +137,10 @@ class Agent:
     def context(self, thread: str = "main") -> Context:
         """The prompt that the thread's next turn starts from, with its tokens by part."""
         spec, store = self._spec, self._spec.lease.store(self.agent_id)
-        found = Threads(store).lookup(thread) or _NO_THREAD
+        found = store.threads.lookup(thread) or _NO_THREAD
         saved = self.graph.get_state({"configurable": {"thread_id": found.thread_id}}).values if found.ours else {}
         model, head = spec.models.for_measuring, saved.get("head", found.head)
-        view = Conversation(Log(store, found), spec.frame, model, head, saved.get("scale", 1.0)).view()
+        view = Conversation(Log(store, found), spec.overhead, model, head, saved.get("scale", 1.0)).view()
         messages: Any = [message.model_copy(deep=True) for message in view.messages()[1:]]
         return Context(
             system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=model.window
@@ -152,8 +151,8 @@ class Agent:
 
         A progress bar shows on a terminal or in Jupyter, unless `progress` says otherwise.
         """
-        model = self._afterwork.learning_model or self._spec.models.get()
-        return Lesson(self.memory._store, model).of_everything(progress)
+        model = self._after_turn.learning_model or self._spec.models.get()
+        return LearningRun(self.memory._store, model).of_everything(progress)
 
     async def alearn(self) -> Learning:
         return await in_thread(self.learn)
@@ -181,7 +180,7 @@ class Agent:
     def close(self) -> None:
         """Waits for the learning that its turns have left, for `timeout` seconds at most."""
         try:
-            self._afterwork.close()
+            self._after_turn.close()
         finally:
             self.memory.close()
 

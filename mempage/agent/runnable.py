@@ -12,7 +12,7 @@ from langgraph.runtime import Runtime, get_runtime
 
 from mempage.events import Event, Reply, Retract, Text
 from mempage.models.listener import NO_RETRACTING
-from mempage.paging.run_context import AgentId, Identity
+from mempage.window.run_context import AgentId, Identity
 
 if TYPE_CHECKING:
     from mempage.agent import Agent

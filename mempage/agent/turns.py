@@ -16,20 +16,19 @@ from mempage.entries import Entry, checked_name, checked_text, is_model_step, ne
 from mempage.entries.convert import entry_of, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
-from mempage.flow import in_order, in_thread
-from mempage.forks import cached_property
-from mempage.learning import take_spent
+from mempage.knowledge.learn import take_spent
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME, TURN_SPEC
-from mempage.paging.intake import take_in
-from mempage.paging.spec import AgentSpec
 from mempage.records import ToolUse
+from mempage.runtime.flow import in_order, in_thread
+from mempage.runtime.forks import cached_property
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.threads import Threads
 from mempage.tools.registry import MEMORY_TOOLS
 from mempage.tools.respond import stored_format
+from mempage.window.intake import take_in
+from mempage.window.spec import AgentSpec
 
 Input = str | BaseMessage | PromptValue | Sequence[Any] | Mapping[str, Any]
 """Text, a message, a list of content blocks, or a history that ends in the new message."""
@@ -109,7 +108,7 @@ class Turn:
 
     @cached_property
     def _thread_id(self) -> str:
-        return Threads(self._store).id_for(checked_name(self._thread, "A thread's name"))
+        return self._store.threads.id_for(checked_name(self._thread, "A thread's name"))
 
     @cached_property
     def _config(self) -> Any:
@@ -148,7 +147,7 @@ class Turn:
 
     def _unheard(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         """Without most of what the thread has already, which each checkpointed input would store again."""
-        if not (thread := Threads(self._store).find(self._thread_id)):
+        if not (thread := self._store.threads.find(self._thread_id)):
             return messages
         log = Log(self._store, thread)
         intake = take_in(log, log.window(thread.head, self._store.scope().epoch), messages, 0, 0)
@@ -254,7 +253,7 @@ class Turn:
 
     def _earlier_answer(self) -> list[Entry]:
         """For a message that was sent again, and had been answered."""
-        log = Log(self._store, Threads(self._store).open(self._thread_id))
+        log = Log(self._store, self._store.threads.open(self._thread_id))
         if not (self._message_id and (asked := log.by_id([self._message_id]).get(self._message_id))):
             return []
         answer: list[Entry] = []

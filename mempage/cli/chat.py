@@ -10,7 +10,7 @@ from typing import Any, Self
 from langchain_core.messages import SystemMessage
 
 from mempage.agent import Agent
-from mempage.agent.timers import duration
+from mempage.agent.reminders import duration
 from mempage.cli.opening import open_agent, piped_reader
 from mempage.cli.reminders import show_reminders, waking
 from mempage.cli.turns import decision_of
@@ -18,8 +18,7 @@ from mempage.errors import InputError, MempageError
 from mempage.events import Reply
 from mempage.records import ToolUse
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.threads import Threads
-from mempage.tools.timers import hint_for
+from mempage.tools.reminders import hint_for
 from mempage.views import terminal
 
 HELP = """\
@@ -109,7 +108,7 @@ def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
 
     # History comes from recall: a file of its own would outlive redact and erase.
     store = agent.memory._store
-    found = Threads(store).lookup(thread)
+    found = store.threads.lookup(thread)
     said = [row.entry for row in Log(store, found).last_spoken(_HISTORY)] if found else []
     history = InMemoryHistory([entry["text"] for entry in said if entry["role"] == "user"])
     keys = KeyBindings()
@@ -119,7 +118,7 @@ def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
 
 def login_event(agent: Agent) -> str:
     store = agent.memory._store
-    if (last := Threads(store).last_heard()) is None:
+    if (last := store.threads.last_heard()) is None:
         return "The user has logged in for the first time. Greet them."
     return f"The user has logged in after {duration(store.now() - store.local(last))} away. Greet them."
 
@@ -153,6 +152,6 @@ def chat(args: Namespace) -> int:
                 line = ""
             except EOFError:
                 break
-        if not agent._afterwork.finish(1):
+        if not agent._after_turn.finish(1):
             terminal.note("Learning from your last messages. Ctrl-C leaves that for next time.")
         return int(failed)

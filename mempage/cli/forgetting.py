@@ -9,7 +9,6 @@ from mempage.errors import InputError, NotFoundError
 from mempage.memory import Memory
 from mempage.memory.recall import public_messages
 from mempage.records import Message, Passage
-from mempage.stores.recall.browse import Browser
 from mempage.views import terminal
 
 _SEARCHED = 200
@@ -24,7 +23,7 @@ def _having(hits: Sequence[Hit], words: list[str]) -> list[Hit]:
 
 def _candidates(memory: Memory, words: list[str]) -> list[Hit]:
     query = " ".join(words)
-    hits: list[Hit] = [*public_messages(memory._store, Browser(memory._store).by_id(words))]
+    hits: list[Hit] = [*public_messages(memory._store, memory._store.recall.by_id(words))]
     for word in words:
         with suppress(NotFoundError, InputError):
             hits.append(memory.archival.get(word))

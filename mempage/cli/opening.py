@@ -13,7 +13,7 @@ from pydantic_core import to_jsonable_python
 from mempage.documents.files import decode, encoding_of
 from mempage.errors import ConfigError, InputError, NotFoundError
 from mempage.memory import Memory
-from mempage.stores.agent_store import agent_ids
+from mempage.stores.place import agent_ids
 from mempage.views import terminal
 
 if TYPE_CHECKING:

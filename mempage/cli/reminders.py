@@ -12,8 +12,8 @@ from mempage.cli.opening import open_agent, open_memory, output
 from mempage.errors import InputError, MempageError
 from mempage.events import Wakeup
 from mempage.records import Reminder
-from mempage.stores.timers import Timers, agents_due, zone_named
-from mempage.tools.timers import when_text
+from mempage.stores.reminders import agents_due, zone_named
+from mempage.tools.reminders import when_text
 from mempage.views import terminal
 
 _LOOK_SECONDS, _RETRY_SECONDS = 1.0, 60.0
@@ -52,21 +52,21 @@ def show_reminders(reminders: list[Reminder]) -> None:
 
 def reminders(args: Namespace) -> None:
     with open_memory(args, existing=args.words[:1] != ["set"]) as memory:
-        timers = Timers(memory._store)
+        reminders = memory._store.reminders
         match args.words:
             case ["set", when, _, _, *_] if " " not in when:
                 # In `tomorrow 5pm call mum`, where the time ends would be a guess.
                 raise InputError('Put the time and the text each in quotes: set "tomorrow 5pm" "Call mum"')
             case ["set", when, *words] if words:
-                shown = [timers.set(when, " ".join(words), args.thread)]
+                shown = [reminders.set(when, " ".join(words), args.thread)]
             case ["cancel", uid]:
-                timers.cancel(uid)
-                shown = timers.all()
+                reminders.cancel(uid)
+                shown = reminders.all()
             case [] | ["list"]:
-                shown = timers.all()
+                shown = reminders.all()
             case _:
                 raise InputError(f"Expected: {args.usage}")
-        output(args, list(map(timers.public, shown)), show_reminders)
+        output(args, list(map(reminders.public, shown)), show_reminders)
 
 
 @contextmanager

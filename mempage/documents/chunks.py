@@ -13,7 +13,7 @@ from typing import NamedTuple, cast
 
 from mempage.documents.blocks import Block, Heading, Page, Row, Table
 from mempage.documents.notation import normalised
-from mempage.forks import cached_property
+from mempage.runtime.forks import cached_property
 
 CHUNK_TOKENS = 200
 # A tokenizer counts a long word that it does not know as one token, so length has a price too.

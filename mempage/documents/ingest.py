@@ -21,7 +21,8 @@ from mempage.entries import storable
 from mempage.errors import InputError
 from mempage.models.embeddings import Matrix
 from mempage.records import IngestReport
-from mempage.stores.archival.passages import Archive, StoredPassage, digest_of
+from mempage.stores.archival.passages import Archive, StoredPassage
+from mempage.stores.facts import digest_of
 
 # A batch ends at either limit, which the default embedder reaches in a few seconds.
 _BATCH = 1024

@@ -36,6 +36,8 @@ DELETED = "deleted"
 """The notice on the empty entry that keeps the place of a deleted one."""
 THOUGHTS = "inner_thoughts"
 HEARTBEAT = "request_heartbeat"
+REASONING = "mempage_reasoning"
+"""Where a rendered message carries its entry's `reasoning`."""
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 

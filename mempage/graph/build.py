@@ -8,14 +8,14 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer
 
 from mempage.errors import ConfigError
-from mempage.graph.consolidation import Consolidator, afterwork_for
+from mempage.graph.consolidation import Consolidator, after_turn_for
 from mempage.graph.wiring import wire
 from mempage.nodes.state import State, joined
-from mempage.paging.run_context import AgentId, Identity
-from mempage.paging.spec import chat_spec
 from mempage.settings import AgentOptions, AgentSettings
 from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.lease import Lease
+from mempage.window.run_context import AgentId, Identity
+from mempage.window.spec import chat_spec
 
 
 def build_graph(
@@ -38,8 +38,8 @@ def build_graph(
     settings = AgentSettings.resolve(given)
     lease = Lease(settings)
     lease.finish_erasures("default")
-    afterwork = afterwork_for(settings, lease, Consolidator(settings, lease))
-    spec = chat_spec(settings, lease, afterwork.after_turn, Identity(agent_id, require_agent_id))
+    after_turn = after_turn_for(settings, lease, Consolidator(settings, lease))
+    spec = chat_spec(settings, lease, after_turn.after_turn, Identity(agent_id, require_agent_id))
     keys = frozenset(get_type_hints(state_schema or MessagesState)) - {"messages"}
     if clash := keys & State.__annotations__.keys():
         raise ConfigError(f"state_schema has the key {min(clash)!r}, which the graph uses itself. Rename yours.")

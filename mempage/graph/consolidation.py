@@ -9,27 +9,27 @@ from typing import Any
 from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
 
-from mempage.context import tokens
-from mempage.context.markup import shown
 from mempage.entries import EDIT_TOOLS, is_searchable
 from mempage.events import Consolidation, MemoryEdit
-from mempage.forks import cached_property
 from mempage.graph.guard import AgentGraph
 from mempage.graph.wiring import wire
+from mempage.language import tokens
+from mempage.language.markup import shown
 from mempage.nodes.run import THREAD_NAME
-from mempage.paging.afterwork import Afterwork
-from mempage.paging.spec import AgentSpec, consolidation_spec
+from mempage.runtime.forks import cached_property
 from mempage.settings import AgentSettings
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
 from mempage.stores.locks import consolidation_lock, turn_lock
-from mempage.stores.recall.browse import Placed
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import UNSEEN, Marks
-from mempage.stores.recall.threads import Thread, Threads, thread_id_for
-from mempage.stores.upkeep import erasure
+from mempage.stores.recall.marks import UNSEEN
+from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.recall.threads import Thread, thread_id_for
+from mempage.stores.recall.upkeep import delete_thread
 from mempage.tools.hits import message_line
 from mempage.tools.outcome import TRANSCRIPT_ENDS
+from mempage.window.after_turn import AfterTurn
+from mempage.window.spec import AgentSpec, consolidation_spec
 
 _FRAME_TOKENS = 40
 
@@ -49,12 +49,12 @@ class Consolidator:
 
     def run_if_due(self, agent_id: str) -> None:
         every = self._settings.consolidate_every
-        if every and Threads(self._lease.store(agent_id)).unconsolidated_turns(every) >= every:
+        if every and self._lease.store(agent_id).threads.unconsolidated_turns(every) >= every:
             self.run(agent_id)
 
     def run(self, agent_id: str) -> Consolidation:
         store = self._lease.store(agent_id)
-        threads, model = Threads(store), self._spec.models.get()
+        threads, model = store.threads, self._spec.models.get()
         edits: list[MemoryEdit] = []
         read = 0
         with store.storage.locks.hold(consolidation_lock(agent_id)):
@@ -74,12 +74,12 @@ class Consolidator:
 
     def _pieces(self, store: AgentStore, thread: Thread) -> Iterator[tuple[int, list[str]]]:
         # Room is left for a model that counts more tokens than we estimate.
-        limit = self._spec.frame.budget(self._spec.models.get(), 1.2).eased().input - _FRAME_TOKENS
+        limit = self._spec.overhead.budget(self._spec.models.get(), 1.2).eased().input - _FRAME_TOKENS
         lines: list[str] = []
         used = end = 0
-        left_out = Marks(store).named("outdated", *UNSEEN)
+        left_out = store.marks.named("outdated", *UNSEEN)
         for row in Log(store, thread).entries(thread.consolidated):
-            message = Placed(thread.name, row)
+            message = ThreadMessage(thread.name, row)
             if is_searchable(row.entry) and row.entry.get("name") not in EDIT_TOOLS and message.name not in left_out:
                 heading, text = message_line(store, message)
                 line = heading + shown(text, limit - tokens.estimate(heading) - 2, row.ref)
@@ -93,7 +93,7 @@ class Consolidator:
 
     def _finish(self, store: AgentStore, name: str, lines: list[str] | None, edits: list[MemoryEdit]) -> bool:
         """Run a piece or, with no lines, resume it. Says whether it now counts as read."""
-        threads, window = Threads(store), self._spec.models.get().window
+        threads, window = store.threads, self._spec.models.get().window
         thread_id = thread_id_for(store.agent_id, f"\0{name}")
         config: RunnableConfig = {"configurable": {"thread_id": thread_id, THREAD_NAME: (name, thread_id)}}
         state = None if lines else self._graph.get_state(config)
@@ -114,9 +114,9 @@ class Consolidator:
             threads.mark_consolidated(int(thread), int(end))
         with store.storage.locks.hold(turn_lock(thread_id)):
             if scratch := threads.find(thread_id):
-                erasure.delete_thread(store, scratch)
+                delete_thread(store, scratch)
         return done
 
 
-def afterwork_for(settings: AgentSettings, lease: Lease, consolidator: Consolidator) -> Afterwork:
-    return Afterwork(settings, lease, consolidator.run_if_due if settings.consolidate_every else None)
+def after_turn_for(settings: AgentSettings, lease: Lease, consolidator: Consolidator) -> AfterTurn:
+    return AfterTurn(settings, lease, consolidator.run_if_due if settings.consolidate_every else None)

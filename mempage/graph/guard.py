@@ -10,12 +10,11 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime
 
 from mempage.errors import InputError
-from mempage.flow import in_thread, relayed
 from mempage.nodes.run import RESUMED, THREAD_NAME, Node, spec_of_turn
-from mempage.paging.run_context import NOT_YOURS, OwnContext, RunContext
-from mempage.paging.spec import AgentSpec
+from mempage.runtime.flow import in_thread, relayed
 from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
-from mempage.stores.recall.threads import Threads
+from mempage.window.run_context import NOT_YOURS, OwnContext, RunContext
+from mempage.window.spec import AgentSpec
 
 # A step passes at most seven nodes, and overflows and edits add a few.
 _NODES_PER_STEP = 8
@@ -76,7 +75,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             identity, config = self._spec.identity, merge_configs(self.config, plan.config)
             with set_config_context(config) as inside:
                 asked = inside.run(identity.asked, Runtime(context=context, store=self.store), config) or identity.own
-        threads = Threads(lease.store(asked or "default"))
+        threads = lease.store(asked or "default").threads
         owners = threads.owners(plan.thread_id, ours=ours)
         if owners and asked and asked not in owners:
             raise InputError(NOT_YOURS)

@@ -20,7 +20,7 @@ from mempage.nodes.dispatch_tools import dispatch_tools
 from mempage.nodes.receive import receive
 from mempage.nodes.run import Node
 from mempage.nodes.state import State, joined
-from mempage.paging.spec import AgentSpec
+from mempage.window.spec import AgentSpec
 
 
 def wire(spec: AgentSpec, checkpointer: Checkpointer, public: Any = MessagesState) -> AgentGraph:

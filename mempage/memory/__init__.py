@@ -7,24 +7,27 @@ from typing import Any, Self, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from mempage.documents.pasted import drop_orphans
 from mempage.entries import checked_text
 from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
+from mempage.knowledge import forget
+from mempage.knowledge.pasted import drop_orphans
+from mempage.knowledge.tiers import public_passage
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
 from mempage.memory.recall import RecallMemory, placed, public_messages
 from mempage.records import ErasureReport, Hits, ImportReport, Message, Passage, Record, ReindexReport
 from mempage.settings import MemoryOptions, MemorySettings
-from mempage.stores.agent_store import AgentStore, Scope, agent_ids
-from mempage.stores.archival.passages import Archives, StoredPassage
-from mempage.stores.knowledge import public_passage
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.lease import Lease
 from mempage.stores.locks import turn_lock
-from mempage.stores.recall.browse import Placed
-from mempage.stores.recall.corpus import embed_later
-from mempage.stores.recall.threads import Threads
-from mempage.stores.upkeep import erasure, forgetting, redaction, retention
+from mempage.stores.place import agent_ids
+from mempage.stores.recall.embedding import embed_later
+from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.recall.upkeep import delete_thread
+from mempage.stores.sql.scopes import Scope
+from mempage.stores.upkeep import erasure, redaction, retention
 from mempage.stores.upkeep.jobs import run_job
 from mempage.stores.upkeep.reindex import reindex
 
@@ -60,30 +63,30 @@ class Memory:
         return agent_ids(self._store.db)
 
     def threads(self) -> list[str]:
-        return list(dict.fromkeys(thread.name for thread in Threads(self._store).all()))
+        return list(dict.fromkeys(thread.name for thread in self._store.threads.all()))
 
     def delete_thread(self, thread: str) -> None:
         """Remove a thread and its messages. What the agent saved from it stays."""
         store = self._store
-        for found in Threads(store).named(thread):
+        for found in store.threads.named(thread):
             with store.storage.locks.hold(turn_lock(found.thread_id)):
-                erasure.delete_thread(store, found)
+                delete_thread(store, found)
         drop_orphans(store)
 
     def forget(self, hits: Message | Passage | Iterable[Message | Passage]) -> None:
         """Keep these, and what was learned from them, out of every prompt and search. `restore` undoes it."""
-        forgetting.forget(self._store, *self._located(hits))
+        forget.forget(self._store, *self._located(hits))
 
     def forgotten(self) -> Hits[Message | Passage]:
-        messages, passages = forgetting.forgotten(store := self._store)
+        messages, passages = forget.forgotten(store := self._store)
         return Hits([*public_messages(store, messages), *(public_passage(store, *found) for found in passages)])
 
     def restore(self, hits: Message | Passage | Iterable[Message | Passage]) -> None:
-        forgetting.restore(self._store, *self._located(hits))
+        forget.restore(self._store, *self._located(hits))
 
-    def _located(self, hits: Any) -> tuple[list[Placed], list[tuple[Scope, StoredPassage]]]:
+    def _located(self, hits: Any) -> tuple[list[ThreadMessage], list[tuple[Scope, StoredPassage]]]:
         given = list(hits) if isinstance(hits, Iterable) and not isinstance(hits, Record) else [hits]
-        archives = Archives(self._store)
+        archives = self._store.archival
         if not all(isinstance(hit, Message | Passage) for hit in given):
             raise InputError("Expected messages or passages, as a search gives them. redact takes text.")
         ids = [hit.id for hit in given if isinstance(hit, Passage)]

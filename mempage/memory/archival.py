@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 from mempage.entries import checked_name, checked_text
 from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
-from mempage.flow import in_thread
+from mempage.knowledge.tiers import file_texts, public_passage, remembered_passage
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, IngestReport, Passage
-from mempage.stores.archival.facts import Facts
-from mempage.stores.archival.passages import Archives, StoredPassage, checked_passage, checked_tags
-from mempage.stores.finding import find_passages, passages_out
-from mempage.stores.knowledge import file_texts, public_passage, remembered_passage
+from mempage.runtime.flow import in_thread
+from mempage.search.finding import find_passages, passages_out
+from mempage.stores.archival.passages import StoredPassage, checked_passage, checked_tags
 
 if TYPE_CHECKING:
     from langchain_core.retrievers import BaseRetriever
@@ -78,7 +77,7 @@ class ArchivalMemory(Tier):
         """
         from mempage.documents.ingest import ingest
 
-        return ingest(Archives(self._store).writable(shared), path, checked_tags(tags), progress, encoding)
+        return ingest(self._store.archival.writable(shared), path, checked_tags(tags), progress, encoding)
 
     def get(self, id: str) -> Passage:
         """Also one that holds no longer."""
@@ -97,9 +96,9 @@ class ArchivalMemory(Tier):
         self._edit(id, None, None)
 
     def _edit(self, id: str, text: str | None, tags: tuple[str, ...] | None) -> None:
-        archives = Archives(self._store)
+        archives = self._store.archival
         scope, old = archives.find(id)
-        archives.holder_of(id).edit(id, text, tags, done=lambda _: Facts(self._store, scope).reword(old.text, text))
+        archives.holder_of(id).edit(id, text, tags, done=lambda _: self._store.facts_in(scope).reword(old.text, text))
 
     def search(
         self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None, *, as_of: When | None = None
@@ -117,14 +116,14 @@ class ArchivalMemory(Tier):
 
     def count(self) -> int:
         """Of the passages that hold now."""
-        scopes = Archives(self._store).visible()
+        scopes = self._store.archival.visible()
         return sum(scope.size for scope in scopes) - len(passages_out(self._store, scopes))
 
     def attach(self, shared: str, read_only: bool = False) -> None:
-        Archives(self._store).attach(checked_name(shared, "A shared name"), read_only)
+        self._store.archival.attach(checked_name(shared, "A shared name"), read_only)
 
     def detach(self, shared: str) -> None:
-        Archives(self._store).detach(shared)
+        self._store.archival.detach(shared)
 
     def as_retriever(self, k: int = 4, **filters: Any) -> "BaseRetriever":
         """`filters` are those of `search`."""

@@ -10,7 +10,7 @@ from mempage.errors import InputError, NotFoundError
 from mempage.memory.tier import Tier
 from mempage.records import Block, BlockVersion
 from mempage.settings import explain
-from mempage.stores.core import Blocks, checked_label
+from mempage.stores.core import checked_label
 
 
 def _revised(block: Block, **changes: Any) -> Block:
@@ -31,13 +31,13 @@ class CoreMemory(Tier, Mapping[str, Block]):
     """The blocks that are always in the prompt, by label. Each is a frozen snapshot."""
 
     def __getitem__(self, label: str) -> Block:
-        return Blocks(self._store).get(label)
+        return self._store.core.get(label)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(Blocks(self._store).all())
+        return iter(self._store.core.all())
 
     def __len__(self) -> int:
-        return len(Blocks(self._store).all())
+        return len(self._store.core.all())
 
     def set(
         self,
@@ -53,7 +53,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
 
         `read_only` binds the model, not your code.
         """
-        blocks = Blocks(self._store)
+        blocks = self._store.core
         value = storable(checked_text(text, "A block's value"))
         changes = {"value": value, "limit": limit, "description": description, "read_only": read_only}
         if label not in self and not expected_version:
@@ -66,15 +66,13 @@ class CoreMemory(Tier, Mapping[str, Block]):
     def append(self, label: str, text: str) -> Block:
         """Add a line. Appends from several writers at once all land."""
         line = storable(checked_text(text, "A block's value"))
-        return (
-            Blocks(self._store)
-            .edit(label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app")
-            .after
-        )
+        return self._store.core.edit(
+            label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app"
+        ).after
 
     def delete(self, label: str) -> None:
         """Remove one of the agent's own blocks with its history. `human` and `agent` come back empty."""
-        blocks = Blocks(self._store)
+        blocks = self._store.core
         if blocks.get(label).shared:
             raise InputError(f"Block {label!r} is shared. Detach it instead.")
         with self._store.db.transaction():
@@ -82,7 +80,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
 
     def history(self, label: str) -> list[BlockVersion]:
         """Oldest first."""
-        return Blocks(self._store).history(label)
+        return self._store.core.history(label)
 
     def revert(self, label: str, version: int) -> Block:
         """Bring back an earlier value, as a new version."""
@@ -103,11 +101,11 @@ class CoreMemory(Tier, Mapping[str, Block]):
     ) -> Block:
         """Use the block `label` of the group `shared`. The last three count only if it is new."""
         first = _first(label, value=value, limit=limit, description=description)
-        Blocks(self._store).attach(label, checked_name(shared, "A shared name"), read_only, first)
+        self._store.core.attach(label, checked_name(shared, "A shared name"), read_only, first)
         return self[label]
 
     def detach(self, label: str) -> None:
-        Blocks(self._store).detach(label)
+        self._store.core.detach(label)
 
     def __repr__(self) -> str:
         return repr({label: block.value for label, block in self.items()})

@@ -17,18 +17,16 @@ from mempage.entries import (
 )
 from mempage.entries.times import When
 from mempage.errors import InputError, NotFoundError
-from mempage.flow import in_thread
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
+from mempage.runtime.flow import in_thread
+from mempage.search.finding import find_messages
+from mempage.search.messages import message_filter
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.finding import find_messages
-from mempage.stores.recall.browse import Browser, Placed
-from mempage.stores.recall.corpus import message_filter
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import Marks
-from mempage.stores.recall.messages import add_messages
-from mempage.stores.recall.threads import Threads
+from mempage.stores.recall.reader import ThreadMessage
 from mempage.stores.sql.keywords import Where
+from mempage.transfer.messages import add_messages
 
 if TYPE_CHECKING:
     from langchain_core.retrievers import BaseRetriever
@@ -52,7 +50,7 @@ class RecallMemory(Tier):
         query = None if query is None else checked_text(query, "The query")
         where = message_filter(store, start, end, roles)
         if thread is not None:
-            rows = [found.id for found in Threads(store).named(thread)]
+            rows = [found.id for found in store.threads.named(thread)]
             where = Where(f"{where.sql} AND d.thread + 0 IN (*)", (*where.params, rows))
         found = find_messages(store, query, where, checked_limit(limit), hiding=["forgotten"])
         return public_messages(store, [hit.message for hit in found], [hit.score for hit in found])
@@ -76,12 +74,12 @@ class RecallMemory(Tier):
         at that many of the user's and the agent's messages from the end.
         """
         store = self._store
-        messages: list[Placed] = []
-        for found in Threads(store).matching(thread) if last != 0 else ():
+        messages: list[ThreadMessage] = []
+        for found in store.threads.matching(thread) if last != 0 else ():
             log = Log(store, found)
             recent = log.last_spoken(checked_limit(last)) if last else []
             messages += (
-                Placed(found.name, row)
+                ThreadMessage(found.name, row)
                 for row in log.entries(recent[0].position - 1 if recent else 0)
                 if (entry := row.entry).get("notice") != DELETED
                 if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
@@ -91,10 +89,10 @@ class RecallMemory(Tier):
     def around(self, hit: Message, before: int = 2, after: int = 2) -> Hits[Message]:
         """The hit among that many messages of the user and the agent on either side, oldest first."""
         row = placed(self._store, hit).row.row
-        return self._remembered(Browser(self._store).around(row, checked_limit(before), checked_limit(after)))
+        return self._remembered(self._store.recall.around(row, checked_limit(before), checked_limit(after)))
 
-    def _remembered(self, messages: list[Placed]) -> Hits[Message]:
-        forgotten = Marks(self._store).named("forgotten")
+    def _remembered(self, messages: list[ThreadMessage]) -> Hits[Message]:
+        forgotten = self._store.marks.named("forgotten")
         return public_messages(self._store, [message for message in messages if message.name not in forgotten])
 
     def add(self, messages: Iterable[Any], thread: str = "import") -> int:
@@ -117,18 +115,20 @@ class RecallMemory(Tier):
         return MemoryRetriever(memory=self, k=k, filters=filters)
 
 
-def placed(store: AgentStore, hit: Message) -> Placed:
+def placed(store: AgentStore, hit: Message) -> ThreadMessage:
     if not isinstance(hit, Message):
         raise InputError(f"Expected a message as recall gives them, not {type(hit).__name__}.")
-    browser = Browser(store)
+    browser = store.recall
     for found in browser.by_id([hit.id]) if hit.id else browser.at(hit.time.timestamp()):
         if found.thread == hit.thread and (hit.id or full_text(found.row.entry) == hit.text):
             return found
     raise NotFoundError(f"Thread {hit.thread!r} has no such message as {hit.id or hit.text[:40]!r}.")
 
 
-def public_messages(store: AgentStore, messages: Sequence[Placed], scores: Sequence[float] = ()) -> Hits[Message]:
-    outdated = Marks(store).among((message.name for message in messages), "outdated")
+def public_messages(
+    store: AgentStore, messages: Sequence[ThreadMessage], scores: Sequence[float] = ()
+) -> Hits[Message]:
+    outdated = store.marks.among((message.name for message in messages), "outdated")
     return Hits(
         Message(
             id=entry["id"],

@@ -9,9 +9,9 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from pydantic import Field, model_validator
 
-from mempage.flow import in_thread
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.recall import RecallMemory
+from mempage.runtime.flow import in_thread
 
 
 class MemoryRetriever(BaseRetriever):

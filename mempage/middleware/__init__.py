@@ -21,27 +21,28 @@ from langgraph.config import get_config
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
-from mempage import flow
-from mempage.context import prompt
 from mempage.entries import FORGET, opening_of
 from mempage.errors import ConfigError, InputError
-from mempage.lru import Lru
 from mempage.middleware.calls import light, paged
 from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
-from mempage.models.chat import ChatModel, prefix_digest
-from mempage.paging.afterwork import Afterwork
-from mempage.paging.conversation import Conversation
-from mempage.paging.frame import Frame
-from mempage.paging.outfit import Outfit
-from mempage.paging.run_context import NOT_YOURS, AgentId, Identity
-from mempage.paging.threadless import open_log
+from mempage.models.chat import ChatModel
+from mempage.models.reasoning import prefix_digest
+from mempage.runtime import flow
+from mempage.runtime.lru import Lru
 from mempage.settings import AgentSettings, PagingOptions
 from mempage.stores.lease import Lease
-from mempage.stores.recall.corpus import embed_later
+from mempage.stores.recall.embedding import embed_later
 from mempage.tools.outcome import ToolContext, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.user import CALLER
+from mempage.window import prompt
+from mempage.window.after_turn import AfterTurn
+from mempage.window.conversation import Conversation
+from mempage.window.initial_memory import InitialMemory
+from mempage.window.overhead import PromptOverhead
+from mempage.window.run_context import NOT_YOURS, AgentId, Identity
+from mempage.window.threadless import open_log
 
 log = logging.getLogger("mempage")
 
@@ -90,9 +91,9 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
                 raise ConfigError(f"MemoryMiddleware has no {name}. {instead}.")
         if ignored := [name for name in _GRAPH_ONLY if dict(options).get(name) is not None]:
             log.warning("MemoryMiddleware ignores %s: create_agent runs the loop.", ", ".join(ignored))
-        self._outfit = Outfit(settings)
+        self._initial_memory = InitialMemory(settings)
         self._summariser = ChatModel(settings.summary_model, settings) if settings.summary_model else None
-        self._frame = Frame(
+        self._overhead = PromptOverhead(
             prompt.MEMORY_GUIDE,
             0,
             settings.prefetch,
@@ -102,7 +103,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         )
         self._lease = Lease(settings)
         self._lease.finish_erasures(self._identity.own or "default")
-        self._afterwork = Afterwork(settings, self._lease)
+        self._after_turn = AfterTurn(settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
         self.tools = [self._tool(name) for name in MEMORY_TOOLS]
@@ -146,8 +147,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         store, seen = self._lease.store(self._agent_id(state, runtime)), state.get("mempage", {})
         thread = open_log(store, get_config(), seen.get("thread"), state["messages"]).thread
         kept: dict[str, Any] = {"head": thread.head} | {name: seen[name] for name in KEPT if name in seen}
-        frame = replace(self._frame, forgets=seen.get("forgets", True))
-        conversation = Conversation(AppLog(store, thread), frame, model, **kept)
+        overhead = replace(self._overhead, forgets=seen.get("forgets", True))
+        conversation = Conversation(AppLog(store, thread), overhead, model, **kept)
         conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
         return AppThread(conversation, state)
 
@@ -169,7 +170,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._last_model = model
         thread = self._open(request.state, request.runtime, model)
         conversation = thread.conversation
-        self._outfit.give(conversation.store, conversation.log.thread.agent)
+        self._initial_memory.give(conversation.store, conversation.log.thread.agent)
         call = paged(request, handler, thread, self._summariser) if self._paging else light(request, handler, thread)
         view, sent, response, page = yield from call
         answer = response.result[0]
@@ -210,7 +211,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         thread = self._open(state, runtime, model)
         update = thread.finish()
         if model:
-            self._afterwork.after_turn(thread.conversation)
+            self._after_turn.after_turn(thread.conversation)
         else:
             embed_later(thread.conversation.store)
         return update
@@ -219,5 +220,5 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         return await flow.in_thread(self.after_agent, state, runtime)
 
     def close(self) -> None:
-        self._afterwork.close()
+        self._after_turn.close()
         self._lease.close()

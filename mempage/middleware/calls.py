@@ -14,19 +14,19 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
-from mempage import flow
-from mempage.context import tokens
-from mempage.context.budget import MIN_FREE_TOKENS
 from mempage.entries import Entry
 from mempage.errors import ConfigError, ProviderError
-from mempage.lru import Lru
+from mempage.language import tokens
 from mempage.middleware.originals import Originals, without_stale_thinking
 from mempage.middleware.request import MemoryRequest, extended
 from mempage.middleware.thread import AppThread
 from mempage.models.chat import ChatModel
 from mempage.models.faults import Refused
-from mempage.paging.frame import schema_tokens
-from mempage.paging.view import View
+from mempage.runtime import flow
+from mempage.runtime.lru import Lru
+from mempage.window.budget import MIN_FREE_TOKENS
+from mempage.window.overhead import schema_tokens
+from mempage.window.view import View
 
 # By identity. The entry keeps the tool alive, so the key cannot be reused.
 _tool_tokens: Lru[int, tuple[Any, int]] = Lru(512)
@@ -79,14 +79,14 @@ def paged(
     history = thread.prepare(request.messages, paging=True)
     conversation, model = thread.conversation, thread.conversation.model
     own = tokens.estimate(request.system_prompt or "")
-    frame = replace(conversation.frame, tool_tokens=sum(map(_cost, request.tools)), reserved=own)
+    overhead = replace(conversation.overhead, tool_tokens=sum(map(_cost, request.tools)), reserved=own)
     try:
-        spare = frame.check_fit(model).free - MIN_FREE_TOKENS
+        spare = overhead.check_fit(model).free - MIN_FREE_TOKENS
     except ConfigError as error:
         raise ConfigError(f"{error} If other middleware narrows the tools, list it before this one.") from None
     added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
     originals = Originals(request.messages, room := (spare - added) // 2)
-    conversation.frame = replace(frame, reserved=own + added + originals.tokens)
+    conversation.overhead = replace(overhead, reserved=own + added + originals.tokens)
     for attempt in count(1):
         if (view := conversation.view()).must_compact:
             yield from conversation.compact(summariser, get_config())
@@ -112,5 +112,5 @@ def paged(
             thread.take_at_once(response.result)
             conversation.recover(fault, view, 1)
     # As if the originals took all their room: pages that changed in size between calls would skip text.
-    page = replace(frame, reserved=own + added + room).budget(model, conversation.scale).eased().page
+    page = replace(overhead, reserved=own + added + room).budget(model, conversation.scale).eased().page
     return Called(view, sent, response, page)

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from mempage.context import tokens
 from mempage.entries.convert import split_content
-from mempage.models.chat import prefix_digest
+from mempage.language import tokens
+from mempage.models.reasoning import prefix_digest
 
 _SIGNED = ("thinking", "redacted_thinking")
 

@@ -6,8 +6,8 @@ from typing import Any
 from langchain.agents.middleware.types import ModelRequest
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from mempage.context.prompt import MEMORY_GUIDE
 from mempage.models.chat import ChatModel
+from mempage.window.prompt import MEMORY_GUIDE
 
 _MARK = "cache_control"
 _MAX_MARKS = 4

@@ -9,10 +9,10 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from mempage.entries import Entry, new_id, opening_of, opens_turn, position
 from mempage.entries.convert import entry_of
 from mempage.middleware.history import AppLog, History, is_summary
-from mempage.paging.conversation import Conversation
-from mempage.paging.intake import fingerprint
-from mempage.paging.run_context import NOT_YOURS
 from mempage.stores.agent_store import AgentStore
+from mempage.window.conversation import Conversation
+from mempage.window.intake import fingerprint
+from mempage.window.run_context import NOT_YOURS
 
 # The fields of a conversation that the app's state keeps between model calls.
 KEPT = ("head", "scale", "recalled", "began")

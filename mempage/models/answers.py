@@ -10,8 +10,7 @@ from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
 from mempage.entries.convert import with_args
 from mempage.models import reasoning
 from mempage.models.echoes import without_echoes
-from mempage.models.endings import split_thinking as split_thinking
-from mempage.models.endings import was_cut_off
+from mempage.models.endings import split_thinking, was_cut_off
 from mempage.models.exchange import Answer, RawCall
 from mempage.models.listener import SEPARATOR
 

@@ -14,15 +14,13 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
-from mempage.context.budget import default_reply_tokens
 from mempage.errors import ProviderError
-from mempage.flow import Flow, Wait
 from mempage.models import endings, faults
 from mempage.models.choosing import chosen
 from mempage.models.endpoint import Endpoint, Failure, Question
 from mempage.models.exchange import Answer, Schema
 from mempage.models.listener import Habit, Listener, habit_in
-from mempage.models.reasoning import prefix_digest as prefix_digest
+from mempage.runtime.flow import Flow, Wait
 from mempage.settings import AgentSettings, ModelChoice
 
 log = logging.getLogger("mempage")
@@ -52,7 +50,7 @@ class ChatModel:
     def reply_tokens(self, window: int) -> int:
         """The space to keep free. A server may count the model's own `max_tokens` against the window."""
         own = max((e.reply_cap for e in self._endpoints if e.reply_cap <= window // 2), default=0)
-        return self._settings.reply_tokens or own or default_reply_tokens(window)
+        return self._settings.reply_tokens or own or max(256, min(window // 8, 4096))
 
     def fault(self, error: Exception) -> faults.Fault:
         """For a request that was made elsewhere."""

@@ -1,9 +1,9 @@
 """Which chat model a run gets. Each is made once, since it learns its window and its quirks."""
 
 from mempage.errors import NO_MODEL, ConfigError
-from mempage.forks import cached_property
-from mempage.lru import Lru
 from mempage.models.chat import ChatModel
+from mempage.runtime.forks import cached_property
+from mempage.runtime.lru import Lru
 from mempage.settings import AgentSettings
 
 

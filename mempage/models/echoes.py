@@ -2,7 +2,7 @@
 
 import re
 
-from mempage.context.prompt import OWN_LINES
+from mempage.window.prompt import OWN_LINES
 
 _CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
 _ECHO = re.compile(

@@ -13,8 +13,8 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
-from mempage.context import tokens
 from mempage.errors import ConfigError, EmbeddingError
+from mempage.language import tokens
 from mempage.models.local_embeddings import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings, weights_in
 from mempage.models.secrets import scrubbed
 

@@ -11,10 +11,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
-from mempage.context import tokens
 from mempage.errors import MempageError, UnavailableError
-from mempage.flow import Flow, Wait
-from mempage.lru import Lru
+from mempage.language import tokens
 from mempage.models import caching, endings, faults, openai_tap, quirks, reasoning
 from mempage.models.choosing import OPENAI_URL, Chosen, is_a
 from mempage.models.exchange import Answer, Exchange, Schema
@@ -22,6 +20,8 @@ from mempage.models.listener import Listener
 from mempage.models.quirks import Quirk
 from mempage.models.secrets import quotes_secret, scrubbed
 from mempage.models.threaded import threaded
+from mempage.runtime.flow import Flow, Wait
+from mempage.runtime.lru import Lru
 from mempage.settings import AgentSettings
 
 log = logging.getLogger("mempage")

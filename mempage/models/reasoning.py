@@ -10,8 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from mempage.context.render import REASONING
-from mempage.entries import Call
+from mempage.entries import REASONING, Call
 from mempage.entries.convert import plain_json
 from mempage.models.exchange import Answer, Schema
 

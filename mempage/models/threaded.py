@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableBinding
 
-from mempage.flow import beside, each_beside
+from mempage.runtime.flow import beside, each_beside
 
 
 def threaded(model: Runnable[Any, Any]) -> Runnable[Any, Any]:

@@ -1,13 +1,13 @@
 """Makes one model call."""
 
 from mempage.entries import Entry, thoughts_of
-from mempage.flow import Flow
 from mempage.models.answers import step_of
 from mempage.models.faults import Overflow, Refused
 from mempage.models.reasoning import prefix_digest
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.nodes.voice import Voice
+from mempage.runtime.flow import Flow
 from mempage.tools.rules import Ruling
 
 

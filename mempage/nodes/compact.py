@@ -1,8 +1,8 @@
 """Folds the oldest messages into the recursive summary."""
 
-from mempage.flow import Flow
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
+from mempage.runtime.flow import Flow
 
 
 def compact(run: Run) -> Flow[Update]:

@@ -7,20 +7,20 @@ from typing import Any
 from langgraph.graph import END
 from langgraph.types import Command
 
-from mempage.context.prompt import NO_ANSWER
 from mempage.entries import SEND, Call, Entry, opening_of, own_args, replies, to_json
 from mempage.entries.convert import public_message, sent_args
 from mempage.events import ToolCall, ToolResult
-from mempage.flow import Flow
 from mempage.nodes.heartbeat import stop_reason
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.nodes.voice import Voice
-from mempage.paging.conversation import Conversation
+from mempage.runtime.flow import Flow
 from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.rules import Ruling
 from mempage.tools.user import side_by_side
+from mempage.window.conversation import Conversation
+from mempage.window.prompt import NO_ANSWER
 
 log = logging.getLogger("mempage")
 

@@ -11,10 +11,9 @@ from mempage.entries.convert import public_message, role_of
 from mempage.errors import InputError
 from mempage.nodes.run import RESUMED, Run
 from mempage.nodes.state import Update
-from mempage.paging.intake import Intake, fingerprint
-from mempage.stores.core import SETTINGS_AUTHOR, Blocks
-from mempage.stores.recall.threads import Threads
-from mempage.tools.timers import hint_for
+from mempage.stores.core import SETTINGS_AUTHOR
+from mempage.tools.reminders import hint_for
+from mempage.window.intake import Intake, fingerprint
 
 TAIL_MESSAGES = 40
 _TAKE_OVER = "The conversation has been handed to you. Answer the user's last message."
@@ -95,7 +94,7 @@ def _adopt(run: Run) -> None:
         run.conversation.head = thread.origin
     elif not thread.ours:
         run.conversation.head = thread.head
-        Threads(run.conversation.store).set_origin(thread)
+        run.conversation.store.threads.set_origin(thread)
 
 
 def _retry_event(run: Run) -> None:
@@ -107,15 +106,15 @@ def _retry_event(run: Run) -> None:
 
 def _hint(run: Run) -> None:
     conversation = run.conversation
-    if "set_reminder" in run.spec.reminder_tools and run.spec.frame.has_spare_room(conversation.model):
+    if "set_reminder" in run.spec.reminder_tools and run.spec.overhead.has_spare_room(conversation.model):
         asked = [entry["text"] for entry in conversation.journal[-1:] if entry["role"] == "user"]
         if hint := hint_for("".join(asked)):
             conversation.notice("hint", hint)
 
 
 def _prepare_blocks(run: Run) -> None:
-    blocks, persona = Blocks(run.conversation.store), run.context.persona
-    run.spec.outfit.give(run.conversation.store, run.conversation.log.thread.agent)
+    blocks, persona = run.conversation.store.core, run.context.persona
+    run.spec.initial_memory.give(run.conversation.store, run.conversation.log.thread.agent)
     if persona and persona != blocks.last_value_by("agent", SETTINGS_AUTHOR):
         blocks.edit(
             "agent",

@@ -8,19 +8,19 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config
 from langgraph.runtime import get_runtime
 
-from mempage import flow
 from mempage.entries import Entry, opens_turn
 from mempage.entries.convert import public_message
 from mempage.errors import InputError
-from mempage.forks import cached_property
-from mempage.lru import Lru
 from mempage.nodes.state import Progress, State, Update
-from mempage.paging.conversation import Conversation
-from mempage.paging.intake import fingerprint
-from mempage.paging.run_context import NOT_YOURS, choices_in
-from mempage.paging.spec import AgentSpec
-from mempage.paging.threadless import open_log
-from mempage.paging.view import View
+from mempage.runtime import flow
+from mempage.runtime.forks import cached_property
+from mempage.runtime.lru import Lru
+from mempage.window.conversation import Conversation
+from mempage.window.intake import fingerprint
+from mempage.window.run_context import NOT_YOURS, choices_in
+from mempage.window.spec import AgentSpec
+from mempage.window.threadless import open_log
+from mempage.window.view import View
 
 # Set by `Agent`. Keys that start with two underscores stay out of checkpoint metadata.
 THREAD_NAME = "__mempage_thread"
@@ -69,13 +69,13 @@ class Run:
     def conversation(self) -> Conversation:
         spec, state, write = self.spec, self.state, self._runtime.stream_writer
         if (model := spec.models.get(self.context.model, self.context.context_window)) is not spec.models.default:
-            spec.frame.check_fit(model)
+            spec.overhead.check_fit(model)
         pinned = state["owner"]["thread"] if "owner" in state else None
         journal = cast(list[Entry], state.get("journal") or [])
         opening = next(filter(opens_turn, reversed(journal)), journal[-1] if journal else None)
         return Conversation(
             open_log(spec.lease.store(self.agent_id), self.config, pinned, state["messages"]),
-            spec.frame,
+            spec.overhead,
             model,
             state.get("head"),
             state.get("scale", 1.0),

@@ -9,7 +9,7 @@ from langgraph.graph.message import push_message
 from mempage.entries import new_id, replies
 from mempage.events import Retract, Text, Thought
 from mempage.models.listener import NO_RETRACTING, SEPARATOR, Listener
-from mempage.paging.conversation import Conversation
+from mempage.window.conversation import Conversation
 
 
 def _event_stream(config: RunnableConfig) -> CallbackManager | None:

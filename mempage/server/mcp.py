@@ -7,18 +7,18 @@ from mcp import MCPError, types
 from mcp.server import Server, ServerRequestContext
 from pydantic import ValidationError
 
-from mempage.context.prompt import core_text
 from mempage.entries import LOOKUP_TOOLS, checked_name, new_id
 from mempage.errors import MempageError
-from mempage.flow import in_thread
-from mempage.lru import Lru
 from mempage.memory import Memory
+from mempage.runtime.flow import in_thread
+from mempage.runtime.lru import Lru
 from mempage.settings import explain
-from mempage.stores.core import Blocks, first_values
-from mempage.stores.recall.messages import add_messages
+from mempage.stores.core import first_values
 from mempage.tools.outcome import Outcome, ToolContext, failure
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
 from mempage.tools.tool import Arguments, Tool
+from mempage.transfer.messages import add_messages
+from mempage.window.prompt import core_text
 
 CORE_URI = "mempage://core"
 _PAGE_TOKENS, _CORE_TOKENS = 4000, 16_000
@@ -47,7 +47,7 @@ class CoreRead(Arguments):
 
 
 def core_memory_read(context: ToolContext, _: CoreRead) -> Outcome:
-    blocks = Blocks(context.store).all()
+    blocks = context.store.core.all()
     shown = core_text(tuple(blocks.values()), _CORE_TOKENS)
     context.seen.update({label: block.version for label, block in blocks.items()})
     return Outcome(text=shown.text)
@@ -100,8 +100,8 @@ class _Service:
             self._seen.put(client, seen := {})
         store, tool = self._memory._store, self._tools[name]
         if not self._read_only:
-            Blocks(store).ensure(first_values({}))
-        blocks = Blocks(store).all()
+            store.core.ensure(first_values({}))
+        blocks = store.core.all()
         context = ToolContext(
             store, _PAGE_TOKENS, new_id(), seen, core_text(tuple(blocks.values()), _CORE_TOKENS).cut, ()
         )

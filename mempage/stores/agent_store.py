@@ -1,115 +1,45 @@
-"""One agent's place in a storage."""
+"""The one door to all that an agent has stored."""
 
-import secrets
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import datetime
-
-from mempage.forks import cached_property
-from mempage.models.embeddings import Embedder, embedder_that_made
-from mempage.settings import MemorySettings
-from mempage.stores.sql.database import Database
-from mempage.stores.sql.scopes import SCOPE_COLUMNS, Kind
-from mempage.stores.sql.scopes import Scope as Scope
-from mempage.stores.storage import Storage
+from mempage.stores.archival.passages import Archives
+from mempage.stores.core import Blocks
+from mempage.stores.facts import Facts
+from mempage.stores.place import Place
+from mempage.stores.recall.marks import Marks
+from mempage.stores.recall.reader import RecallReader
+from mempage.stores.recall.threads import Threads
+from mempage.stores.reminders import Reminders
+from mempage.stores.sql.scopes import Scope
 
 
-@dataclass(frozen=True)
-class AgentStore:
-    """Holds no row ids: another process may erase the agent at any time."""
-
-    storage: Storage
-    agent_id: str
-    given_embedder: Embedder
-    settings: MemorySettings
-
-    @cached_property
-    def embedder(self) -> Embedder:
-        """With no `embeddings=`, a memory keeps the local model that made its vectors."""
-        if self.settings.embeddings is not None:
-            return self.given_embedder
-        made_by = self.db.value(
-            "SELECT embedder, 0 FROM scopes WHERE kind IN ('recall', 'archive') AND name = ? AND embedder IS NOT NULL "
-            "UNION ALL SELECT s.embedder, 1 FROM scopes a JOIN archive_links l ON l.agent = a.id "
-            "JOIN scopes s ON s.id = l.scope WHERE a.kind = 'recall' AND a.name = ? AND s.embedder IS NOT NULL "
-            "ORDER BY 2 LIMIT 1",
-            *(self.agent_id, self.agent_id),
-        )
-        return (made_by and embedder_that_made(made_by)) or self.given_embedder
+class AgentStore(Place):
+    @property
+    def core(self) -> Blocks:
+        return Blocks(self)
 
     @property
-    def db(self) -> Database:
-        return self.storage.db
+    def recall(self) -> RecallReader:
+        return RecallReader(self)
 
     @property
-    def authors(self) -> list[str]:
-        """How block history names this agent: in a turn, while it consolidates, and while it learns."""
-        return [self.agent_id, f"{self.agent_id} (consolidation)", f"{self.agent_id} (learning)"]
+    def threads(self) -> Threads:
+        return Threads(self)
 
-    def now(self) -> datetime:
-        return self.zoned(self.settings.clock())
+    @property
+    def marks(self) -> Marks:
+        return Marks(self)
 
-    def zoned(self, moment: datetime) -> datetime:
-        """A time without a zone is taken to be in the agent's."""
-        zone = self.settings.timezone
-        return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+    @property
+    def archival(self) -> Archives:
+        return Archives(self)
 
-    def local(self, timestamp: float) -> datetime:
-        return datetime.fromtimestamp(timestamp, self.settings.timezone)
+    @property
+    def facts(self) -> Facts:
+        return Facts(self)
 
-    def scope(self, kind: Kind = "recall", name: str | None = None, *, create: bool = False) -> Scope:
-        """Reading creates nothing: a scope that is not there has an id that matches no row."""
-        name = name or self.agent_id
-        row = self.db.row(f"SELECT {SCOPE_COLUMNS} FROM scopes s WHERE kind = ? AND name = ?", kind, name)
-        if row or not create:
-            return Scope(*row) if row else Scope(-1, kind, name)
-        self.db.run(
-            "INSERT INTO scopes (kind, name, token) VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            *(kind, name, secrets.token_hex(8)),
-        )
-        return self.scope(kind, name)
+    @property
+    def reminders(self) -> Reminders:
+        return Reminders(self)
 
-    def fresh(self, scope: Scope) -> Scope:
-        return self.scope(scope.kind, scope.name)
-
-    @contextmanager
-    def holding(self, scope: Scope) -> Iterator[Scope]:
-        """For writes that span SQL and Chroma. Yields the scope as it is by then."""
-        with self.storage.locks.hold(scope.lock):
-            yield self.fresh(scope)
-
-    @contextmanager
-    def dropping(self, scope: Scope) -> Iterator[None]:
-        """Removes a held scope with its vectors and words. The body deletes its rows, in the same transaction."""
-        self.storage.vectors.drop(scope)
-        with self.db.transaction():
-            self.storage.keywords.purge("messages" if scope.kind == "recall" else "passages", scope.id)
-            yield
-            self.db.run("DELETE FROM receipts WHERE agent = ?", scope.id)
-            self.db.run("DELETE FROM scopes WHERE id = ?", scope.id)
-
-    def receipt(self, key: str) -> str | None:
-        """What the memory write with this key answered, if it was made already."""
-        found: str | None = self.db.value(
-            "SELECT result FROM receipts WHERE agent = ? AND key = ?", self.scope().id, key
-        )
-        return found
-
-    def keep_receipts(self, results: Mapping[str, str]) -> None:
-        """Call this in the transaction of the write."""
-        agent = self.scope().id
-        self.db.run_many(
-            "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            [(agent, key, result) for key, result in results.items()],
-        )
-
-    def redact_receipts(self, redacted: Callable[[str], str]) -> None:
-        agent = self.scope().id
-        for key, result in self.db.rows("SELECT key, result FROM receipts WHERE agent = ?", agent):
-            if (changed := redacted(result)) != result:
-                self.db.run("UPDATE receipts SET result = ? WHERE agent = ? AND key = ?", changed, agent, key)
-
-
-def agent_ids(db: Database) -> list[str]:
-    return db.column("SELECT name FROM scopes WHERE kind = 'recall' ORDER BY name")
+    def facts_in(self, archive: Scope) -> Facts:
+        """`facts` has those of the agent's own archive. This also reaches a shared one."""
+        return Facts(self, archive)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mempage.entries import checked_name, storable
 from mempage.errors import ConfigError, ConflictError, InputError, NotFoundError
 from mempage.records import Block, BlockVersion
-from mempage.stores.agent_store import AgentStore
+from mempage.stores.place import Place
 
 DEFAULT_BLOCKS = {
     "human": Block(label="human", description="What you know about the user"),
@@ -65,7 +65,7 @@ def own_owner(agent: int) -> str:
 
 
 class Blocks:
-    def __init__(self, store: AgentStore) -> None:
+    def __init__(self, store: Place) -> None:
         self._store = store
         self._db = store.db
 

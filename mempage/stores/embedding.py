@@ -7,11 +7,12 @@ from itertools import chain
 
 from mempage.errors import EmbedderMismatchError, EmbeddingError, StorageError
 from mempage.models.embeddings import Matrix
-from mempage.stores.agent_store import AgentStore, Scope
-from mempage.stores.vectors import Batch as Batch
+from mempage.stores.place import Place
+from mempage.stores.sql.scopes import Scope
+from mempage.stores.vectors.backend import Batch
 
 
-def check_embedder(store: AgentStore, scope: Scope, dimension: int | None = None) -> None:
+def check_embedder(store: Place, scope: Scope, dimension: int | None = None) -> None:
     embedder = store.embedder
     if not (scope.dimension and embedder.enabled):
         return
@@ -24,7 +25,7 @@ def check_embedder(store: AgentStore, scope: Scope, dimension: int | None = None
         )
 
 
-def query_vector(store: AgentStore, scopes: Sequence[Scope], text: str, patience: float | None) -> Matrix | None:
+def query_vector(store: Place, scopes: Sequence[Scope], text: str, patience: float | None) -> Matrix | None:
     """None when the search has to do with keywords. It waits `patience` seconds at most."""
     for scope in scopes:
         check_embedder(store, scope)
@@ -40,7 +41,7 @@ def query_vector(store: AgentStore, scopes: Sequence[Scope], text: str, patience
     return vector
 
 
-def _within(store: AgentStore, text: str, seconds: float) -> Matrix | None:
+def _within(store: Place, text: str, seconds: float) -> Matrix | None:
     result: Future[Matrix] = Future()
 
     def embed() -> None:
@@ -56,7 +57,7 @@ def _within(store: AgentStore, text: str, seconds: float) -> Matrix | None:
         return None
 
 
-def upsert(store: AgentStore, scope: Scope, batch: Batch) -> Scope:
+def upsert(store: Place, scope: Scope, batch: Batch) -> Scope:
     """The caller holds the scope. Returns it as it is afterwards."""
     dimension = len(batch["embeddings"][0])
     check_embedder(store, scope, dimension)
@@ -73,12 +74,12 @@ def upsert(store: AgentStore, scope: Scope, batch: Batch) -> Scope:
     return store.fresh(scope)
 
 
-def replace(store: AgentStore, scope: Scope, batches: Iterable[Batch], embedder: str | None) -> None:
+def replace(store: Place, scope: Scope, batches: Iterable[Batch], embedder: str | None) -> None:
     """The caller holds the scope."""
     store.storage.vectors.replace(scope, batches, lambda new: _record(store, new, embedder))
 
 
-def _record(store: AgentStore, scope: Scope, embedder: str | None) -> None:
+def _record(store: Place, scope: Scope, embedder: str | None) -> None:
     with store.db.transaction():
         store.storage.locks.fence(scope.lock)
         store.db.run(

@@ -16,8 +16,8 @@ from filelock import FileLock, Timeout
 from langchain_core.runnables.config import ensure_config
 
 from mempage.errors import StorageError, ThreadBusyError
-from mempage.flow import in_thread
-from mempage.forks import in_each_child
+from mempage.runtime.flow import in_thread
+from mempage.runtime.forks import in_each_child
 from mempage.stores.sql.database import Database
 
 Release = Callable[[], None]

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from mempage.context.markup import defuse
 from mempage.entries import storable
+from mempage.language.markup import defuse
 
 MARK = "[redacted]"
 # Fields that hold the structure together. Nobody's words are in them, unless they are a tool's arguments.

@@ -10,10 +10,11 @@ from typing import Any
 from weakref import WeakSet
 
 from mempage.errors import ConfigError, StorageError
-from mempage.forks import register_at_fork
-from mempage.lru import Lru
+from mempage.runtime.background import Background
+from mempage.runtime.forks import register_at_fork
+from mempage.runtime.lru import Lru
+from mempage.runtime.workers import before_exit
 from mempage.settings import MemorySettings
-from mempage.stores.background import Background
 from mempage.stores.checkpoints.compact import CompactSaver
 from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import FileLocks, Locks
@@ -23,7 +24,6 @@ from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 from mempage.stores.vectors import Vectors
 from mempage.stores.vectors.chroma import Chroma
 from mempage.stores.vectors.embedded import EmbeddedChroma
-from mempage.workers import before_exit
 
 _opened: dict[tuple[Any, ...], "Storage"] = {}
 _abandoned: list["Storage"] = []

@@ -2,11 +2,10 @@
 
 from mempage.errors import ConflictError
 from mempage.events import MemoryEdit
-from mempage.stores.archival.facts import Fact, Facts, stands
-from mempage.stores.archival.passages import SHARED_TAG, Archives, StoredPassage, checked_passage, checked_tags
-from mempage.stores.finding import find_passages
-from mempage.stores.knowledge import Knowledge, remembered_passage
-from mempage.stores.recall.browse import Browser
+from mempage.knowledge.tiers import Knowledge, remembered_passage
+from mempage.search.finding import find_passages
+from mempage.stores.archival.passages import SHARED_TAG, StoredPassage, checked_passage, checked_tags
+from mempage.stores.facts import Fact, stands
 from mempage.tools.hits import page_of, passage_line, results
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Page, Tags, Tool
@@ -19,17 +18,17 @@ def check_not_newer(context: ToolContext, fact: Fact) -> None:
 
 
 def check_not_ended(context: ToolContext, text: str) -> None:
-    if context.consolidating_since is not None and not stands(Facts(context.store).of(text.strip())):
+    if context.consolidating_since is not None and not stands(context.store.facts.of(text.strip())):
         raise ConflictError(f"Not saved: this no longer holds: {text}")
 
 
 def file_note(context: ToolContext, content: str, tags: list[str], result: str, shared: str | None = None) -> Outcome:
     check_not_ended(context, content)
     draft = StoredPassage(checked_passage(content), context.said_at(), checked_tags(tags))
-    archive = Archives(context.store).writable(shared)
+    archive = context.store.archival.writable(shared)
 
     def done(stored: list[StoredPassage]) -> None:
-        asked = None if shared else Browser(context.store).question_behind(context.step_id)
+        asked = None if shared else context.store.recall.question_behind(context.step_id)
         fact = Fact(draft.text, draft.time, "", "state", *(asked.name if asked else ()))
         Knowledge(context.store, scope=archive.scope).tell(fact)
         context.done(result.replace("{id}", stored[0].uid))
@@ -81,14 +80,14 @@ def archival_memory_edit(context: ToolContext, args: ArchivalEdit) -> Outcome:
     content = checked_passage(args.content) if args.content.strip() else None
     text = f"{'Updated' if content else 'Deleted'} {args.id}."
     store, (_, old) = context.store, remembered_passage(context.store, args.id)
-    archive, said = Archives(store).holder_of(args.id), context.said_at()
+    archive, said = store.archival.holder_of(args.id), context.said_at()
     knowledge = Knowledge(store, context.author, archive.scope)
     check_not_ended(context, args.content)
     check_not_newer(context, knowledge.adopt(old)[-1])
 
     def done(_: object) -> None:
         if content != old.text:
-            asked = Browser(store).question_behind(context.step_id) if archive.scope.kind == "archive" else None
+            asked = store.recall.question_behind(context.step_id) if archive.scope.kind == "archive" else None
             labels = knowledge.close(old.text, said, content)
             if content:
                 knowledge.tell(

@@ -5,14 +5,14 @@ from difflib import get_close_matches
 
 from pydantic import Field
 
-from mempage.context.markup import defuse
 from mempage.entries import storable
 from mempage.errors import ConflictError, EmbeddingError, InputError, StorageError
 from mempage.events import MemoryEdit
+from mempage.knowledge.tiers import Knowledge
+from mempage.language.markup import defuse
 from mempage.records import Block
-from mempage.stores.archival.passages import Archives, StoredPassage
-from mempage.stores.core import BlockFullError, Blocks
-from mempage.stores.knowledge import Knowledge
+from mempage.stores.archival.passages import StoredPassage
+from mempage.stores.core import BlockFullError
 from mempage.tools.archival import check_not_ended, check_not_newer, file_note
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Tool
@@ -25,7 +25,7 @@ def _edit_block(context: ToolContext, label: str, change: Callable[[Block], str]
         return block.model_copy(update={"value": storable(change(block))})
 
     with context.store.db.transaction():
-        before, after = Blocks(context.store).edit(label, checked, author=context.author, message=context.step_id)
+        before, after = context.store.core.edit(label, checked, author=context.author, message=context.step_id)
         context.done(text := f"Saved; {label} is at {len(after.value)}/{after.limit}.{note}")
     if context.seen.get(label) == before.version:
         context.seen[label] = after.version
@@ -81,7 +81,7 @@ def core_memory_replace(context: ToolContext, args: CoreReplace) -> Outcome:
     with store.db.transaction():
         before = knowledge.lines(args.section)
         outcome = _edit_block(context, args.section, replaced)
-        after, said = Blocks(store).get(args.section).value, context.said_at()
+        after, said = store.core.get(args.section).value, context.said_at()
         ended = [fact for fact in before if fact.text not in after]
         new = [fact for fact in knowledge.lines(args.section) if fact.text not in {old.text for old in before}]
         for old in ended:
@@ -108,11 +108,11 @@ def core_memory_rewrite(context: ToolContext, args: CoreRewrite) -> Outcome:
         return args.memory
 
     note = ""
-    if args.section in context.cut and (old := Blocks(context.store).get(args.section)).value.strip():
+    if args.section in context.cut and (old := context.store.core.get(args.section)).value.strip():
         # The model condenses what it saw, and would drop the part that was cut without knowing.
         try:
             draft = StoredPassage(old.value, context.store.now().timestamp(), (args.section,))
-            (kept,) = Archives(context.store).writable(None).add([draft])
+            (kept,) = context.store.archival.writable(None).add([draft])
             note = f" It was shown cut, so its old text is kept as {kept.uid}."
         except EmbeddingError:
             note = " It was shown cut; the part that you did not see is gone from it."

@@ -1,21 +1,22 @@
 """The tool for "forget that". It reaches the agent's own memory only, and its result repeats none of it."""
 
-from mempage.stores.agent_store import AgentStore, Scope
-from mempage.stores.archival.passages import Archives, StoredPassage
-from mempage.stores.finding import find_messages, find_passages
-from mempage.stores.knowledge import Knowledge
-from mempage.stores.recall.browse import Browser, Placed
-from mempage.stores.recall.corpus import message_filter
-from mempage.stores.search.relevance import RELEVANT
-from mempage.stores.search.vocabulary import content_of
-from mempage.stores.upkeep.forgetting import forget
+from mempage.knowledge.forget import forget
+from mempage.knowledge.tiers import Knowledge
+from mempage.language.vocabulary import content_of
+from mempage.search.finding import find_messages, find_passages
+from mempage.search.messages import message_filter
+from mempage.search.relevance import RELEVANT
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import StoredPassage
+from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.sql.scopes import Scope
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Tool
 
 _MOST = 10
 _NO_SUBJECT = content_of("user forget message previous last information detail 用户 忘记 忘掉 刚才 信息")
 
-Matches = tuple[list[Placed], list[tuple[Scope, StoredPassage]]]
+Matches = tuple[list[ThreadMessage], list[tuple[Scope, StoredPassage]]]
 
 
 class Forget(Arguments):
@@ -25,15 +26,15 @@ class Forget(Arguments):
 
 
 def _by_id(store: AgentStore, ref: str) -> Matches:
-    if message := Browser(store).by_ref(ref):
+    if message := store.recall.by_ref(ref):
         return [message], []
-    own = Archives(store).writable(None)
+    own = store.archival.writable(None)
     return [], [(own.scope, filed) for filed in own.by_uid([ref])]
 
 
 def _by_words(context: ToolContext, about: str, words: set[str]) -> Matches:
     """All that has the words or, failing that, the one best hit."""
-    store, knowledge, own = context.store, Knowledge(context.store), Archives(context.store).writable(None)
+    store, knowledge, own = context.store, Knowledge(context.store), context.store.archival.writable(None)
     lines = [line for block in knowledge.writable_blocks() for line in knowledge.lines(block.label)]
     # As passages, they can be listed and restored.
     own.add([StoredPassage(line.text, line.since) for line in lines if words <= content_of(line.text)])
@@ -49,7 +50,7 @@ def _by_words(context: ToolContext, about: str, words: set[str]) -> Matches:
 
 
 def _just_said(context: ToolContext) -> Matches:
-    before = Browser(context.store).around(min(context.this_turn), 4, 0) if context.this_turn else []
+    before = context.store.recall.around(min(context.this_turn), 4, 0) if context.this_turn else []
     return [message for message in before[:-1] if message.row.entry["role"] == "user"][-1:], []
 
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from mempage.context import tokens
-from mempage.context.markup import defuse
 from mempage.entries import full_text
 from mempage.errors import InputError
-from mempage.stores.agent_store import AgentStore, Scope
-from mempage.stores.archival.facts import Facts, stands
+from mempage.language import tokens
+from mempage.language.markup import defuse
+from mempage.search.excerpt import excerpt
+from mempage.search.query import parse
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage
-from mempage.stores.recall.browse import Placed
-from mempage.stores.recall.marks import Marks
-from mempage.stores.search.excerpt import excerpt
-from mempage.stores.search.query import parse
+from mempage.stores.facts import stands
+from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.sql.scopes import Scope
 from mempage.tools.outcome import Outcome, ToolContext
 
 HEADING_TOKENS = 25
@@ -28,10 +28,10 @@ class Line(NamedTuple):
     text: str
 
 
-def message_line(store: AgentStore, message: Placed) -> Line:
+def message_line(store: AgentStore, message: ThreadMessage) -> Line:
     row, entry = message.row, message.row.entry
     who = f"{entry['role']} {entry['name'][:40]}" if "name" in entry and entry["role"] != "tool" else entry["role"]
-    who += ", outdated" * bool(Marks(store).among([message.name], "outdated"))
+    who += ", outdated" * bool(store.marks.among([message.name], "outdated"))
     return Line(f"{row.ref} ({store.local(entry['time']):%Y-%m-%d %H:%M}, {who}): ", full_text(entry))
 
 
@@ -41,7 +41,7 @@ def passage_line(store: AgentStore, scope: Scope, filed: StoredPassage) -> Line:
         about.append(PurePath(path).name[:60] + (f" p.{page}" if page else ""))
     about += [f"shared:{scope.name[:40]}"] if scope.kind == "shared" else []
     about += [f"#{tag[:30]}" for tag in filed.tags[:3]]
-    about += [] if stands(Facts(store, scope).of(filed.text)) else ["outdated"]
+    about += [] if stands(store.facts_in(scope).of(filed.text)) else ["outdated"]
     return Line(f"{filed.uid} ({', '.join(about)}): ", filed.text)
 
 

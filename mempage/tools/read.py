@@ -2,14 +2,12 @@
 
 from functools import lru_cache
 
-from mempage.context import tokens
-from mempage.context.markup import defuse
 from mempage.entries import Entry, full_text, own_args, to_json
 from mempage.errors import InputError, NotFoundError
-from mempage.stores.core import Blocks
-from mempage.stores.knowledge import remembered_passage
-from mempage.stores.recall.browse import Browser
-from mempage.stores.recall.marks import UNSEEN, Marks
+from mempage.knowledge.tiers import remembered_passage
+from mempage.language import tokens
+from mempage.language.markup import defuse
+from mempage.stores.recall.marks import UNSEEN
 from mempage.tools.hits import HEADING_TOKENS, message_line
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Page, Tool
@@ -31,14 +29,14 @@ def _whole(entry: Entry) -> str:
 
 
 def _text_of(context: ToolContext, ref: str, around: bool) -> str:
-    store, browser = context.store, Browser(context.store)
-    if block := Blocks(store).all().get(ref):
+    store, browser = context.store, context.store.recall
+    if block := store.core.all().get(ref):
         return block.value
-    if (message := browser.by_ref(ref)) and not Marks(store).among([message.name], *UNSEEN):
+    if (message := browser.by_ref(ref)) and not store.marks.among([message.name], *UNSEEN):
         if not around:
             return _whole(message.row.entry)
         near = browser.around(message.row.row, _AROUND, _AROUND)
-        hidden = Marks(store).among([other.name for other in near], *UNSEEN)
+        hidden = store.marks.among([other.name for other in near], *UNSEEN)
         return "\n".join("".join(message_line(store, other)) for other in near if other.name not in hidden)
     try:
         return remembered_passage(store, ref)[1].text

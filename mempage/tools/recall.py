@@ -1,7 +1,7 @@
 """The tools of recall memory."""
 
-from mempage.stores.finding import find_messages
-from mempage.stores.recall.corpus import message_filter
+from mempage.search.finding import find_messages
+from mempage.search.messages import message_filter
 from mempage.tools.hits import message_line, page_of, results
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Page, Tags, Tool

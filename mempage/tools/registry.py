@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from mempage.entries import EDIT_TOOLS, SEND
 from mempage.errors import ConflictError, EmbeddingError, InputError, NotFoundError, StorageError
 from mempage.settings import explain
-from mempage.tools import archival, core, forget, read, recall, timers
+from mempage.tools import archival, core, forget, read, recall, reminders
 from mempage.tools.outcome import Outcome, ToolContext, failure
 from mempage.tools.tool import Arguments, schema_of
 
@@ -20,7 +20,7 @@ class SendMessage(Arguments):
 
 # Nothing runs it: its words are streamed as the model writes them.
 SEND_SCHEMA = schema_of(SEND, SendMessage)
-REMINDER_TOOLS = {tool.name: tool for tool in timers.TOOLS}
+REMINDER_TOOLS = {tool.name: tool for tool in reminders.TOOLS}
 MEMORY_TOOLS = {tool.name: tool for tool in (*core.TOOLS, *recall.TOOLS, *archival.TOOLS, *read.TOOLS, *forget.TOOLS)}
 
 

@@ -11,7 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from mempage.entries import HEARTBEAT, THOUGHTS, Call, Entry, to_json
 from mempage.entries.convert import sent_args, with_args
 from mempage.errors import ConfigError
-from mempage.lru import Lru
+from mempage.runtime.lru import Lru
 from mempage.tools.outcome import Outcome, failure
 from mempage.tools.tool import Schema, unwrapped
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from mempage.entries import HEARTBEAT, THOUGHTS
-from mempage.forks import cached_property
+from mempage.runtime.forks import cached_property
 from mempage.tools.outcome import Outcome, ToolContext
 
 Schema = dict[str, Any]

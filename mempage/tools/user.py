@@ -15,11 +15,11 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.func import task
 from pydantic import ValidationError
 
-from mempage import flow
 from mempage.entries import HEARTBEAT, THOUGHTS, Call, well_formed
 from mempage.entries.convert import sent_args
 from mempage.errors import ConfigError
-from mempage.flow import Flow, Wait
+from mempage.runtime import flow
+from mempage.runtime.flow import Flow, Wait
 from mempage.settings import explain
 from mempage.tools.outcome import Outcome, failure
 from mempage.tools.results import outcome_of

@@ -7,12 +7,12 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from mempage.entries import Entry, checked_name, checked_text, storable
-from mempage.entries.schedules import EVERY
+from mempage.language.schedules import EVERY
 from mempage.records import MAX_BLOCK_LIMIT
 from mempage.stores.archival.passages import MAX_TAGS, checked_passage
 from mempage.stores.core import checked_label
 from mempage.stores.recall.marks import Kind
-from mempage.stores.timers import MAX_REMINDER_CHARS
+from mempage.stores.reminders import MAX_REMINDER_CHARS
 
 FORMAT = "mempage"
 VERSION = 2
@@ -143,6 +143,10 @@ class FactLine(Line):
     successor: Text | None = None
     forgotten: Text | None = None
     block: Text | None = None
+    subject: str = ""
+    quote: str = ""
+    happened: float | None = None
+    lapses: float | None = None
 
 
 class MarkLine(Line):

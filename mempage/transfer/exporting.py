@@ -8,13 +8,9 @@ from typing import Any, TextIO, get_args
 from mempage.documents.writing import private_file, replaceable
 from mempage.errors import ConflictError, NotFoundError
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.facts import Facts
-from mempage.stores.archival.passages import Archive, Archives
-from mempage.stores.core import Blocks
+from mempage.stores.archival.passages import Archive
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import Kind, Marks
-from mempage.stores.recall.threads import Threads
-from mempage.stores.timers import Timers
+from mempage.stores.recall.marks import Kind
 from mempage.transfer.export_format import FORMAT, VERSION
 from mempage.transfer.export_reader import starts_as_export
 
@@ -44,7 +40,7 @@ def _write(file: TextIO, lines: Iterable[dict[str, Any]]) -> int:
 
 
 def _blocks(store: AgentStore) -> Lines:
-    blocks = Blocks(store)
+    blocks = store.core
     for row, block in blocks.stored(with_shared=False).values():
         yield {
             "type": "block",
@@ -54,22 +50,22 @@ def _blocks(store: AgentStore) -> Lines:
 
 
 def _shared(store: AgentStore) -> Lines:
-    for block in Blocks(store).all().values():
+    for block in store.core.all().values():
         if block.shared:
             yield {"type": "shared", "name": block.shared, "label": block.label, "read_only": block.read_only}
-    for scope, read_only in Archives(store).attached():
+    for scope, read_only in store.archival.attached():
         yield {"type": "shared", "name": scope.name, "label": None, "read_only": read_only}
 
 
 def _reminders(store: AgentStore) -> Lines:
-    for timer in Timers(store).all():
-        fields = timer._asdict()
+    for reminder in store.reminders.all():
+        fields = reminder._asdict()
         yield {"type": "reminder", "id": fields.pop("uid"), **fields}
 
 
 def _threads(store: AgentStore) -> Lines:
     names: set[str] = set()
-    for thread in Threads(store).all():
+    for thread in store.threads.all():
         # One given to `Agent` and one given to the graph may be called the same.
         name = f"{thread.name} ({thread.id})" if thread.name in names else thread.name
         names.add(name)
@@ -87,7 +83,7 @@ def _threads(store: AgentStore) -> Lines:
                 "type": "message",
                 "message": {k: v for k, v in row.entry.items() if k not in ("key", "parent")},
             }
-        for mark in Marks(store).of(*get_args(Kind), thread=thread.name):
+        for mark in store.marks.of(*get_args(Kind), thread=thread.name):
             yield {"type": "mark", **mark._asdict(), "thread": name}
 
 
@@ -111,5 +107,5 @@ def _archive(store: AgentStore) -> Lines:
 
 
 def _facts(store: AgentStore) -> Lines:
-    for fact in Facts(store).all():
+    for fact in store.facts.all():
         yield {"type": "fact", **{name: value for name, value in fact._asdict().items() if name != "row"}}

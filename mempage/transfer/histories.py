@@ -13,15 +13,14 @@ from mempage.entries.times import AmbiguousDate
 from mempage.errors import InputError
 from mempage.records import ImportReport
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.passages import Archives, StoredPassage, checked_passage, checked_tags
+from mempage.stores.archival.passages import StoredPassage, checked_passage, checked_tags
 from mempage.stores.embedding import check_embedder
-from mempage.stores.recall.corpus import embed_batch
+from mempage.stores.recall.embedding import embed_batch
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.messages import OPENING_MESSAGES, Read, read_messages, time_of
-from mempage.stores.recall.threads import Threads
 from mempage.transfer.chats import Chat
 from mempage.transfer.history_files import HistoryFile
+from mempage.transfer.messages import OPENING_MESSAGES, Read, read_messages, time_of
 
 DEFAULT_THREAD = "import"
 _BATCH = 512
@@ -128,7 +127,7 @@ class _Run:
                 read.entry["time"] = batch[first].entry["time"]
         if opening and not self._thread:
             batch[0] = batch[0]._replace(entry=batch[0].entry | {"id": opening}, has_id=True)
-        is_new = not ((thread := Threads(self._store).lookup(name)) and thread.head)
+        is_new = not ((thread := self._store.threads.lookup(name)) and thread.head)
         while batch:
             link_results([read.entry for read in batch])
             more = list(islice(remaining, _BATCH))
@@ -141,7 +140,7 @@ class _Run:
     def _has(self, name: str, first: Read) -> bool:
         """A file whose first message is in this thread goes on there."""
         _Ids().give([copy := first._replace(entry=first.entry.copy())], {})
-        thread = Threads(self._store).lookup(name)
+        thread = self._store.threads.lookup(name)
         rows = Log(self._store, thread).by_id([copy.entry["id"]]) if thread else {}
         return any(_content(row.entry) == _content(copy.entry) for row in rows.values())
 
@@ -153,7 +152,7 @@ class _Run:
         return _digest(key, self._openings[key])
 
     def _thread_of(self, chat: Chat, opening: str) -> str:
-        threads = Threads(self._store)
+        threads = self._store.threads
         if known := threads.holding([opening], ""):
             return known.name
         title = " ".join(storable(str(chat.title or chat.id)).split())[:_TITLE_CHARS].strip()
@@ -162,7 +161,7 @@ class _Run:
 
     def _add(self, name: str, ids: "_Ids", batch: list[Read], chat_dated: bool) -> None:
         store = self._store
-        thread = Threads(store).lookup(name)
+        thread = store.threads.lookup(name)
 
         def stored() -> dict[str, Entry]:
             rows = Log(store, thread).by_id([read.entry["id"] for read in batch]) if thread else {}
@@ -182,7 +181,7 @@ class _Run:
 
     def flush(self) -> None:
         if drafts := {draft.text: dated for draft, dated in self._drafts}:
-            archive = Archives(self._store).writable(None)
+            archive = self._store.archival.writable(None)
             new = drafts.keys() - archive.by_text(list(drafts)).keys()
             archive.add([draft for draft, _ in self._drafts])
             self.passages += len(new)

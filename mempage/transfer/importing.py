@@ -14,13 +14,13 @@ from mempage.entries import Entry, checked_name, storable
 from mempage.errors import InputError
 from mempage.records import Block, BlockVersion, ImportReport
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.facts import Fact, Facts
-from mempage.stores.archival.passages import Archives, StoredPassage
-from mempage.stores.core import Blocks, own_owner
-from mempage.stores.recall.corpus import embed_batch
+from mempage.stores.archival.passages import StoredPassage
+from mempage.stores.core import own_owner
+from mempage.stores.facts import Fact
+from mempage.stores.recall.embedding import embed_batch
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.marks import Mark, Marks
-from mempage.stores.timers import Timer, Timers
+from mempage.stores.reminders import StoredReminder
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
 from mempage.transfer.export_format import (
@@ -183,7 +183,7 @@ class _Writer:
                     if isinstance(part, ThreadLine):
                         thread = part
                     elif isinstance(part, ReminderLine):
-                        Timers(self._store).add(Timer(part.id, **part.model_dump(exclude={"id", "type"})))
+                        self._store.reminders.add(StoredReminder(part.id, **part.model_dump(exclude={"id", "type"})))
                         self.counts["reminder"] += 1
                     elif isinstance(part, BlockLine):
                         self._add_block(part)
@@ -210,12 +210,12 @@ class _Writer:
             for past in line.history
         ]
         block = Block(limit=line.limit, description=line.description, read_only=line.read_only)
-        Blocks(store).create(own_owner(store.scope(create=True).id), line.label, block, history)
+        store.core.create(own_owner(store.scope(create=True).id), line.label, block, history)
         self.counts["block"] += 1
 
     def _add_passages(self, lines: list[PassageLine]) -> None:
         if lines:
-            Archives(self._store).writable(None).add(
+            self._store.archival.writable(None).add(
                 [
                     StoredPassage(
                         line.text,
@@ -233,10 +233,10 @@ class _Writer:
     def _add_notes(self, lines: list[Part]) -> None:
         store = self._store
         if facts := [Fact(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, FactLine)]:
-            Facts(store, Archives(store).writable(None).scope).add(facts)
+            store.facts_in(store.archival.writable(None).scope).add(facts)
         marks = [Mark(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, MarkLine)]
         Marks(store, store.scope(create=True).id).add(marks)
 
     def _add_files(self, lines: list[FileLine]) -> None:
         if lines:
-            Archives(self._store).writable(None).record_files((line.path, line.digest) for line in lines)
+            self._store.archival.writable(None).record_files((line.path, line.digest) for line in lines)

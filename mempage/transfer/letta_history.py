@@ -8,8 +8,8 @@ from typing import Any
 
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, Role, to_json
 from mempage.entries.convert import link_results
-from mempage.stores.recall.messages import OPENING_MESSAGES, arguments_of
 from mempage.transfer.letta_schema import LettaAgent, LettaMessage, ToolReturn, time_of
+from mempage.transfer.messages import OPENING_MESSAGES, arguments_of
 
 _SUMMARY_INTRO = re.compile(r"\s*(?:Note: .*\n\s*)?The following is [^\n:]*summary[^\n:]*:\s*")
 _COMPILED = re.compile(r"<memory_metadata>|<memory_blocks>|### Memory \[")

@@ -16,14 +16,11 @@ from mempage.documents.writing import private_file
 from mempage.entries import DELETED, Entry, is_model_step, own_args, thoughts_of, to_json, well_formed
 from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.facts import Fact, Facts, is_forgotten, stands
-from mempage.stores.archival.passages import Archive, Archives
-from mempage.stores.core import Blocks
+from mempage.stores.archival.passages import Archive
+from mempage.stores.facts import Fact, is_forgotten, stands
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import Kind, Marks, identity
-from mempage.stores.recall.threads import Threads
-from mempage.stores.timers import Timers
-from mempage.tools.timers import when_text
+from mempage.stores.recall.marks import Kind, identity
+from mempage.tools.reminders import when_text
 from mempage.views.diffs import diff
 
 MAX_TEXT_CHARS = 1_000_000
@@ -77,17 +74,17 @@ def _about(store: AgentStore) -> Rows:
 
 
 def _blocks(store: AgentStore) -> Rows:
-    return (block.model_dump() for block in Blocks(store).all().values())
+    return (block.model_dump() for block in store.core.all().values())
 
 
 def _reminders(store: AgentStore) -> Rows:
-    timers = Timers(store)
-    for reminder in map(timers.public, timers.all()):
+    reminders = store.reminders
+    for reminder in map(reminders.public, reminders.all()):
         yield {"time": when_text(reminder), **reminder.model_dump(include={"id", "text", "thread"})}
 
 
 def _versions(store: AgentStore) -> Rows:
-    blocks = Blocks(store)
+    blocks = store.core
     for label, (row, _) in blocks.stored().items():
         before = ""
         for past in blocks.versions(row):
@@ -98,9 +95,9 @@ def _versions(store: AgentStore) -> Rows:
 
 
 def _messages(store: AgentStore) -> Rows:
-    marked = {(mark.thread, mark.message): mark.kind for kind in _MARKS for mark in Marks(store).of(kind)}
-    sources = {fact.source for fact in Facts(store).all()}
-    for thread in Threads(store).all():
+    marked = {(mark.thread, mark.message): mark.kind for kind in _MARKS for mark in store.marks.of(kind)}
+    sources = {fact.source for fact in store.facts.all()}
+    for thread in store.threads.all():
         for row in Log(store, thread).entries():
             name = (thread.name, identity(row.entry))
             about = {"mark": marked.get(name), "source": name in sources and "\0".join(name)}
@@ -127,9 +124,9 @@ def _message(store: AgentStore, entry: Entry) -> dict[str, Any]:
 
 
 def _passages(store: AgentStore) -> Rows:
-    for scope in Archives(store).visible():
+    for scope in store.archival.visible():
         for page in Archive(store, scope).pages():
-            facts = Facts(store, scope).by_text(filed.text for filed in page)
+            facts = store.facts_in(scope).by_text(filed.text for filed in page)
             for filed in page:
                 yield {
                     "id": filed.uid,

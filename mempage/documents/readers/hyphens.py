@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from mempage.forks import cached_property
+from mempage.runtime.forks import cached_property
 
 BREAK = "\ufffe"
 """Stands for a hyphen and the line end after it."""

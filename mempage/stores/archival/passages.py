@@ -4,7 +4,6 @@ Chroma is written first, under ids made from the text, so a write that is cut sh
 A passage that cannot be embedded yet waits in SQL alone, marked `unembedded`.
 """
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,9 +14,11 @@ from mempage.entries import checked_name, checked_text, storable
 from mempage.errors import ConflictError, EmbedderMismatchError, EmbeddingError, InputError, NotFoundError, StorageError
 from mempage.records import Passage
 from mempage.stores import embedding
-from mempage.stores.agent_store import AgentStore, Scope
+from mempage.stores.facts import digest_of
+from mempage.stores.place import Place
 from mempage.stores.sql.database import Row
-from mempage.stores.sql.scopes import SCOPE_COLUMNS
+from mempage.stores.sql.scopes import SCOPE_COLUMNS, Scope
+from mempage.stores.vectors.backend import Batch
 
 SHARED_TAG = "shared:"
 MAX_PASSAGE_CHARS = 1_000_000
@@ -78,11 +79,7 @@ def checked_tags(tags: Sequence[str] | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(checked_name(tag, "A tag") for tag in tags))
 
 
-def digest_of(text: str) -> str:
-    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()
-
-
-def batch_of(passages: Sequence[StoredPassage], vectors: Any) -> embedding.Batch:
+def batch_of(passages: Sequence[StoredPassage], vectors: Any) -> Batch:
     return {
         "ids": [passage.uid for passage in passages],
         "embeddings": vectors,
@@ -94,7 +91,7 @@ def batch_of(passages: Sequence[StoredPassage], vectors: Any) -> embedding.Batch
 class Archives:
     """The archives that an agent can see: its own, and those attached to it."""
 
-    def __init__(self, store: AgentStore) -> None:
+    def __init__(self, store: Place) -> None:
         self.store = store
         self._db = store.db
 
@@ -191,7 +188,7 @@ class Archives:
 
 
 class Archive:
-    def __init__(self, store: AgentStore, scope: Scope) -> None:
+    def __init__(self, store: Place, scope: Scope) -> None:
         self.store = store
         self.scope = scope
         self._db = store.db

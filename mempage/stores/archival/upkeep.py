@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from mempage.errors import StorageError
 from mempage.stores import embedding
-from mempage.stores.archival.facts import Facts
 from mempage.stores.archival.passages import Archive, StoredPassage, batch_of
+from mempage.stores.facts import Facts
 from mempage.stores.redactor import Redactor
+from mempage.stores.vectors.backend import Batch
 
 _DERIVED = ("passage_tags", "tag_counts", "citations")
 
@@ -32,7 +33,7 @@ def redact(archive: Archive, redactor: Redactor) -> None:
     """A passage that changes is left without a vector."""
     store, scope = archive.store, archive.scope
 
-    def batches() -> Iterator[embedding.Batch]:
+    def batches() -> Iterator[Batch]:
         for batch in store.storage.vectors.pages(scope, "embeddings", "documents"):
             held = dict(zip(zip(batch["ids"], batch["documents"], strict=True), batch["embeddings"], strict=True))
             page = [_redacted(filed, redactor) for filed in archive.by_uid(batch["ids"])]

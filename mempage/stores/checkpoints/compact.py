@@ -22,8 +22,8 @@ from langgraph.checkpoint.base import (
 
 from mempage.entries import Entry
 from mempage.errors import ThreadBusyError
-from mempage.forks import in_each_child
-from mempage.lru import Lru
+from mempage.runtime.forks import in_each_child
+from mempage.runtime.lru import Lru
 from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
 from mempage.stores.checkpoints.saver import Saver, without_secrets
 from mempage.stores.checkpoints.values import Values, row_range

@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import (
 )
 
 from mempage.entries import Entry
-from mempage.flow import in_thread
+from mempage.runtime.flow import in_thread
 
 _HARMLESS = ("thread_id", "agent_id", "user_id", "run_id", "assistant_id", "graph_id")
 

@@ -10,7 +10,7 @@ from psycopg.pq import TransactionStatus
 
 from mempage.entries import storable
 from mempage.errors import StorageError
-from mempage.forks import in_each_child
+from mempage.runtime.forks import in_each_child
 from mempage.stores.postgres.pool import Pool
 from mempage.stores.postgres.server import Connection, Server
 from mempage.stores.sql.database import Database, Row

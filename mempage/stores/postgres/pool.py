@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from psycopg.pq import TransactionStatus
 
 from mempage.errors import StorageError
-from mempage.forks import in_each_child
+from mempage.runtime.forks import in_each_child
 from mempage.stores.postgres.server import Connection, Server, is_alive
 
 _SIZE = 8

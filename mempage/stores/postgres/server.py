@@ -14,9 +14,9 @@ from psycopg.errors import ConnectionTimeout, InsufficientPrivilege
 from pydantic import SecretStr
 
 from mempage.errors import ConfigError, StorageError
-from mempage.forks import in_each_child
 from mempage.models.secrets import scrubbed
-from mempage.stores.background import Background
+from mempage.runtime.background import Background
+from mempage.runtime.forks import in_each_child
 
 Connection = psycopg.Connection[Any]
 

@@ -12,18 +12,17 @@ from mempage.errors import ConflictError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.threads import Threads
 
 _BATCH = 500
 
 
 def add_history(store: AgentStore, name: str, entries: Iterable[Entry], *, skip_known: bool = True) -> int:
     """Returns how many were added. Each batch becomes the journal of one new checkpoint."""
-    thread_id = Threads(store).id_for(name)
+    thread_id = store.threads.id_for(name)
     remaining, added = iter(entries), 0
     with store.storage.locks.hold(turn_lock(thread_id)):
         while batch := list(islice(remaining, _BATCH)):
-            log = Log(store, Threads(store).open(thread_id, name, ours=True))
+            log = Log(store, store.threads.open(thread_id, name, ours=True))
             added += _add_batch(log, batch, skip_known)
     return added
 

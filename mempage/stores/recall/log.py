@@ -5,11 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mempage.entries import Entry, StoredEntry, is_searchable, is_spoken, opening_of, position
-from mempage.entries.searchable import has_meaning
-from mempage.entries.searchable import search_text as search_text
+from mempage.entries.searchable import has_meaning, search_text
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import turn_lock
-from mempage.stores.recall.marks import Marks
 from mempage.stores.recall.threads import Thread
 from mempage.stores.sql import codec
 from mempage.stores.sql.database import Row
@@ -207,7 +205,7 @@ class Log:
         shown = "SELECT id, body FROM messages WHERE thread = ? AND imported = 0 AND live = 1 AND position"
         rows = self._db.rows(f"{shown} = ?", self.thread.id, marks["anchor"]) if "anchor" in marks else []
         rows += self._db.rows(f"{shown} BETWEEN ? AND ? ORDER BY position", self.thread.id, marks.get("start", 0), fork)
-        visible = Marks(self.store, self.thread.agent).veiled(self.thread.name, stored(rows) + branch)
+        visible = self.store.marks.veiled(self.thread.name, stored(rows) + branch)
         window = replace(Window(epoch=epoch).then(visible), head=head)
         self.store.storage.windows.put(self.thread.id, window)
         return window

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from mempage.entries import Entry, StoredEntry, is_spoken
-from mempage.stores.agent_store import AgentStore
+from mempage.stores.place import Place
 
 Kind = Literal["owed", "learned", "outdated", "refused", "forgotten"]
 Named = tuple[str, str]
@@ -33,7 +33,7 @@ def identity(entry: Entry) -> str:
 
 
 class Marks:
-    def __init__(self, store: AgentStore, agent: int | None = None) -> None:
+    def __init__(self, store: Place, agent: int | None = None) -> None:
         self._db, self._agent = store.db, agent or store.scope().id
 
     def add(self, marks: Iterable[Mark]) -> None:

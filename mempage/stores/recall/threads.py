@@ -5,8 +5,8 @@ import uuid
 from typing import Any, NamedTuple
 
 from mempage.errors import NotFoundError
-from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import digest
+from mempage.stores.place import Place
 from mempage.stores.sql.database import Database
 
 _NAMESPACE = uuid.UUID("6f1d7a0e-3c5b-4b8e-9a57-2d1f0c4e8b36")
@@ -36,7 +36,7 @@ def thread_id_for(agent_id: str, name: str) -> str:
 
 
 class Threads:
-    def __init__(self, store: AgentStore) -> None:
+    def __init__(self, store: Place) -> None:
         self._store = store
         self._db = store.db
 

@@ -4,14 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from mempage.entries import DELETED, Entry, StoredEntry, is_searchable
+from mempage.entries.searchable import search_text
 from mempage.stores import embedding
-from mempage.stores.agent_store import AgentStore, Scope
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import turn_lock
-from mempage.stores.recall.corpus import vectors_of
-from mempage.stores.recall.log import Log, search_text, stored
-from mempage.stores.recall.marks import Marks
-from mempage.stores.recall.threads import Thread, Threads
+from mempage.stores.recall.embedding import vectors_of
+from mempage.stores.recall.log import Log, stored
+from mempage.stores.recall.threads import Thread
 from mempage.stores.redactor import Redactor
+from mempage.stores.sql.scopes import Scope
+from mempage.stores.vectors.backend import Batch
 
 _PAGE = 500
 
@@ -32,24 +34,24 @@ def delete_thread(store: AgentStore, thread: Thread) -> None:
 
 
 def _delete_checkpoints(store: AgentStore, thread: Thread) -> None:
-    if Threads(store).is_reachable(thread):
+    if store.threads.is_reachable(thread):
         store.storage.saver.delete_thread(thread.thread_id)
     else:
-        Threads(store).mark_erased(thread.thread_id)
+        store.threads.mark_erased(thread.thread_id)
 
 
 def _delete_rows(store: AgentStore, thread: Thread) -> None:
     with store.db.transaction():
         store.db.run("DELETE FROM messages WHERE thread = ?", thread.id)
         store.db.run("DELETE FROM threads WHERE id = ?", thread.id)
-        if not any(other.name == thread.name for other in Threads(store).matching(thread.name)):
-            Marks(store, thread.agent).drop(thread.name)
+        if not any(other.name == thread.name for other in store.threads.matching(thread.name)):
+            store.marks.drop(thread.name)
     store.storage.windows.pop(thread.id)
 
 
 def erase(store: AgentStore) -> None:
     """All threads. Their words and vectors go with the agent's scope."""
-    while threads := Threads(store).all(hidden=True):
+    while threads := store.threads.all(hidden=True):
         for thread in threads:
             with store.storage.locks.hold(turn_lock(thread.thread_id)):
                 _delete_checkpoints(store, thread)
@@ -68,7 +70,7 @@ def redact(store: AgentStore, thread: Thread, redactor: Redactor) -> Thread | No
     """Returns the thread as it was when it was clean. Follow with `drop_stale_vectors`."""
     db, keywords, log = store.db, store.storage.keywords, Log(store, thread)
     with store.storage.locks.hold(turn_lock(thread.thread_id)):
-        if Threads(store).is_reachable(thread):
+        if store.threads.is_reachable(thread):
             store.storage.saver.rewrite(thread.thread_id, redactor)
         with store.holding(store.scope()):
             for old, new, searchable in changed_by(redactor, log):
@@ -79,7 +81,7 @@ def redact(store: AgentStore, thread: Thread, redactor: Redactor) -> Thread | No
                         keywords.remove("messages", thread.agent, [(old.row, search_text(old.entry))])
                         keywords.add("messages", thread.agent, [(new.row, search_text(new.entry))])
                         db.run("UPDATE messages SET unembedded = 1 WHERE id = ?", new.row)
-        return Threads(store).find(thread.thread_id)
+        return store.threads.find(thread.thread_id)
 
 
 @contextmanager
@@ -106,7 +108,7 @@ def replacing(log: Log, changes: Sequence[tuple[StoredEntry, Entry]]) -> Iterato
 def drop_stale_vectors(store: AgentStore, scope: Scope) -> None:
     """Keep only the vectors of messages that still say what was embedded. The rest are made anew later."""
 
-    def batches() -> Iterator[embedding.Batch]:
+    def batches() -> Iterator[Batch]:
         for batch in store.storage.vectors.pages(scope, "embeddings"):
             rows = list(map(int, batch["ids"]))
             good = set(store.db.column("SELECT id FROM messages WHERE id IN (*) AND unembedded = 0", rows))

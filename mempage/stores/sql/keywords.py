@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
+from mempage.language.terms import terms
 from mempage.stores.sql.database import Database
-from mempage.stores.sql.terms import terms
 
 Table = Literal["messages", "passages"]
 

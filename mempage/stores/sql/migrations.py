@@ -165,9 +165,19 @@ _POSTGRES_2 += "".join(
     for table in ("messages", "passages")
 )
 
+_TABLES_3 = """
+ALTER TABLE facts ADD subject TEXT NOT NULL DEFAULT '';
+ALTER TABLE facts ADD quote TEXT NOT NULL DEFAULT '';
+ALTER TABLE facts ADD happened DOUBLE PRECISION;
+ALTER TABLE facts ADD lapses DOUBLE PRECISION
+"""
+
+_POSTGRES_3 = _TABLES_3.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled("facts.subject facts.quote")
+
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
     {"sqlite": f"{_TABLES_2};{_SQLITE_2}", "postgres": _POSTGRES_2},
+    {"sqlite": _TABLES_3, "postgres": _POSTGRES_3},
 ]
 # The steps at which `terms` changed.
 _NEW_TERMS = {2}

@@ -6,9 +6,7 @@ from typing import Literal
 
 from mempage.errors import StorageError, ThreadBusyError
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.passages import Archives
 from mempage.stores.locks import consolidation_lock, turn_lock, turns_in_hand
-from mempage.stores.recall.threads import Threads
 from mempage.stores.sql.word_lists import rebuild_words
 from mempage.stores.upkeep import erasure, redaction, retention, staging
 
@@ -57,7 +55,7 @@ def _finish_later(store: AgentStore, delay: float = 0) -> None:
 
 
 def _finish_if_idle(store: AgentStore) -> bool:
-    turns = (turn_lock(thread.thread_id) for thread in Threads(store).all(hidden=True))
+    turns = (turn_lock(thread.thread_id) for thread in store.threads.all(hidden=True))
     if is_idle := all(map(store.storage.locks.is_free, [_lock(store), consolidation_lock(store.agent_id), *turns])):
         _finish_own(store)
     return is_idle
@@ -99,6 +97,6 @@ def _finish(store: AgentStore, job: int, kind: str, text: str) -> None:
             redaction.redact(store, text)
     if kind != "erase" and store.db.dialect == "sqlite":
         # Under a new key, so that nobody can test a guess against the hashes that the index still holds.
-        for scope in [store.scope(), *Archives(store).changeable()]:
+        for scope in [store.scope(), *store.archival.changeable()]:
             rebuild_words(store.db, store.storage.keywords, scope.id, scope.kind)
     _scrub(store, job)

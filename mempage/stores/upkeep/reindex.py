@@ -3,14 +3,13 @@
 from mempage.records import ReindexReport
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival import upkeep as archival
-from mempage.stores.archival.passages import Archive, Archives
+from mempage.stores.archival.passages import Archive
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall import upkeep as recall
-from mempage.stores.recall.threads import Threads
 
 
 def reindex(store: AgentStore) -> ReindexReport:
-    threads, kept = Threads(store), []
+    threads, kept = store.threads, []
     for thread in threads.all():
         with store.storage.locks.hold(turn_lock(thread.thread_id)):
             if not (threads.is_reachable(thread) and recall.restore(store, thread)):
@@ -18,8 +17,8 @@ def reindex(store: AgentStore) -> ReindexReport:
     with store.holding(store.scope()) as agent:
         if agent.exists:
             recall.rebuild(store, agent)
-    for scope in Archives(store).changeable():
+    for scope in store.archival.changeable():
         with store.holding(scope) as scope:
             archival.rebuild(Archive(store, scope))
-    passages = sum(scope.size for scope in Archives(store).changeable())
+    passages = sum(scope.size for scope in store.archival.changeable())
     return ReindexReport(messages=store.scope().size, passages=passages, kept_threads=tuple(kept))

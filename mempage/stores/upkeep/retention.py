@@ -13,9 +13,8 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.checkpoints import pruning
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall import upkeep as recall
-from mempage.stores.recall.browse import Browser
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.threads import Thread, Threads
+from mempage.stores.recall.threads import Thread
 
 _HIT = re.compile(r"^(m\d+) \(", re.MULTILINE)
 _WITHDRAWN = "This result quoted messages that have been deleted."
@@ -40,7 +39,7 @@ def _quotes_old(store: AgentStore, entry: Entry, before: float) -> bool:
         return False
     asked = str(entry.get("args", {}).get("id")).strip()
     refs = _HIT.findall(entry["text"]) + re.findall(r"^m\d+$", asked)
-    found = map(Browser(store).by_ref, refs)
+    found = map(store.recall.by_ref, refs)
     return any(not one or one.row.entry["time"] < before or one.row.entry["role"] == "summary" for one in found)
 
 
@@ -67,13 +66,13 @@ def _changes(log: Log, before: float) -> Iterator[tuple[StoredEntry, Entry]]:
 
 
 def _is_within_reach(store: AgentStore, thread: Thread) -> bool:
-    return Threads(store).is_reachable(thread) and pruning.is_possible(store.storage.saver, thread.thread_id)
+    return store.threads.is_reachable(thread) and pruning.is_possible(store.storage.saver, thread.thread_id)
 
 
 def survey(store: AgentStore, before: float) -> ErasureReport:
     counts = {
         thread: [row.entry for page in Log(store, thread).pages() for row, _ in page if _is_old(row.entry, before)]
-        for thread in Threads(store).all()
+        for thread in store.threads.all()
     }
     return ErasureReport(
         threads=sum(map(bool, counts.values())),
@@ -84,7 +83,7 @@ def survey(store: AgentStore, before: float) -> ErasureReport:
 
 def expire(store: AgentStore, before: float) -> None:
     """It can be repeated. The caller holds the consolidation lock."""
-    threads = Threads(store)
+    threads = store.threads
     cleaned = {_expire(store, thread.thread_id, before) for thread in threads.all(hidden=True)}
     # A turn that ran meanwhile may have found an old message of another thread.
     for thread in threads.all(hidden=True):
@@ -97,7 +96,7 @@ def expire(store: AgentStore, before: float) -> None:
 def _expire(store: AgentStore, thread_id: str, before: float) -> Thread | None:
     """Returns the thread as it was when it was clean."""
     with store.storage.locks.hold(turn_lock(thread_id)):
-        if not (thread := Threads(store).find(thread_id)):
+        if not (thread := store.threads.find(thread_id)):
             return None
         log = Log(store, thread)
         all_old = thread.head and all(row.entry["time"] < before for page in log.pages() for row, _ in page)

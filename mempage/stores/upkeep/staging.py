@@ -11,14 +11,10 @@ from dataclasses import replace
 from mempage.entries import position
 from mempage.errors import ConflictError, StorageError
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.passages import Archives
-from mempage.stores.core import Blocks
 from mempage.stores.locks import digest
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import Marks
-from mempage.stores.recall.threads import Thread, Threads, thread_id_for
-from mempage.stores.timers import Timers
+from mempage.stores.recall.threads import Thread, thread_id_for
 from mempage.stores.upkeep import erasure
 
 STEPS = _DISCARD, _SWITCH, _COPY = "load: discard", "load: switch", "load: copy"
@@ -26,10 +22,10 @@ STEPS = _DISCARD, _SWITCH, _COPY = "load: discard", "load: switch", "load: copy"
 
 def is_empty(store: AgentStore) -> bool:
     """Opening an `Agent` makes blank blocks, and those are nothing to lose."""
-    blocks = Blocks(store)
+    blocks = store.core
     written = any(version.value for row in blocks.own() for version in blocks.versions(row))
-    written = written or bool(Timers(store).all())
-    return not (written or store.scope("archive").size or any(t.head for t in Threads(store).all(hidden=True)))
+    written = written or bool(store.reminders.all())
+    return not (written or store.scope("archive").size or any(t.head for t in store.threads.all(hidden=True)))
 
 
 @contextmanager
@@ -86,13 +82,13 @@ def _keep_set_up(store: AgentStore, stage: AgentStore) -> None:
     """Attachments stay, and so do an empty agent's other blocks."""
     _copy_links(store, stage.scope(create=True).id)
     if is_empty(store):
-        own = Blocks(store).stored(with_shared=False)
-        Blocks(stage).ensure({label: block for label, (_, block) in own.items()})
+        own = store.core.stored(with_shared=False)
+        stage.core.ensure({label: block for label, (_, block) in own.items()})
 
 
 def _copy_links(store: AgentStore, heir: int) -> None:
-    Blocks(store).copy_links(heir)
-    Archives(store).copy_links(heir)
+    store.core.copy_links(heir)
+    store.archival.copy_links(heir)
 
 
 def _step(store: AgentStore) -> str | None:
@@ -115,7 +111,7 @@ def _finish(store: AgentStore) -> None:
             _hand_over(stage, store)
             _advance(store, _SWITCH, _COPY)
     if _step(store) == _COPY:
-        for thread in Threads(stage).all():
+        for thread in stage.threads.all():
             _copy_thread(Log(stage, thread), store)
         _advance(store, _COPY, _DISCARD)
     if _step(store) == _DISCARD:
@@ -126,10 +122,10 @@ def _finish(store: AgentStore) -> None:
 def _hand_over(stage: AgentStore, store: AgentStore) -> None:
     heir = store.scope(create=True).id
     # A running app may have made first values again since the erasure.
-    Blocks(store).delete(Blocks(store).own())
-    Blocks(stage).hand_over(heir)
-    Timers(stage).hand_over(heir)
-    Marks(stage).hand_over(heir)
+    store.core.delete(store.core.own())
+    stage.core.hand_over(heir)
+    stage.reminders.hand_over(heir)
+    stage.marks.hand_over(heir)
     _copy_links(stage, heir)
     store.db.run("UPDATE scopes SET name = ? WHERE id = ?", store.agent_id, stage.scope("archive").id)
 
@@ -145,8 +141,8 @@ def _copy_thread(source: Log, store: AgentStore) -> None:
 
 
 def _open_thread(store: AgentStore, name: str) -> Thread:
-    return Threads(store).open(thread_id_for(store.agent_id, name), name, ours=True)
+    return store.threads.open(thread_id_for(store.agent_id, name), name, ours=True)
 
 
 def mark_consolidated(store: AgentStore, name: str, upto: int) -> None:
-    Threads(store).mark_consolidated(_open_thread(store, name).id, upto)
+    store.threads.mark_consolidated(_open_thread(store, name).id, upto)

@@ -9,11 +9,10 @@ from typing import Any
 from mempage.stores.locks import Locks
 from mempage.stores.sql.database import Database
 from mempage.stores.sql.scopes import Scope
+from mempage.stores.vectors.backend import Batch, VectorBackend
 from mempage.stores.vectors.chroma import Chroma, OwnCollections
 from mempage.stores.vectors.pools import Pools
 from mempage.stores.vectors.rows import Rows
-from mempage.stores.vectors.shelf import Batch as Batch
-from mempage.stores.vectors.shelf import Shelf
 
 SMALL = {"recall": 4096, "archive": 64, "shared": 64}
 
@@ -25,7 +24,7 @@ class Vectors:
         self.chroma = chroma
         self._own, self._rows, self._pools = OwnCollections(chroma), Rows(db), Pools(chroma, db, locks)
 
-    def _shelf(self, scope: Scope) -> Shelf:
+    def _shelf(self, scope: Scope) -> VectorBackend:
         return self._own if not scope.small else self._rows if scope.kind == "recall" else self._pools
 
     def is_missing(self, scope: Scope) -> bool:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mempage.stores.sql.scopes import Scope
-from mempage.stores.vectors.shelf import Batch, Shelf
+from mempage.stores.vectors.backend import Batch, VectorBackend
 
 if TYPE_CHECKING:
     from chromadb import Collection
@@ -54,7 +54,7 @@ def _call(method: str, arguments: dict[str, Any], collection: "Collection") -> A
     return getattr(collection, method)(**arguments)
 
 
-class OwnCollections(Shelf):
+class OwnCollections(VectorBackend):
     def __init__(self, chroma: Chroma) -> None:
         self._chroma = chroma
 

@@ -10,12 +10,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from mempage.errors import StorageError
-from mempage.lru import Lru
+from mempage.runtime.lru import Lru
 from mempage.stores.locks import Locks
 from mempage.stores.sql.database import Database
 from mempage.stores.sql.scopes import Scope
+from mempage.stores.vectors.backend import Batch, VectorBackend
 from mempage.stores.vectors.chroma import POOL_PREFIX, Chroma
-from mempage.stores.vectors.shelf import Batch, Shelf
 
 SEATS = 64
 _TAG = "seat"
@@ -37,7 +37,7 @@ def _tagged(scope: Scope, ids: list[str]) -> list[str]:
     return [f"{_seat(scope)}:{key}" for key in ids]
 
 
-class Pools(Shelf):
+class Pools(VectorBackend):
     def __init__(self, chroma: Chroma, db: Database, locks: Locks) -> None:
         self._chroma = chroma
         self._db = db

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mempage.lru import Lru
+from mempage.runtime.lru import Lru
 from mempage.stores.sql.database import Database
 from mempage.stores.sql.scopes import Scope
-from mempage.stores.vectors.shelf import Batch, Shelf, unit
+from mempage.stores.vectors.backend import Batch, VectorBackend, unit
 
 _OF = "FROM message_vectors WHERE scope = ? AND generation = ?"
 # Part of the stored format. Either moves a cosine by a few thousandths at most. Postgres spends more on a row.
@@ -21,7 +21,7 @@ class _Held(NamedTuple):
     matrix: Any
 
 
-class Rows(Shelf):
+class Rows(VectorBackend):
     def __init__(self, db: Database) -> None:
         self._db = db
         self._number = np.dtype(_NUMBERS[db.dialect])

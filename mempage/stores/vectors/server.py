@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from pydantic import SecretStr
 
 from mempage.errors import MempageError, StorageError
-from mempage.forks import in_each_child
-from mempage.lru import Lru
+from mempage.runtime.forks import in_each_child
+from mempage.runtime.lru import Lru
+from mempage.runtime.workers import start
 from mempage.stores.vectors.address import ChromaAddress
 from mempage.stores.vectors.chroma import CONFIGURATION, Chroma, T
-from mempage.workers import start
 
 if TYPE_CHECKING:
     from chromadb import Collection

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from mempage.errors import InputError
-from mempage.stores.recall.messages import ROLE_NAMES, stated_time
 from mempage.transfer.chats import MESSAGE_LISTS, UNKNOWN, Chat
+from mempage.transfer.messages import ROLE_NAMES, stated_time
 
 _SHAREGPT_ROLES = {"function_call": "assistant", "observation": "tool", "bing": "assistant", "bard": "assistant"}
 

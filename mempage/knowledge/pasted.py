@@ -1,0 +1,46 @@
+"""Files a long message in archival memory, in pieces, so that its middle can be found."""
+
+from mempage.documents.chunks import chunks
+from mempage.documents.readers.text import read
+from mempage.entries import Entry, storable
+from mempage.knowledge.tiers import Knowledge
+from mempage.language import tokens
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import StoredPassage
+from mempage.stores.facts import Fact
+
+PASTED_FROM_CHARS = 4000
+_BATCH = 512
+
+
+def file_pasted(store: AgentStore, thread: str, entry: Entry) -> None:
+    """Keywords find the pieces at once. They are embedded later, so that the turn does not wait."""
+    if entry["role"] != "user" or len(entry["text"]) < PASTED_FROM_CHARS:
+        return
+    archive, knowledge = store.archival.writable(None), Knowledge(store)
+    pieces = list(dict.fromkeys(text for _, text in chunks(read(storable(entry["text"])), tokens.estimate)))
+
+    def tie(filed: list[StoredPassage]) -> None:
+        for piece in filed:
+            if "pasted" in piece.tags:
+                knowledge.tell(Fact(piece.text, entry["time"], "", "pasted", thread, entry["id"]))
+
+    for start in range(0, len(pieces), _BATCH):
+        batch = pieces[start : start + _BATCH]
+        # A passage that was there before must not go when this message does.
+        theirs = {text for text, filed in archive.by_text(batch).items() if "pasted" not in filed.tags}
+        drafts = [StoredPassage(text, entry["time"], ("pasted",)) for text in batch if text not in theirs]
+        archive.add(drafts, tie, dict.fromkeys(batch))
+    store.storage.background.submit(archive.scope.lock, archive.embed_owed, 1)
+
+
+def drop_orphans(store: AgentStore) -> None:
+    """The pieces are copies, and go when their messages are deleted."""
+    facts = store.facts
+    if pieces := facts.pasted():
+        archive = store.archival.writable(None)
+        left = {found.name for found in store.recall.by_name({piece.source for piece in pieces})}
+        orphans = {piece.text for piece in pieces} - {piece.text for piece in pieces if piece.source in left}
+        for text, filed in archive.by_text(list(orphans)).items():
+            archive.edit(filed.uid, None)
+            facts.reword(text, None)

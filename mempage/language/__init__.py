@@ -1,0 +1,1 @@
+"""All that mempage knows of words, sentences, dates and tokens."""

@@ -1,0 +1,41 @@
+"""The prompt's section markers, and the means to keep stored or typed text from forging them."""
+
+import re
+
+from mempage.language import tokens
+
+_TAGS = "MEMORY|BLOCK|SUMMARY|EVENT|RECALLED|STATUS|TRANSCRIPT"
+_GAP = r"[ \t\u200b-\u200f\u2060\ufeff]{0,8}"
+_OPEN = "[\\[［【]"
+_MARKER = re.compile(
+    # In any case when it closes a section or starts a line; `rows[event]` in code is left alone.
+    rf"{_OPEN}(?={_GAP}(?:{_TAGS})\b)"
+    rf"|{_OPEN}(?={_GAP}[/／]{_GAP}(?i:{_TAGS})\b)"
+    rf"|(?<!\w){_OPEN}(?={_GAP}(?i:{_TAGS}){_GAP}[\]］】](?!\())"
+    # Chat templates' own markers, which local servers read as control tokens.
+    r"|<(?=[|｜][\w▁]{1,40}[|｜]>|/?tool_(?:call|response)>|(?:start|end)_of_turn>)"
+    r"|\[(?=/?INST\])"
+)
+
+
+def defuse(text: str) -> str:
+    """Swap the first character of anything that looks like a marker. The length stays the same."""
+    return _MARKER.sub(lambda found: "‹" if found[0] == "<" else "⟦", text)
+
+
+def section(tag: str, body: str, heading: str = "") -> str:
+    """`body` and `heading` must be defused already."""
+    return f"[{tag}{heading and ' ' + heading}]\n{body}\n[/{tag}]"
+
+
+def shown(text: str, limit: int, ref: str) -> str:
+    """`text`, defused and within `limit` tokens: if cut, its two ends and the way to the rest."""
+    if tokens.estimate_up_to(text, limit) <= limit and tokens.estimate(whole := defuse(text)) <= limit:
+        return whole
+    notice = defuse(f'\n…(cut from {len(text)} characters; memory_read id "{ref}" has all)…\n')
+    room = limit - tokens.estimate(notice) - 2
+    if room < 0:
+        return "…" if limit >= 2 else ""
+    start = tokens.head(defuse(tokens.head(text, room * 3 // 4)), room * 3 // 4)
+    end = tokens.tail(defuse(tokens.tail(text[len(start) :], room // 4)), room // 4)
+    return start + notice + end

@@ -1,0 +1,78 @@
+"""Finds the period that a query names: a date, the time before or after one, or a range."""
+
+import re
+from datetime import datetime, timedelta
+
+from dateutil.relativedelta import relativedelta
+
+from mempage.language.date_phrases import Period, Phrase, phrases_in
+
+__all__ = ["DAY", "Period", "find_period"]
+
+DAY = 86_400
+
+_LEADS = re.compile(r"\b(before|prior to|until|till|up to|after|since) (?:the )?$")
+_TRAILS = re.compile(
+    " ?(?:([以之]?前(?![后後往去台])|이?전)|([以之]?[后後](?![来來台])|이?후)"
+    "|(以[来來降]|至今|开始|から|부터)|(为止|まで|까지))"
+)
+_TRAILING = ("before", "after", "since", "until")
+_JOINS = re.compile(r" ?(?:(?:to|through|until|till|(and)) (?:the )?|[-–~到至]|から|부터|([和与與跟])) ?")
+_LAST_DAY = re.compile(r"(\d\d?)[日号號일]")
+
+
+def find_period(query: str, now: datetime) -> tuple[Period | None, str]:
+    """The period in a lower-case query, and the query without its words."""
+    today = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if not (phrases := phrases_in(query, today)):
+        return None, query
+    ranges = (found for phrase in phrases if (found := _range(query, phrase, today)))
+    begins, ends, period = next(ranges, None) or _sided(query, phrases[0], today)
+    return period, f"{query[:begins]} {query[ends:]}"
+
+
+def _sided(query: str, phrase: Phrase, today: datetime) -> Phrase:
+    begins, ends, period = phrase
+    if lead := _LEADS.search(query[:begins]):
+        word, begins = lead[1], lead.start()
+    elif trail := _TRAILS.match(query, ends):
+        word, ends = _TRAILING[(trail.lastindex or 1) - 1], trail.end()
+    else:
+        return phrase
+    if word in ("after", "since"):
+        start = period.end if word == "after" else period.start
+        return Phrase(begins, ends, period._replace(start=start, end=max(start, today) + timedelta(1), side="after"))
+    end = period.start if word in ("before", "prior to") else period.end
+    return Phrase(begins, ends, period._replace(start=end - relativedelta(years=50), end=end, side="before"))
+
+
+def _range(query: str, first: Phrase, today: datetime) -> Phrase | None:
+    join = _JOINS.match(query, first.ends)
+    if not join or (join.lastindex and not re.search("between|之[间間]", query)):
+        return None
+    period, rest = first.period, query[join.end() :]
+    if day := _LAST_DAY.match(rest):
+        end = period.start + timedelta(int(day[1]) - period.start.day + 1)
+        return Phrase(first.begins, join.end() + day.end(), period._replace(end=end)) if end > period.start else None
+    if not (second := _opening(rest, today)):
+        return None
+    last = second.period
+    # An end that names no year or no week takes it from the other.
+    if last.any_year:
+        last = (_opening(rest, period.start + relativedelta(years=1, days=-1)) or second).period
+    elif re.match(r"[a-z]+day(?<!yesterday)(?<!today)\b(?! last| this| of)|周|週|星期|礼拜", rest):
+        start = period.start + timedelta((last.start - period.start).days % 7)
+        last = Period(start, start + timedelta(1))
+    elif period.any_year:
+        years = period.start.year - last.start.year
+        period = period.years_earlier(years + (period.years_earlier(years).start > last.start))._replace(any_year=False)
+    if last.end <= period.start:
+        return None
+    return Phrase(first.begins, join.end() + second.ends, period._replace(end=last.end))
+
+
+def _opening(text: str, today: datetime) -> Phrase | None:
+    """The date that a text begins with."""
+    lead = "until "
+    found = (phrase for phrase in phrases_in(lead + text, today) if phrase.begins == len(lead))
+    return next((Phrase(0, phrase.ends - len(lead), phrase.period) for phrase in found), None)

@@ -1,1 +1,0 @@
-"""One thread against one window. The graph and the middleware both page through this."""

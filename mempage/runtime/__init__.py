@@ -1,0 +1,1 @@
+"""Threads, forks and the bridge between sync and async callers."""

@@ -1,0 +1,93 @@
+"""Reads recall by place and not by words: a message by its id, the turns around it, and the last sitting."""
+
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from mempage.entries import StoredEntry
+from mempage.stores.place import Place
+from mempage.stores.recall.marks import Named, identity
+from mempage.stores.sql import codec
+
+SITTING_GAP_SECONDS = 3 * 3600
+_SITTING_MESSAGES = 300
+
+
+class ThreadMessage(NamedTuple):
+    thread: str
+    row: StoredEntry
+
+    @property
+    def name(self) -> Named:
+        return self.thread, identity(self.row.entry)
+
+
+class RecallReader:
+    """Sees the live branches of one agent."""
+
+    def __init__(self, store: Place) -> None:
+        self._db, self._agent = store.db, store.scope().id
+
+    def _select(self, condition: str, *params: Any) -> list[ThreadMessage]:
+        rows = self._db.rows(
+            "SELECT t.name, d.id, d.body FROM messages d CROSS JOIN threads t "
+            f"WHERE t.id = d.thread AND t.hidden = 0 AND d.live = 1 AND {condition}",
+            *params,
+        )
+        return [ThreadMessage(thread, StoredEntry(row, codec.decode(body))) for thread, row, body in rows]
+
+    def by_row(self, rows: Iterable[int]) -> list[ThreadMessage]:
+        return self._select("d.id IN (*) AND d.scope + 0 = ? ORDER BY d.id", list(rows), self._agent)
+
+    def by_ref(self, ref: str) -> ThreadMessage | None:
+        """By the short id that the model knows."""
+        is_ref = ref.startswith("m") and ref[1:].isdecimal() and len(ref) < 18
+        return next(iter(self.by_row([int(ref[1:])])), None) if is_ref else None
+
+    def by_id(self, ids: Iterable[str]) -> list[ThreadMessage]:
+        """Oldest first."""
+        return self._select(
+            "d.scope = ? AND d.uid IN (*) AND d.uid IS NOT NULL ORDER BY d.time, d.id", self._agent, [*ids]
+        )
+
+    def by_name(self, names: Collection[Named]) -> list[ThreadMessage]:
+        return [found for found in self.by_id({message for _, message in names}) if found.name in names]
+
+    def at(self, time: float) -> list[ThreadMessage]:
+        near = "d.scope = ? AND d.searchable = 1 AND d.time BETWEEN ? AND ?"
+        return self._select(near, self._agent, time - 0.001, time + 0.001)
+
+    def around(self, row: int, before: int, after: int) -> list[ThreadMessage]:
+        """The row itself, among that many messages of the user and the agent."""
+        thread, ordinal, spoken = self._db.rows("SELECT thread, ordinal, spoken FROM messages WHERE id = ?", row)[0]
+        near = "d.thread = ? AND d.spoken = 1 AND d.ordinal BETWEEN ? AND ?"
+        found = self._select(near, thread, ordinal - before + 1 - spoken, ordinal + after)
+        return sorted(found + ([] if spoken else self.by_row([row])), key=lambda placed: placed.row.position)
+
+    def question_behind(self, step_id: str) -> ThreadMessage | None:
+        """The user's message that a model's step answered."""
+        for step in self.by_id([step_id]):
+            return next((p for p in reversed(self.around(step.row.row, 8, 0)) if p.row.entry["role"] == "user"), None)
+        return None
+
+    def said_by_user(self) -> list[Named]:
+        """All of it, oldest first."""
+        return self._db.rows(
+            "SELECT t.name, d.uid FROM messages d CROSS JOIN threads t WHERE t.id = d.thread AND d.scope = ? AND "
+            "d.searchable = 1 AND d.live = 1 AND d.role = 'user' AND d.uid IS NOT NULL ORDER BY d.time, d.id",
+            self._agent,
+        )
+
+    def last_sitting(self, asking: int) -> list[ThreadMessage]:
+        """The conversation before the one that row `asking` is part of. A long pause or another thread parts them."""
+        newest = (
+            "d.scope = ? AND d.searchable = 1 AND d.spoken = 1 AND d.id <> ? ORDER BY d.time DESC, d.id DESC LIMIT ?"
+        )
+        said = self.by_row([asking]) + self._select(newest, self._agent, asking, _SITTING_MESSAGES)
+        breaks = [
+            at
+            for at, (later, earlier) in enumerate(pairwise(said), 1)
+            if later.thread != earlier.thread
+            or later.row.entry["time"] - earlier.row.entry["time"] > SITTING_GAP_SECONDS
+        ]
+        return said[breaks[0] : [*breaks, len(said)][1]][::-1] if breaks else []

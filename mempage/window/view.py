@@ -1,0 +1,164 @@
+"""Builds the prompt from stored state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from langchain_core.messages import BaseMessage, SystemMessage
+
+from mempage.entries import opening_of
+from mempage.knowledge.forget import forgotten_in
+from mempage.knowledge.recalled import recalled_text
+from mempage.language import tokens
+from mempage.models.chat import ChatModel
+from mempage.records import Block
+from mempage.stores.archival.passages import SHARED_TAG
+from mempage.stores.recall.log import Log, Window
+from mempage.window import eviction, prompt
+from mempage.window.budget import COMPACT_AT, COMPACT_TO, WARN_AT
+from mempage.window.closing import closing_for
+from mempage.window.overhead import PromptOverhead
+from mempage.window.render import Group, Style, conversation, dates_of, groups_of
+from mempage.window.stable import Core, stable_core
+
+_WARNING_TOKENS = 60
+
+
+@dataclass(frozen=True)
+class View:
+    """A thread at one head, measured against a budget."""
+
+    window: Window
+    blocks: dict[str, Block]
+    cut_blocks: frozenset[str]
+    system: str
+    notes: str
+    groups: list[Group]
+    used: int
+    room: int
+    tokens: dict[str, int]
+    credit: int = 0
+    """By how much the provider's last count showed the estimate to be too high. `room` and `tokens` allow for it."""
+    core_versions: dict[str, int] | None = None
+    """For the step that answers to note."""
+
+    @property
+    def summary(self) -> str:
+        return self.window.summary.entry["text"] if self.window.summary else ""
+
+    @property
+    def summary_withdrawn(self) -> bool:
+        """It told of something that is forgotten, and has to be written anew."""
+        return bool(self.window.summary and not self.summary and "notice" not in self.window.summary.entry)
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(self.tokens.values()) - self.tokens["reply"]
+
+    def messages(self) -> list[BaseMessage]:
+        return [SystemMessage(self.system), *conversation(eviction.fit(self.groups, self.room), self.notes)]
+
+    def eviction(self) -> eviction.Split | None:
+        """What a compaction would do, if it would free anything."""
+        split = eviction.split(self.groups, int((self.room - self.credit) * COMPACT_TO))
+        return split if len(split.visible) < len(self.groups) else None
+
+    @property
+    def _warned(self) -> bool:
+        recent = self.window.rows[len(self.window.rows) - self.window.since_summary :]
+        return any(row.entry.get("notice") == "pressure" for row in recent)
+
+    @property
+    def must_compact(self) -> bool:
+        """The warning comes first, as long as there is room for it."""
+        if self.summary_withdrawn:
+            return True
+        if self.used <= self.room * COMPACT_AT or not self.eviction():
+            return False
+        return self._warned or self.used + _WARNING_TOKENS > self.room
+
+    @property
+    def must_warn(self) -> bool:
+        in_range = self.room * WARN_AT <= self.used <= self.room - _WARNING_TOKENS
+        return in_range and not self._warned and self.eviction() is not None
+
+    def for_state(self) -> dict[str, Any]:
+        blocks = {
+            label: {"value": block.value, "version": block.version, "cut": label in self.cut_blocks}
+            for label, block in self.blocks.items()
+        }
+        return {"prompt": {"system": self.system, "summary": self.summary}, "blocks": blocks, "tokens": self.tokens}
+
+
+class Pager:
+    def __init__(self, log: Log, overhead: PromptOverhead, model: ChatModel, scale: float) -> None:
+        self.log, self.store, self._overhead = log, log.store, overhead
+        self.budget = overhead.budget(model, scale).eased()
+        self.style = Style(self.budget.input, self.budget.step, model.name, overhead.speaks_by_tool)
+
+    def view(self, head: str | None, recalled: Sequence[str] = (), began: float | None = None) -> View:
+        """The clock stands still at `began`, so that each step of a turn extends the one before."""
+        budget, agent = self.budget, self.store.scope()
+        window = self.log.window(head, agent.epoch)
+        blocks = self.store.core.all(agent.id)
+        core, changes, versions = (
+            stable_core(self.store, window, blocks, budget.core)
+            if self._overhead.stable
+            else Core(prompt.core_text(tuple(blocks.values()), budget.core))
+        )
+        core_tokens = core.tokens + (tokens.estimate(changes) + 2 if changes else 0)
+        summary, summary_tokens = (
+            prompt.summary_text(window.summary.entry["text"], budget.summary, window.summary.ref)
+            if window.summary
+            else ("", 0)
+        )
+        style, earlier = window.rendered.get("groups", (None, ()))
+        dates = dates_of(window.rows, self.store.settings.timezone)
+        wanted = replace(self.style, blind_until=window.blind_until, dates=dates)
+        groups = groups_of(window.rows, wanted, earlier if style == wanted else ())
+        window.rendered["groups"] = (wanted, groups)
+        counts = (row.entry.get("tokens") for row in islice(reversed(window.rows), window.since_summary))
+        credit = tokens.credit(counts, budget.prompt)
+        used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
+        asked = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
+        memories = recalled_text(self.store, recalled, asked, budget.prefetch) if recalled else ""
+        closing = closing_for(window, recalled if memories else ()) if memories or self._overhead.speaks_by_tool else ""
+        status = self._status(agent.id, agent.size - window.searchable, began, closing)
+        parts = {
+            "instructions": self._overhead.instruction_tokens,
+            "tools": budget.fixed - self._overhead.instruction_tokens,
+            "core": core_tokens,
+            "summary": summary_tokens,
+            "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),
+            "recalled": tokens.estimate(memories) if memories else 0,
+            "status": tokens.estimate(status),
+        }
+        share = 1 - credit / max(sum(parts.values()), 2 * credit)
+        return View(
+            window,
+            blocks,
+            core.cut,
+            "\n\n".join(filter(None, [self._overhead.instructions, core.text, summary])),
+            "\n".join(filter(None, [memories, changes, status])),
+            groups,
+            used,
+            room,
+            {part: int(cost * share) for part, cost in parts.items()} | {"reply": budget.reply},
+            credit,
+            versions,
+        )
+
+    def _status(self, agent: int, out_of_view: int, began: float | None, closing: str) -> str:
+        archives = self.store.archival
+        attached = archives.attached(agent)
+        scopes = [self.store.scope("archive"), *(scope for scope, _ in attached)]
+        forgotten = [passage for scope in scopes if scope.size for passage in forgotten_in(self.store, scope)]
+        return prompt.status_text(
+            self.store.now() if began is None else self.store.local(began),
+            max(out_of_view, 0),
+            sum(scope.size for scope in scopes),
+            archives.top_tags(scopes, (tag for passage in forgotten for tag in passage.tags)),
+            [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
+            closing,
+        )
