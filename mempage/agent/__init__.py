@@ -23,7 +23,7 @@ from mempage.records import Reminder, ToolUse
 from mempage.runtime.flow import in_thread
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.threads import Thread, Threads
+from mempage.stores.recall.threads import Thread
 from mempage.window.conversation import Conversation
 from mempage.window.run_context import AgentId, Identity
 from mempage.window.spec import chat_spec

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from mempage import errors
-from mempage.stores.reminders import Timers
+from mempage.stores.reminders import Reminders
 from mempage.testing import FakeModel, call, say
 from tests.cli.test_cli import quick, run  # noqa: F401 - fixtures
 from tests.stores.test_contract import holders, sql, storage  # noqa: F401 - fixtures, for both back ends
@@ -124,7 +124,7 @@ def test_after_a_crash_behind_the_turn_the_stored_reply_is_given(start, model, c
     start().remind("in 1 minute", "Tea")
     clock.advance(minutes=1)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Timers, "advance", lambda *_: 1 / 0)
+        patch.setattr(Reminders, "advance", lambda *_: 1 / 0)
         start().wake()
     clock.advance(hours=1)
     assert [reply.text for reply in start().wake()] == ["Ding"]

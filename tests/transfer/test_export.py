@@ -8,7 +8,7 @@ import pytest
 
 from mempage import Block
 from mempage.errors import ConflictError, InputError, NotFoundError, StorageError
-from mempage.stores.agent_store import agent_ids
+from mempage.stores.place import agent_ids
 from mempage.transfer.importing import agent_name_in, import_file
 from tests.support.embeddings import WordEmbeddings
 
