@@ -162,7 +162,7 @@ class AgentSettings(MemorySettings):
     max_steps: int = Field(default=20, gt=0)
     prefetch: bool = True
     learn: bool = False
-    stable_prompt: bool = False
+    stable_prompt: bool = True
     require_approval: frozenset[str] = frozenset()
     tool_rules: dict[str, ToolRule] = {}
     reminders: bool = False

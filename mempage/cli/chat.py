@@ -124,7 +124,7 @@ def login_event(agent: Agent) -> str:
 
 
 def chat(args: Namespace) -> int:
-    with open_agent(args, learn=not args.no_learn, stable_prompt=True) as agent, Session(agent, args.thread) as session:
+    with open_agent(args, learn=not args.no_learn) as agent, Session(agent, args.thread) as session:
         ask, failed = _reader(agent, args.thread), False
         model = agent._spec.models.get().name
         terminal.note(f"Agent {agent.agent_id!r}, thread {args.thread!r}, model {model}. /help lists commands.")
