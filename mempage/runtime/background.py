@@ -1,5 +1,6 @@
-"""A worker thread for what must not delay a reply."""
+"""The scheduler of work that must not delay a reply. Each kind of work has its own, with its own limit."""
 
+import contextvars
 import logging
 import threading
 import time
@@ -7,84 +8,97 @@ from collections.abc import Callable, Hashable
 
 from mempage.errors import MempageError
 from mempage.runtime.forks import in_each_child
+from mempage.runtime.workers import start
 
 log = logging.getLogger("mempage")
 
-Job = Callable[[], bool]
-"""Does one short piece of work and says whether more is left."""
-# In a process that is never idle, they come faster than one thread does them. The oldest gives way.
+Job = Callable[[], bool | None]
+"""Does one piece of work, and returns True to be run again."""
+# In a process that is never idle, they come faster than they are done. The oldest gives way.
 _MOST_JOBS = 1024
 
 
 class Background:
-    """Jobs keep their progress in storage, so one that never runs is made up for later."""
+    """Runs `at_once` jobs side by side, but never two with one key.
 
-    def __init__(self, name: str, patience: float | None = None) -> None:
-        self._name = name
-        self._patience = patience
+    Jobs keep their progress in storage, so one that never runs is made up for later.
+    """
+
+    def __init__(self, name: str, patience: float | None = None, at_once: int = 1) -> None:
+        self._name, self._patience, self._at_once = name, patience, at_once
         self.closed = False
-        self._start()
-        in_each_child(self._start)
+        self._reset()
+        in_each_child(self._reset)
 
-    def _start(self) -> None:
-        self._jobs: dict[Hashable, tuple[float, Job]] = {}
+    def _reset(self) -> None:
+        self._waiting: dict[Hashable, tuple[float, Job]] = {}
+        self._running: dict[Hashable, threading.Thread] = {}
+        self._workers = 0
         self._changed = threading.Condition()
-        self._thread: threading.Thread | None = None
 
     def submit(self, key: Hashable, job: Job, delay: float = 0) -> None:
-        """A job already waiting under `key` keeps its place, unless this one is due sooner."""
+        """A job that already waits under `key` keeps its place, unless this one is due sooner."""
         due = time.monotonic() + delay
         with self._changed:
-            if self.closed or (key in self._jobs and self._jobs[key][0] <= due):
+            if self.closed or (key in self._waiting and self._waiting[key][0] <= due):
                 return
-            self._jobs[key] = (due, job)
-            if len(self._jobs) > _MOST_JOBS:
-                del self._jobs[next(iter(self._jobs))]
-            if not (self._thread and self._thread.is_alive()):
-                self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
-                self._thread.start()
+            self._waiting[key] = (due, job)
+            if len(self._waiting) > _MOST_JOBS:
+                del self._waiting[next(iter(self._waiting))]
+            if self._workers < min(self._at_once, len(self._waiting.keys() | self._running.keys())):
+                # An empty context, or the job's model calls would be streamed as part of the turn that asked.
+                contextvars.Context().run(start, self._work)
+                self._workers += 1
             self._changed.notify_all()
-
-    def _next(self) -> tuple[Hashable, Job] | None:
-        with self._changed:
-            while self._jobs and not self.closed:
-                key = min(self._jobs, key=lambda key: self._jobs[key][0])
-                if (wait := self._jobs[key][0] - time.monotonic()) <= 0:
-                    return key, self._jobs.pop(key)[1]
-                self._changed.wait(wait)
-            self._thread = None
-            return None
 
     def _work(self) -> None:
-        while found := self._next():
-            if self._run(found[1]):
-                self.submit(*found)
+        while found := self._take():
+            key, job = found
+            again = self._run(job)
+            with self._changed:
+                del self._running[key]
+                if again:
+                    self.submit(key, job)
+                self._changed.notify_all()
 
-    def _run(self, job: Job) -> bool:
+    def _take(self) -> tuple[Hashable, Job] | None:
+        with self._changed:
+            while free := [key for key in self._waiting if key not in self._running]:
+                key = min(free, key=lambda key: self._waiting[key][0])
+                if (wait := self._waiting[key][0] - time.monotonic()) <= 0:
+                    self._running[key] = threading.current_thread()
+                    return key, self._waiting.pop(key)[1]
+                self._changed.wait(wait)
+            self._workers -= 1
+            return None
+
+    def _run(self, job: Job) -> bool | None:
         try:
             return job()
-        except Exception as error:
+        except BaseException as error:
             if not self.closed:
-                log.warning("Background work failed: %s", error, exc_info=not isinstance(error, MempageError))
+                unexpected = not isinstance(error, MempageError)
+                log.warning("Background work failed (%s): %s", self._name, error, exc_info=unexpected)
             return False
 
-    def finish(self, seconds: float) -> None:
-        """Do the waiting jobs now, on this thread. No piece of work starts after `seconds`."""
-        deadline = time.monotonic() + seconds
-        while time.monotonic() < deadline:
-            with self._changed:
-                if not self._jobs:
-                    return
-                key, (_, job) = self._jobs.popitem()
-            if self._run(job):
-                self.submit(key, job)
+    def finish(self, seconds: float) -> bool:
+        """Makes the waiting jobs due now, and waits for them for `seconds` at most. Says whether all are done."""
+        with self._changed:
+            self._waiting = {key: (0, job) for key, (_, job) in self._waiting.items()}
+            self._changed.notify_all()
+            return self._changed.wait_for(lambda: self._is_at_rest() and not self._is_any_due(), seconds)
+
+    def _is_at_rest(self) -> bool:
+        """A job may close its own scheduler, and must not wait for itself."""
+        return all(thread is threading.current_thread() for thread in self._running.values())
+
+    def _is_any_due(self) -> bool:
+        return any(due <= time.monotonic() for due, _ in self._waiting.values())
 
     def close(self) -> None:
-        """Drops waiting jobs and waits for the piece of work in hand."""
+        """Drops the waiting jobs, and waits for those in hand for as long as its patience lasts."""
         with self._changed:
             self.closed = True
-            self._jobs.clear()
+            self._waiting.clear()
             self._changed.notify_all()
-            thread = self._thread
-        if thread and thread is not threading.current_thread():
-            thread.join(self._patience)
+            self._changed.wait_for(self._is_at_rest, self._patience)

@@ -1,12 +1,11 @@
 """A scope's vectors: which embedder made them, writing them, and replacing them all at once."""
 
-import threading
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Future
 from itertools import chain
 
 from mempage.errors import EmbedderMismatchError, EmbeddingError, StorageError
 from mempage.models.embeddings import Matrix
+from mempage.runtime.workers import start
 from mempage.stores.place import Place
 from mempage.stores.sql.scopes import Scope
 from mempage.stores.vectors.backend import Batch
@@ -42,17 +41,8 @@ def query_vector(store: Place, scopes: Sequence[Scope], text: str, patience: flo
 
 
 def _within(store: Place, text: str, seconds: float) -> Matrix | None:
-    result: Future[Matrix] = Future()
-
-    def embed() -> None:
-        try:
-            result.set_result(store.embedder.query(text))
-        except EmbeddingError as error:
-            result.set_exception(error)
-
-    threading.Thread(target=embed, name="mempage-query").start()
     try:
-        return result.result(seconds)
+        return start(store.embedder.query, text).result(seconds)
     except TimeoutError:
         return None
 

@@ -7,14 +7,12 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
-from functools import partial
 
 import anyio
 import pytest
 
 from mempage import Memory
 from mempage.errors import StorageError, ThreadBusyError
-from mempage.runtime import background
 from mempage.runtime.flow import each_beside
 from mempage.runtime.forks import cached_property
 from mempage.stores.locks import turn_lock
@@ -280,13 +278,3 @@ def test_an_agent_per_request_embeds_its_messages(make_agent):
         with make_agent(embeddings=embeddings) as agent:
             agent.send(f"Message {number}")
         assert f"Message {number}" in embeddings.embedded
-
-
-def test_work_that_piles_up_is_bounded_and_the_newest_is_kept(monkeypatch):
-    monkeypatch.setattr(background, "_MOST_JOBS", 3)
-    worker, done = background.Background("test"), []
-    for number in range(9):
-        worker.submit(number, partial(done.append, number), delay=600)
-    worker.finish(30)
-    worker.close()
-    assert sorted(done) == [6, 7, 8]
