@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from mempage.stores.postgres import format_1
 from mempage.stores.sql import codec
 from mempage.testing import FakeModel, say
 from tests.support.embeddings import WordEmbeddings
-from tests.support.servers import Chroma, postgres_binaries
 from tests.support.stored import every_byte
 
 DATA = Path(__file__).parents[1] / "data"
@@ -28,18 +26,6 @@ DATA = Path(__file__).parents[1] / "data"
 def old(tmp_path):
     shutil.unpack_archive(DATA / "format-1-more.zip", tmp_path / "old")
     return tmp_path / "old"
-
-
-@pytest.fixture
-def old_servers(servers, old, monkeypatch, closing):
-    monkeypatch.setattr("mempage.stores.storage.LINGER_SECONDS", 0)
-    chroma = Chroma()
-    shutil.copytree(old / "chroma", chroma.folder / "data")
-    url = closing(servers.databases())["database_url"]
-    restore = [postgres_binaries() / "psql", "-q", "-v", "ON_ERROR_STOP=1", url]
-    dump = [line for line in (old / "postgres.sql").read_bytes().splitlines(True) if not line.startswith(b"\\")]
-    subprocess.run(restore, input=b"".join(dump), check=True, capture_output=True)
-    return {"database_url": url, "chroma_url": closing(chroma).url}
 
 
 def test_the_frozen_tables_are_as_they_were():
