@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mempage.language.periods import find_period
+from mempage.language.periods import find_period, period_of
 
 NOW = datetime(2025, 3, 12, 15, 30, tzinfo=UTC)  # a Wednesday
 
@@ -189,3 +189,35 @@ def test_a_code_or_a_name_that_looks_like_a_date_is_text_too(make_memory, query,
     said = {wanted: "2025-02-01", from_then: then}
     memory.recall.add([{"role": "user", "content": text, "time": time} for text, time in said.items()])
     assert [hit.text for hit in memory.recall.search(query)] == [wanted, from_then]
+
+
+@pytest.mark.parametrize(
+    ("words", "direction", "first", "days"),
+    [
+        ("last Friday", "future", "2026-03-06", 1),
+        ("until Friday", "future", "2026-03-13", 1),
+        ("since Friday", "past", "2026-03-06", 1),
+        ("Wednesday", "future", "2026-03-11", 1),
+        ("next Wednesday", "past", "2026-03-18", 1),
+        ("two weeks ago", "past", "2026-02-23", 7),
+        ("in three days", "future", "2026-03-14", 1),
+        ("for two weeks", "future", "2026-03-11", 15),
+        ("in January", "past", "2026-01-01", 31),
+        ("January", "future", "2027-01-01", 31),
+        ("next March", "future", "2027-03-01", 31),
+        ("from 30 May to 2 June", "future", "2026-05-30", 4),
+        ("the 5th", "future", "2026-04-05", 1),
+        ("下周三", "future", "2026-03-18", 1),
+        ("明年三月", "future", "2027-03-01", 31),
+        ("2019", "past", "2019-01-01", 365),
+        ("2026-04-02T09:30:00Z", "past", "2026-04-02", 1),
+    ],
+)
+def test_the_words_of_a_time_are_read_in_a_direction(words, direction, first, days):
+    period = period_of(words, datetime(2026, 3, 11, 15), direction)
+    assert (f"{period.start:%F}", (period.end - period.start).days) == (first, days)
+
+
+@pytest.mark.parametrize("words", ["", "soon", "31 February", "am 3. März 2027", "3/4/2026"])
+def test_words_that_are_not_understood_give_no_period(words):
+    assert period_of(words, datetime(2026, 3, 11, 15), "future") is None
