@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
-from mempage.cli.opening import open_memory, output, text_of
+from mempage.cli.opening import open_lease, open_memory, output, text_of
 from mempage.errors import InputError
 from mempage.memory import Memory
 from mempage.records import IngestReport
@@ -39,8 +39,8 @@ def _done(_: object) -> None:
 
 
 def agents(args: Namespace) -> None:
-    with open_memory(args) as memory:
-        output(args, census(memory._store.db), terminal.show_agents)
+    with open_lease(args) as lease:
+        output(args, census(lease.storage.db), terminal.show_agents)
 
 
 def core(args: Namespace) -> None:

@@ -4,7 +4,8 @@ import io
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +14,8 @@ from pydantic_core import to_jsonable_python
 from mempage.documents.files import decode, encoding_of
 from mempage.errors import ConfigError, InputError, NotFoundError
 from mempage.memory import Memory
+from mempage.settings import MemorySettings
+from mempage.stores.lease import Lease
 from mempage.stores.place import agent_ids
 from mempage.views import terminal
 
@@ -37,13 +40,25 @@ def _options(args: Namespace, names: tuple[str, ...]) -> Any:
     return {name: getattr(args, name, None) for name in names}
 
 
-def open_memory(args: Namespace, *, existing: bool = False) -> Memory:
-    memory = Memory(getattr(args, "agent", None) or "default", **_options(args, _MEMORY_OPTIONS))
-    if existing and not memory._store.scope().exists:
-        known = ", ".join(agent_ids(memory._store.db)[:10]) or "none yet"
-        memory.close()
-        raise NotFoundError(f"There is no agent {memory.agent_id!r}. The agents (--agent): {known}.")
-    return memory
+def agent_of(args: Namespace) -> str:
+    return getattr(args, "agent", None) or "default"
+
+
+@contextmanager
+def open_lease(args: Namespace, *, existing: bool = False) -> Iterator[Lease]:
+    """For a command that works on the stores themselves, and may serve several agents."""
+    with closing(Lease(MemorySettings.resolve(_options(args, _MEMORY_OPTIONS)))) as lease:
+        lease.finish_erasures(agent_of(args))
+        if existing and not lease.store(agent_of(args)).scope().exists:
+            known = ", ".join(agent_ids(lease.storage.db)[:10]) or "none yet"
+            raise NotFoundError(f"There is no agent {agent_of(args)!r}. The agents (--agent): {known}.")
+        yield lease
+
+
+@contextmanager
+def open_memory(args: Namespace, *, existing: bool = False) -> Iterator[Memory]:
+    with open_lease(args, existing=existing), Memory(agent_of(args), **_options(args, _MEMORY_OPTIONS)) as memory:
+        yield memory
 
 
 def open_agent(args: Namespace, **more: Any) -> "Agent":
@@ -51,7 +66,7 @@ def open_agent(args: Namespace, **more: Any) -> "Agent":
 
     options = _options(args, (*_MEMORY_OPTIONS, *_AGENT_OPTIONS, "learning_model")) | more
     tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
-    return Agent(args.agent or "default", tools=tools, **options)
+    return Agent(agent_of(args), tools=tools, **options)
 
 
 def _tools(name: str) -> list[Any]:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from argparse import Namespace
 
-from mempage.cli.opening import open_memory
+from mempage.cli.opening import agent_of, open_lease
 from mempage.cli.parser import wants_http
 from mempage.errors import ConfigError
 from mempage.views import terminal
@@ -17,12 +17,12 @@ def mcp(args: Namespace) -> None:
     except ImportError as error:
         raise ConfigError("mempage mcp needs the extra `mcp`: pip install '.[mcp]'.") from error
 
-    with open_memory(args, existing=args.read_only) as memory:
-        server = memory_server(memory, read_only=args.read_only)
+    with open_lease(args, existing=args.read_only) as lease:
+        server = memory_server(lambda _: lease.store(agent_of(args)), read_only=args.read_only)
         if not wants_http(args):
             asyncio.run(transports.serve_stdio(server))
             return
         token = os.environ.get(transports.TOKEN, "").strip()
         with transports.listen(args.host or "127.0.0.1", 8765 if args.port is None else args.port, token) as listener:
-            terminal.note(f"Serving {memory.agent_id!r} at http://{transports.authority(listener)}/mcp")
+            terminal.note(f"Serving {agent_of(args)!r} at http://{transports.authority(listener)}/mcp")
             transports.serve_http(server, listener, token)

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import SystemMessage
 
 from mempage.agent import Agent
-from mempage.cli.opening import open_agent, open_memory, output, text_of
+from mempage.cli.opening import open_agent, open_lease, output, text_of
 from mempage.errors import InputError
 from mempage.events import Reply
 from mempage.records import ToolUse
@@ -68,8 +68,7 @@ def decision_of(words: list[str], pending: Sequence[ToolUse]) -> dict[str, Any]:
 def resume(args: Namespace) -> int:
     if args.words and args.words[0] not in ("approve", "reject", "edit"):
         raise InputError(f"Expected: {args.usage}")
-    open_memory(args, existing=True).close()
-    with open_agent(args) as agent:
+    with open_lease(args, existing=True), open_agent(args) as agent:
         if args.words:
             return _finish(args, agent.resume(decision_of(args.words, agent.pending(args.thread)), args.thread))
         output(args, agent.pending(args.thread), terminal.show_pending)
@@ -77,19 +76,16 @@ def resume(args: Namespace) -> int:
 
 
 def context(args: Namespace) -> None:
-    open_memory(args, existing=True).close()
-    with open_agent(args) as agent:
+    with open_lease(args, existing=True), open_agent(args) as agent:
         output(args, agent.context(args.thread), lambda context: terminal.show_context(context, prompt=True))
 
 
 def consolidate(args: Namespace) -> None:
-    open_memory(args, existing=True).close()
-    with open_agent(args) as agent:
+    with open_lease(args, existing=True), open_agent(args) as agent:
         output(args, agent.consolidate(), terminal.show_consolidation)
 
 
 def learn(args: Namespace) -> int:
-    open_memory(args, existing=True).close()
-    with open_agent(args) as agent:
+    with open_lease(args, existing=True), open_agent(args) as agent:
         output(args, report := agent.learn(), terminal.show_learning)
     return int(report.failed > 0)
