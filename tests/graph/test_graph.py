@@ -216,7 +216,8 @@ def test_a_run_can_choose_persona_and_window_but_no_endpoint_or_path(make_graph,
     assert graph.get_state(THREAD).values["tokens"]["reply"] == 512
     memory.core.append("agent", "I learned.")
     tell(graph, "Hello", context=context)
-    assert "I am Sam.\nI learned." in provider.requests[-1].system
+    assert "I am Sam." in provider.requests[-1].system
+    assert "I learned." in provider.requests[-1].text
     assert not (tmp_path / "x").exists()
 
 

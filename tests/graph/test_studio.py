@@ -140,7 +140,7 @@ def test_the_schemas_give_chat_mode_and_the_settings_form(server):
 def test_the_state_shows_the_prompt_blocks_and_tokens(chat):
     assert chat.say("My name is QuantumForge") == "I will remember that."
     values = chat.state["values"]
-    assert "Name: QuantumForge" in values["prompt"]["system"]
+    assert "[MEMORY]" in values["prompt"]["system"]
     assert values["blocks"]["human"]["value"] == "Name: QuantumForge"
     assert min(values["tokens"][part] for part in ("instructions", "tools", "core", "messages")) > 0
     assert [message["type"] for message in values["messages"]] == ["human", "ai"]
@@ -282,6 +282,6 @@ def test_a_clone_needs_no_key_reads_dotenv_if_there_and_survives_a_restart(tmp_p
         assert chat.said == chat.recalled() == ["My name is QuantumForge", "Hello again", "And again"]
         assert KEY not in str(server.client.threads.get_history(chat.id, limit=100)) + server.log
     assert [request.body["model"] for request in provider.requests] == ["first", "second"]
-    assert "Name: QuantumForge" in provider.requests[0].system
+    assert "Name: QuantumForge" in provider.requests[0].text
     assert "My name is QuantumForge" in provider.requests[0].text
     assert "Blocking call" not in server.log

@@ -175,7 +175,7 @@ async def test_middleware_gives_core_memory_tools_and_lossless_compaction(make_a
 
     await tell("Which gate code did I mention?", {"configurable": {"thread_id": "new"}})
     assert provider.requests[-1].system.startswith("Be brief.")
-    assert "Name: QuantumForge" in provider.requests[-1].system
+    assert "Name: QuantumForge" in provider.requests[-1].text
     assert "7351" in provider.requests[-1].text
     assert provider.refused == []
 

@@ -125,7 +125,7 @@ def test_beside_a_stock_middleware(make_app, memory, tmp_path, name, ours):
     for request in model.requests:
         assert request.system.startswith("Be brief.")
         assert request.text.count("Keeps bees") == 1
-    assert "Has a shed" in model.requests[-1].system
+    assert "Has a shed" in model.requests[-1].text
     assert "Well?" in model.requests[-1].last.text
 
 
@@ -276,7 +276,7 @@ async def test_light_mode_leaves_the_history_alone(make_app, memory):
     request = model.requests[-1]
     assert request.messages[1:-1] == output[:-2]
     assert len(output) == 8
-    assert ("7351" in request.last.text, "Has a shed" in request.system, model.summary_requests) == (True, True, [])
+    assert ("7351" in request.last.text, "Has a shed" in request.text, model.summary_requests) == (True, True, [])
     assert stored(memory, "user")[1:] == ["More", "What is the gate code?"]
 
 

@@ -46,7 +46,7 @@ def test_a_conversation_outgrows_a_window_that_is_smaller_than_configured(make_a
     found = turn(agent, "Search: gate code", mode)
 
     assert "7351" in found.text
-    assert "Name: QuantumForge" in provider.requests[-1].system
+    assert "Name: QuantumForge" in provider.requests[-1].text
     assert {passage.text for passage in agent.memory.archival.search()} == {"One", "Two"}
     assert provider.summary_requests
     assert len(provider.refused) <= 4

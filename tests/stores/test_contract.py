@@ -105,7 +105,7 @@ def test_a_turn_is_answered_and_recalled(make_agent):
     agent = make_agent(model=model)
     assert agent.send("I am Ada.").text == "Hello, Ada."
     agent.send("Still there?")
-    assert "Name: Ada" in model.requests[-1].system
+    assert "Name: Ada" in model.requests[-1].text
     assert spoken(agent.memory) == ["I am Ada.", "Hello, Ada.", "Still there?", "Yes."]
 
 
@@ -179,7 +179,7 @@ agent.memory.core.set("human", "Has a cat")
     subprocess.run([sys.executable, "-c", script, json.dumps(storage, default=str)], check=True)
     agent.send("Thanks.")
     assert "Miso!" in model.requests[-1].text
-    assert "Has a cat" in model.requests[-1].system
+    assert "Has a cat" in model.requests[-1].text
 
 
 def test_a_fork_becomes_the_live_branch(make_memory, storage):
