@@ -1,1 +1,1 @@
-"""One agent's memory, served to other assistants. It needs the extra `mcp`."""
+"""Memory over HTTP and MCP: `mempage serve` (the extra `serve`) and `mempage mcp` (the extra `mcp`)."""

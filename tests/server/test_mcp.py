@@ -57,40 +57,34 @@ async def test_a_note_saved_over_stdio_is_recalled_in_a_chat_and_back(chat, tmp_
 
 
 @contextmanager
-def http_server(**env):
-    command = [sys.executable, *COMMAND, "--port", "0"]
-    with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.PIPE, text=True) as server:
+def http_server():
+    with subprocess.Popen([sys.executable, *COMMAND, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
         try:
-            yield re.search(r"http://127\.0\.0\.1:\d+/mcp", server.stderr.readline())[0]
+            yield re.search(r"(http://127\.0\.0\.1:\d+/mcp) with the token (\w+)", server.stderr.readline()).groups()
         finally:
             server.terminate()
 
 
-async def test_a_note_saved_over_http_is_recalled_in_a_chat(chat):
-    with http_server() as url:
-        async with Client(url) as client, Client(url, mode="legacy") as older:
-            await ask(client, "archival_memory_insert", content=NOTE)
-            assert NOTE in await ask(older, "archival_memory_search", query="key")
-            assert "blue flowerpot" in await asyncio.to_thread(chat, "Where is the spare key?\n")
+async def test_a_note_saved_over_http_with_the_printed_token_is_recalled_in_a_chat(chat):
+    with http_server() as (url, token):
         async with httpx2.AsyncClient(trust_env=False) as http:
+            for headers in ({}, {"Authorization": f"Bearer {token[:-1]}"}, {"Authorization": token}):
+                assert (await http.post(url, json={}, headers=headers)).status_code == 401
+            http.headers["Authorization"] = f"Bearer {token}"
             assert (await http.post(url, json={}, headers={"Origin": "https://page.invalid"})).status_code == 403
             assert (await http.post(url, json={}, headers={"Host": "page.invalid"})).status_code == 421
-
-
-async def test_a_token_is_checked():
-    with http_server(MEMPAGE_MCP_TOKEN="sesame") as url:
-        async with httpx2.AsyncClient(trust_env=False) as http:
-            for headers in ({}, {"Authorization": "Bearer sesam"}, {"Authorization": "sesame"}):
-                assert (await http.post(url, json={}, headers=headers)).status_code == 401
-            http.headers["Authorization"] = "Bearer sesame"
-            assert (await http.post(url, json={}, headers={"Origin": "null"})).status_code == 403
-            async with Client(streamable_http_client(url, http_client=http)) as client:
-                assert "Saved" in await ask(client, "core_memory_save", section="human", memory="Likes tea")
+            async with (
+                Client(streamable_http_client(url, http_client=http)) as client,
+                Client(streamable_http_client(url, http_client=http), mode="legacy") as older,
+            ):
+                await ask(client, "archival_memory_insert", content=NOTE)
+                assert NOTE in await ask(older, "archival_memory_search", query="key")
+                assert "blue flowerpot" in await asyncio.to_thread(chat, "Where is the spare key?\n")
 
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [(["--host", "0.0.0.0"], "MEMPAGE_MCP_TOKEN"), (["--host", "my-box"], "IP address"), (["--read-only"], "no agent")],
+    [(["--host", "0.0.0.0"], "MEMPAGE_TOKEN"), (["--host", "my-box"], "IP address"), (["--read-only"], "no agent")],
 )
 def test_what_it_will_not_serve(options, cause, capsys, monkeypatch):
     monkeypatch.setattr(socket, "create_server", lambda *_, **__: pytest.fail("It listens."))
