@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from mempage.errors import ConfigError, EmbeddingError
 from mempage.language import tokens
-from mempage.models.local_embeddings import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings, weights_in
+from mempage.models.local_embeddings import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings
+from mempage.models.onnx_model import files_in
 from mempage.models.secrets import scrubbed
 
 Matrix = NDArray[np.float32]
@@ -58,8 +59,8 @@ def _named(name: str) -> Embeddings | None:
     folder = Path(name).expanduser()
     if name not in _ALIASES and (os.path.isdir(folder) or folder.is_absolute() or name.startswith(".")):
         try:
-            weights_in(folder)
-        except OSError as error:
+            files_in(folder)
+        except (OSError, ValueError) as error:
             raise ConfigError(f"Bad option embeddings: {error}.") from None
         return _local(str(folder.resolve()))
     return _local(_ALIASES.get(name, name))

@@ -1,31 +1,51 @@
 """Embedding models that run on this machine: ONNX files from Hugging Face or a folder, and fastembed's."""
 
-import json
 import os
 import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from langchain_core.embeddings import Embeddings
 from platformdirs import user_cache_path
 
+from mempage.models.onnx_model import ModelFiles, OnnxModel, files_in
 from mempage.runtime.forks import in_each_child
+from mempage.runtime.workers import start
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 MULTILINGUAL_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
-# Best first. Eight-bit weights take half the time, and their vectors mix with those of the full ones.
-_WEIGHTS = ("model_quantized.onnx", "model_quint8_avx2.onnx", "model.onnx", "model_optimized.onnx")
-_PUBLISHED = {DEFAULT_MODEL: ("model_quantized.onnx",), MULTILINGUAL_MODEL: ("model_quint8_avx2.onnx", "model.onnx")}
-_MAX_TOKENS = 512
+# The eight-bit weights of our two models.
+_PUBLISHED = {DEFAULT_MODEL: "onnx/model_quantized.onnx", MULTILINGUAL_MODEL: "onnx/model_quint8_avx2.onnx"}
+_ANSWER_SECONDS = 1.5
 _RETRY_SECONDS = 60
-_WORTH_THREADS = 16
+
+
+class _Download:
+    """It goes on beside its callers, who wait for it only once the hub has answered."""
+
+    def __init__(self, name: str) -> None:
+        self._began = time.monotonic()
+        self._contact = start(_contact_hub)
+        self._model = start(self._fetch, name)
+
+    def _fetch(self, name: str) -> Any:
+        self._contact.result()
+        return _load(name, offline=False)
+
+    @property
+    def is_worth_repeating(self) -> bool:
+        return self._model.done() and bool(self._model.exception()) and time.monotonic() > self._began + _RETRY_SECONDS
+
+    def model(self) -> Any:
+        try:
+            self._contact.result(self._began + _ANSWER_SECONDS - time.monotonic())
+        except TimeoutError:
+            raise ConnectionError("its download has had no answer") from None
+        return self._model.result()
 
 
 class LocalEmbeddings(Embeddings):
@@ -34,12 +54,12 @@ class LocalEmbeddings(Embeddings):
     def __init__(self, model: str) -> None:
         self.model = model
         self._loaded: Any = None
-        self._failure: tuple[float, Exception] | None = None
+        self._download: _Download | None = None
         self._loading = threading.Lock()
         in_each_child(self._after_fork)
 
     def _after_fork(self) -> None:
-        self._loading = threading.Lock()
+        self._loading, self._download = threading.Lock(), None
         # fastembed's sessions have threads, which a child lacks.
         if not isinstance(self._loaded, OnnxModel):
             self._loaded = None
@@ -51,15 +71,15 @@ class LocalEmbeddings(Embeddings):
 
     def _engine(self) -> Any:
         with self._loading:
-            if self._loaded is None:
-                # Without a network each attempt takes seconds, which no turn should pay twice.
-                if self._failure and time.monotonic() - self._failure[0] < _RETRY_SECONDS:
-                    raise self._failure[1]
+            if self._loaded is None and (self._download is None or self._download.is_worth_repeating):
                 try:
-                    self._loaded = _load_patiently(self.model)
-                except Exception as error:
-                    self._failure = (time.monotonic(), error)
-                    raise
+                    self._loaded = _load(self.model, offline=True)
+                except (OSError, ValueError):
+                    if Path(self.model).is_absolute():
+                        raise
+                    self._download = _Download(self.model)
+            if self._loaded is None and self._download:
+                self._loaded = self._download.model()
             return self._loaded
 
     def embed_documents(self, texts: list[str]) -> list[list[float]]:
@@ -76,70 +96,16 @@ class LocalEmbeddings(Embeddings):
         return int(self._engine().token_count(text))
 
 
-class OnnxModel:
-    """A sentence-transformers model, with the methods of fastembed's `TextEmbedding`.
-
-    Each text runs alone on one thread. That is as fast as a padded batch, leaves no thread spinning, and gives a
-    text the same vector in any company, which eight-bit batches do not.
-    """
-
-    def __init__(self, weights: Path, folder: Path) -> None:
-        import onnxruntime  # type: ignore[import-untyped]
-        from tokenizers import Tokenizer
-
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(str(weights), options, ["CPUExecutionProvider"])
-        self._inputs = [given.name for given in self._session.get_inputs()]
-        self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_MAX_TOKENS)
-        pooling = folder / "1_Pooling" / "config.json"
-        self._first_token = pooling.exists() and json.loads(pooling.read_bytes()).get("pooling_mode_cls_token")
-        self.vector = lru_cache(maxsize=512)(self._vector)
-        """A user's message is a query first, and is stored soon after."""
-
-    def _ids(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode_batch([text])[0].ids
-        return ids
-
-    def _vector(self, text: str) -> Any:
-        ids = np.array([self._ids(text)], np.int64)
-        given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        states = np.atleast_2d(self._session.run(None, {name: given[name] for name in self._inputs})[0][0])
-        pooled = states[0] if self._first_token else states.mean(axis=0)
-        return pooled / np.linalg.norm(pooled)
-
-    def embed(self, texts: list[str], batch_size: int) -> list[Any]:
-        if len(texts) < _WORTH_THREADS:
-            return list(map(self.vector, texts))
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "mempage-embed") as pool:
-            return list(pool.map(self.vector, texts))
-
-    def query_embed(self, text: str) -> list[Any]:
-        return [self.vector(text)]
-
-    def token_count(self, text: str) -> int:
-        return len(self._ids(text))
-
-
-def _load_patiently(name: str) -> Any:
-    # Under pytest an import parses source, which Python 3.11.7 can fail at if another thread parses too.
-    for _ in range(3):
-        with suppress(SystemError):
-            return _load(name)
-    return _load(name)
-
-
-def _load(name: str) -> Any:
+def _load(name: str, *, offline: bool) -> Any:
+    # Both libraries read these as they are imported. onnxruntime would write a device id and look up its collector.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     # In Jupyter without ipywidgets, the download's imports would print this in red.
     warnings.filterwarnings("ignore", "IProgress not found")
     if name in _PUBLISHED:
-        weights = _fetch(name, [f"onnx/{file}" for file in _PUBLISHED[name]], "onnx/model.onnx")
-        return OnnxModel(weights, _fetch(name, ["tokenizer.json"]).parent)
-    if (folder := Path(name)).is_absolute():
-        return OnnxModel(weights_in(folder), folder)
+        return OnnxModel(_published(name, offline))
+    if Path(name).is_absolute():
+        return OnnxModel(files_in(Path(name)))
     from fastembed import TextEmbedding
     from loguru import logger
 
@@ -147,25 +113,29 @@ def _load(name: str) -> Any:
     logger.disable("fastembed")
     # Its own default is the temporary folder, which a reboot empties.
     cache = os.environ.get("FASTEMBED_CACHE_PATH") or user_cache_path("mempage", appauthor=False)
-    return TextEmbedding(name, cache_dir=str(cache))
+    return TextEmbedding(name, cache_dir=str(cache), local_files_only=offline)
 
 
-def weights_in(folder: Path) -> Path:
-    found = [path for file in _WEIGHTS for path in (folder / file, folder / "onnx" / file) if path.is_file()]
-    if not (found and (folder / "tokenizer.json").is_file()):
-        raise FileNotFoundError(f"{folder} is no folder with tokenizer.json and model.onnx or onnx/model.onnx")
-    return found[0]
+def _published(name: str, offline: bool) -> ModelFiles:
+    """The full weights stand in for the eight-bit ones."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    def file(path: str) -> Path:
+        # Even with local_files_only, hf_hub_download may call the hub.
+        if not isinstance(found := (try_to_load_from_cache if offline else hf_hub_download)(name, path), str):
+            raise FileNotFoundError(path)
+        return Path(found)
+
+    tokenizer = file("tokenizer.json")
+    with suppress(OSError):
+        return ModelFiles(file(_PUBLISHED[name]), tokenizer)
+    return ModelFiles(file("onnx/model.onnx"), tokenizer)
 
 
-def _fetch(name: str, files: list[str], *stand_ins: str) -> Path:
-    """The first of `files` that can be had. Stand-ins serve only if they are here already."""
-    from huggingface_hub import hf_hub_download
+def _contact_hub() -> None:
+    """One try. With no network, a download would go on trying for half a minute."""
+    from huggingface_hub import get_session, hf_hub_url
 
-    failure: Exception = FileNotFoundError(name)
-    for wanted, offline in ((files, True), (files, False), (stand_ins, True)):
-        for file in wanted:
-            try:
-                return Path(hf_hub_download(name, file, local_files_only=offline))
-            except Exception as error:  # noqa: BLE001 - of the hub or of its HTTP client
-                failure = failure if offline else error
-    raise failure
+    answer = get_session().head(hf_hub_url(DEFAULT_MODEL, "tokenizer.json"), timeout=30)
+    if answer.status_code >= 500:
+        answer.raise_for_status()

@@ -1,6 +1,9 @@
 import json
 import multiprocessing
 import os
+import shutil
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -62,14 +65,6 @@ def test_the_default_model_scores_alike_under_another_name(make_memory):
         scores.append([hit.score for hit in memory.archival.search("puppy")])
     assert scores[0]
     assert scores[1] == pytest.approx(scores[0], rel=0.05)
-
-
-def test_loading_the_model_outlasts_the_interpreters_race_in_parsing():
-    engine = mock.Mock(token_count=len)
-    with mock.patch(
-        "mempage.models.local_embeddings._load", side_effect=[SystemError("recursion depth mismatch"), engine]
-    ):
-        assert LocalEmbeddings("any").count_tokens("four") == 4
 
 
 @pytest.mark.parametrize("other", [WordEmbeddings("other"), WordEmbeddings(size=32)], ids=["name", "size"])
@@ -181,6 +176,85 @@ def test_a_models_folder_is_an_embedder(make_memory, model_folder):
     assert found(memory, "puppy") == [[DOG], [DOG]]
 
 
+def stating(folder, file, settings):
+    (folder / file).parent.mkdir(exist_ok=True)
+    (folder / file).write_text(json.dumps(settings))
+    return LocalEmbeddings(str(folder))
+
+
+def test_a_folders_pooling_and_length_are_followed(model_folder):
+    pooling, text = "1_Pooling/config.json", "the dog barks at the moon"
+    modes = [{"pooling_mode_mean_tokens": True}, {"pooling_mode_cls_token": True}, {"pooling_mode": "max"}]
+    modes += [{"pooling_mode_mean_tokens": False, "pooling_mode_lasttoken": True}]
+    vectors = [tuple(stating(model_folder, pooling, mode).embed_query(text)) for mode in modes]
+    assert len(set(vectors)) == 4 and vectors[0] == tuple(embeddings._local(DEFAULT_MODEL).embed_query(text))
+    short = stating(model_folder, "sentence_bert_config.json", {"max_seq_length": 4})
+    assert short.embed_query(text) == short.embed_query("the dog") != short.embed_query("the")
+    assert short.count_tokens(text) > 4
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "cause"),
+    [
+        ("1_Pooling/config.json", {"pooling_mode_weightedmean_tokens": True}, "weightedmean"),
+        ("modules.json", [{"type": "sentence_transformers.models.Dense"}], "Dense"),
+    ],
+)
+def test_a_folder_that_would_give_wrong_vectors_is_refused(model_folder, file, settings, cause):
+    stating(model_folder, file, settings)
+    with pytest.raises(ConfigError, match=cause):
+        embeddings.Embedder(str(model_folder))
+
+
+def test_nobody_waits_for_a_hub_that_does_not_answer_and_the_download_goes_on(monkeypatch):
+    answered, model = threading.Event(), LocalEmbeddings("some/model")
+
+    def load(name, offline):
+        if offline:
+            raise FileNotFoundError(name)
+        return mock.Mock(token_count=len)
+
+    monkeypatch.setattr(local_embeddings, "_ANSWER_SECONDS", 0)
+    monkeypatch.setattr(local_embeddings, "_load", load)
+    monkeypatch.setattr(local_embeddings, "_contact_hub", lambda: answered.wait(60))
+    with pytest.raises(ConnectionError, match="no answer"):
+        model.count_tokens("abc")
+    answered.set()
+    model._download._contact.result(30)
+    assert model.count_tokens("abc") == 3
+
+
+_TURN = """
+import sys
+from mempage import Agent
+
+def report(event, args):
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        print("network:", args)
+
+sys.addaudithook(report)
+with Agent("ada", model="offline", data_dir=sys.argv[1]) as agent:
+    agent.send("I live in Oslo.")
+    agent.memory.archival.add("My dog is old.")
+    print(agent.memory.archival.search("puppy")[0].text)
+"""
+
+
+def test_a_turn_leaves_nothing_in_the_home_folder_and_calls_nobody(tmp_path):
+    cache = Path(hf_hub_download(DEFAULT_MODEL, "onnx/model_quantized.onnx")).parents[4]
+    hf_hub_download(DEFAULT_MODEL, "tokenizer.json")
+    (home := tmp_path / "empty").mkdir()
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("ORT_", "XDG_", "HF_"))}
+    env |= {"HOME": str(home), "HF_HUB_CACHE": str(cache)}
+    # Where the system allows it, the turn has no network at all.
+    cut_off = ["unshare", "-rn"]
+    if not shutil.which("unshare") or subprocess.run([*cut_off, "true"], check=False).returncode:
+        cut_off = []
+    command = [*cut_off, sys.executable, "-c", _TURN, str(tmp_path / "data")]
+    assert subprocess.check_output(command, env=env, text=True, timeout=120) == "My dog is old.\n"
+    assert list(home.rglob("*")) == []
+
+
 def test_a_store_keeps_the_embedder_that_made_it(make_memory, model_folder):
     fill(make_memory(embeddings=str(model_folder)))
     assert found(make_memory(embeddings=None), "puppy") == [[DOG], [DOG]]
@@ -218,17 +292,15 @@ def test_a_folder_without_a_model_is_refused(make_memory, tmp_path, name):
 
 
 def test_the_full_weights_serve_where_the_small_ones_cannot_be_had():
-    def download(name, file, local_files_only):
-        if local_files_only and file in ("onnx/model.onnx", "tokenizer.json"):
-            return f"cache/{file}"
-        raise OSError("no network")
+    def cached(name, file):
+        return f"cache/{file}" if file in ("onnx/model.onnx", "tokenizer.json") else None
 
     with (
-        mock.patch("huggingface_hub.hf_hub_download", download),
+        mock.patch("huggingface_hub.try_to_load_from_cache", cached),
         mock.patch.object(local_embeddings, "OnnxModel") as run,
     ):
         LocalEmbeddings(DEFAULT_MODEL).embed_documents([])
-    run.assert_called_once_with(Path("cache/onnx/model.onnx"), Path("cache"))
+    assert run.call_args.args[0].weights == Path("cache/onnx/model.onnx")
 
 
 def test_the_english_model_says_once_what_to_use_for_other_scripts(make_memory, caplog):
