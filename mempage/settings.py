@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from dateutil.tz import tzlocal
 from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableWithFallbacks
@@ -28,6 +27,7 @@ from typing_extensions import TypedDict
 
 from mempage.errors import ConfigError
 from mempage.records import Block, ToolRule
+from mempage.runtime.zones import MachineZone
 
 ModelChoice = str | Runnable[Any, Any]
 """A name, "provider:name", or a chat model, which may have `.bind()`, `.with_config()` and `.with_fallbacks()`."""
@@ -94,7 +94,7 @@ class MemorySettings(BaseModel):
     chroma_url: SecretStr | None = _from_env("MEMPAGE_CHROMA_URL")
     chroma_headers: dict[str, SecretStr] = _from_env("MEMPAGE_CHROMA_HEADERS")
     timezone: tzinfo = Field(
-        default_factory=lambda: os.environ.get("MEMPAGE_TIMEZONE") or tzlocal(),
+        default_factory=lambda: os.environ.get("MEMPAGE_TIMEZONE") or MachineZone(),
         validate_default=True,
     )
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)

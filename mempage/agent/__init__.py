@@ -24,6 +24,7 @@ from mempage.runtime.flow import in_thread
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread
+from mempage.tools.reminders import remind
 from mempage.window.conversation import Conversation
 from mempage.window.run_context import AgentId, Identity
 from mempage.window.spec import chat_spec
@@ -98,8 +99,7 @@ class Agent:
 
     def remind(self, when: str | date | timedelta, text: str, thread: str = "main") -> Reminder:
         """`when` is a `datetime`, a `timedelta`, or words: "in 10 minutes", "Friday 9:00", "every day 8:00"."""
-        reminders = self.memory._store.reminders
-        return reminders.public(reminders.set(when, text, thread))
+        return remind(self.memory._store, when, text, thread)
 
     def reminders(self) -> list[Reminder]:
         """Soonest first."""

@@ -11,6 +11,7 @@ from mempage.agent import Agent
 from mempage.cli.opening import open_agent, open_memory, output
 from mempage.errors import InputError, MempageError
 from mempage.events import Wakeup
+from mempage.language.schedules import schedule_of
 from mempage.records import Reminder
 from mempage.stores.reminders import agents_due, zone_named
 from mempage.tools.reminders import when_text
@@ -58,7 +59,7 @@ def reminders(args: Namespace) -> None:
                 # In `tomorrow 5pm call mum`, where the time ends would be a guess.
                 raise InputError('Put the time and the text each in quotes: set "tomorrow 5pm" "Call mum"')
             case ["set", when, *words] if words:
-                shown = [reminders.set(when, " ".join(words), args.thread)]
+                shown = [reminders.set(schedule_of(when, memory._store.now()), " ".join(words), args.thread)]
             case ["cancel", uid]:
                 reminders.cancel(uid)
                 shown = reminders.all()

@@ -72,7 +72,9 @@ class _Calendar(NamedTuple):
         return period._replace(end=period.start.replace(day=int(last)) + timedelta(1))
 
     def numeric(self, first: str, mark: str, second: str, year: str) -> Period:
-        return self.date(year, *_month_and_day(first, mark, second))
+        if (day_first := is_day_first(int(first), mark, int(second))) is None:
+            raise ValueError(first)
+        return self.date(year, int(second), first) if day_first else self.date(year, int(first), second)
 
     def months(self, which: str | None, first: int, count: int = 1) -> Period:
         """In March, "last March" is a year ago and "next March" a year off."""
@@ -109,6 +111,10 @@ class _Calendar(NamedTuple):
         days = sign * (WEEKDAYS[name] - self.today.weekday()) % 7
         return self.shifted("days", sign * (days or 7 * bool(which)))
 
+    def month_end(self, count: int) -> Period:
+        month = self.shifted("months", count)
+        return month._replace(start=month.end - timedelta(1))
+
     def day_of_month(self, day: str) -> Period:
         for count in range(3):
             with suppress(ValueError):
@@ -118,13 +124,11 @@ class _Calendar(NamedTuple):
         raise ValueError(day)
 
 
-def _month_and_day(first: str, mark: str, second: str) -> tuple[int, str]:
-    """With dots the day comes first. 3/4/2024 may be either, so it is not read."""
-    if mark == "." or int(first) > 12 or int(first) == int(second):
-        return int(second), first
-    if int(second) <= 12:
-        raise ValueError(first)
-    return int(first), second
+def is_day_first(first: int, mark: str, second: int) -> bool | None:
+    """Nobody who puts the month first writes dots. 3/4/2024 may be either."""
+    if second > 12:
+        return False
+    return first > 12 or first == second or mark == "." or None
 
 
 def _of_week(week: Period, day: str | None) -> Period:
@@ -150,7 +154,6 @@ _Rule = tuple[str, Callable[..., Period]]
 _LED = "in during of before after since until till from between through"
 _YEAR = r"((?:19|20)\d\d)\b"
 _DAY = r"(\d\d?)(?:st|nd|rd|th)?\b"
-_AND_YEAR = rf"(?:,? ?{_YEAR})?"
 _TO = " ?(?:[-–]|to|and) ?"
 _WEEKDAY = f"({words.any_of(words.DAY_NAMES)})"
 _SEASON = "(spring|summer|autumn|fall|winter)"
@@ -170,6 +173,7 @@ def _rules(to_come: bool) -> list[_Rule]:
     year = f"({words.any_of(phrase for phrase in years if phrase.isascii())})"
     cjk_year = words.any_of(phrase for phrase in years if not phrase.isascii())
     cjk_year = f"({cjk_year}|[0-9〇零一二三四五六七八九]{{4}}(?= ?[年년])) ?[年년]?[ 的の]?"
+    and_year = r"(?:,? ?((?:19|20)\d\d|(?:last|this|next) year)\b)?" if to_come else rf"(?:,? ?{_YEAR})?"
     which = "(last|this|next)" if to_come else "(last|this)"
     # Chinese has no spaces, so the end of 马上 (at once) or 目前 (at present) can look like the start of a date.
     zh_which = f"((?<![马馬晚早加以网路])上+|{'下+|' * to_come}[这這]|(?<![日基成])本)[个個]?"
@@ -178,10 +182,10 @@ def _rules(to_come: bool) -> list[_Rule]:
         (rf"\b{_YEAR}[-/](\d\d?)(?:[-/](\d\d?))?\b", lambda c, y, m, d: c.date(y, int(m), d)),
         (rf"\b{_YEAR}\.(\d\d?)\.(\d\d?)\b", lambda c, y, m, d: c.date(y, int(m), d)),
         (rf"\b(\d\d?)([-./])(\d\d?)\2{_YEAR}", _Calendar.numeric),
-        (rf"\b{_DAY} (?:of )?{MONTH}{_AND_YEAR}", lambda c, d, m, y: c.named_date(m, d, y)),
-        (rf"\b{MONTH} (?:the )?{_DAY}{_AND_YEAR}", _Calendar.named_date),
-        (rf"\b{_DAY}{_TO}{_DAY} (?:of )?{MONTH}{_AND_YEAR}", lambda c, first, last, m, y: c.dates(m, first, last, y)),
-        (rf"\b{MONTH} {_DAY}{_TO}{_DAY}(?! {MONTH.replace('(', '(?:', 1)}){_AND_YEAR}", _Calendar.dates),
+        (rf"\b{_DAY} (?:of )?{MONTH}{and_year}", lambda c, d, m, y: c.named_date(m, d, y)),
+        (rf"\b{MONTH} (?:the )?{_DAY}{and_year}", _Calendar.named_date),
+        (rf"\b{_DAY}{_TO}{_DAY} (?:of )?{MONTH}{and_year}", lambda c, first, last, m, y: c.dates(m, first, last, y)),
+        (rf"\b{MONTH} {_DAY}{_TO}{_DAY}(?! {MONTH.replace('(', '(?:', 1)}){and_year}", _Calendar.dates),
         (rf"\b{MONTH},? (?:of )?{_YEAR}", lambda c, m, y: c.named_date(m, None, y)),
         (rf"\b{MONTH} (?:of )?{year}", lambda c, m, y: c.named_date(m, None, y)),
         (
@@ -240,7 +244,9 @@ _OF_A_KNOWN_TIME: list[_Rule] = [
     (rf"\bweekend\b|{ZH_WEEK}末", lambda c: c.shifted("weeks", -(not c.ahead and c.today.weekday() < 5)).days(5, 2)),
     (rf"\b{MONTH}", lambda c, month: c.months(None, month_number(month))),
     (rf"\b{_SEASON}\b|([春夏秋冬])[天季]", lambda c, a, b: c.months(None, SEASONS[a or b], 3)),
+    (rf"\b((?:last|this|next) year),? (?:[io]n )?{MONTH}(?: {_DAY})?", lambda c, y, m, d: c.named_date(m, d, y)),
     (rf"\b{_YEAR}(?![-/.]\d)", lambda c, year: c.date(year, 1, months=12)),
+    (r"\bend of (?:the )?(next )?month|(下[个個]?)?月[底末]", lambda c, a, b: c.month_end(int(bool(a or b)))),
     (rf"\b(\d\d?)(?:st|nd|rd|th)\b|{_NUMBER}[日号號일]", lambda c, a, b: c.day_of_month(a or b)),
     (
         rf"\b{_DAY},? (?:of )?((?:last|this|next) month)|((?:last|this|next) month),? (?:on )?(?:the )?{_DAY}",

@@ -1,5 +1,6 @@
 """The words that dates are made of, in English, Chinese, Japanese and Korean. All are in lower case."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
@@ -27,9 +28,9 @@ _NUMBERS = {word: at for words in (_SMALL, _ORDINALS) for at, word in enumerate(
 _NUMBERS |= {word: 10 * at for at, word in enumerate(_TENS, 2)} | {"thirtieth": 30} | _ROUGHLY
 HAN_DIGITS = "〇零一二两兩三四五六七八九十"
 _ARABIC = str.maketrans(HAN_DIGITS[:-1], "0012223456789")
-SPELLED = rf"(?:{any_of(_TENS)})(?:[ -](?:{any_of(_SMALL[:9])}))?|{any_of(_SMALL)}"
-ORDINAL = rf"(?:(?:twenty|thirty)[ -])?(?:{any_of(_ORDINALS)})|thirtieth"
-COUNT = rf"\d{{1,3}}|{SPELLED}|{any_of(_ROUGHLY)}"
+_SPELLED = rf"(?:{any_of(_TENS)})(?:[ -](?:{any_of(_SMALL[:9])}))?|{any_of(_SMALL)}"
+_ORDINAL = rf"(?:(?:twenty|thirty)[ -])?(?:{any_of(_ORDINALS)})|thirtieth"
+COUNT = rf"\d{{1,3}}|{_SPELLED}|{any_of(_ROUGHLY)}"
 
 MONTHS = "january february march april may june july august september october november december".split()
 MONTH = "(" + "|".join(f"{name[:3]}(?:{name[3:]})?" for name in MONTHS) + r"|sept)\b\.?"
@@ -86,6 +87,13 @@ def number(text: str) -> int:
         return sum(_NUMBERS[word] for word in words)
     tens, ten, ones = text.translate(_ARABIC).partition("十")
     return 10 * int(tens or 1) + int(ones or 0) if ten else int(tens)
+
+
+def in_digits(text: str) -> str:
+    """With English numbers as digits. "Second" is a number only where it cannot be the unit."""
+    ordinal = rf"\b(?:(?<=the )|(?!second\b(?! of)))(?:{_ORDINAL})\b"
+    text = re.sub(ordinal, lambda found: f"{number(found[0])}th", text)
+    return re.sub(rf"\b(?:{_SPELLED})\b", lambda found: str(number(found[0])), text)
 
 
 def month_number(name: str) -> int:

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from dateutil.relativedelta import relativedelta
 
 from mempage.language.date_phrases import Direction, Period, Phrase, phrases_in
+from mempage.language.date_words import in_digits
 
 __all__ = ["DAY", "Direction", "Period", "find_period", "period_of"]
 
@@ -38,7 +39,7 @@ def period_of(words: str, said: datetime, direction: Direction) -> Period | None
     The direction settles what the words leave open. "Until Friday" and "since Friday" both give the Friday itself.
     """
     text = unicodedata.normalize("NFKC", words[:200]).lower()
-    text = re.sub(r"(?<=\d)t(?=\d\d:)", " ", " ".join(text.split()))
+    text = re.sub(r"(?<=\d)t(?=\d\d:)", " ", in_digits(" ".join(text.split())))
     today = said.replace(hour=0, minute=0, second=0, microsecond=0)
     phrases = phrases_in(text, today, direction)
     ranges = (found for phrase in phrases if (found := _range(text, phrase, today, direction)))

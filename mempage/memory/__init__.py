@@ -8,11 +8,11 @@ from typing import Any, Self, Unpack
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from mempage.entries import checked_text
-from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
 from mempage.knowledge import forget
 from mempage.knowledge.pasted import drop_orphans
 from mempage.knowledge.tiers import public_passage
+from mempage.language.times import When, timestamp
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
 from mempage.memory.recall import RecallMemory, placed, public_messages

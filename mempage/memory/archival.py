@@ -6,9 +6,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mempage.entries import checked_name, checked_text
-from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
 from mempage.knowledge.tiers import file_texts, public_passage, remembered_passage
+from mempage.language.times import When, timestamp
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, IngestReport, Passage
 from mempage.runtime.flow import in_thread

@@ -15,8 +15,8 @@ from mempage.entries import (
     own_args,
     thoughts_of,
 )
-from mempage.entries.times import When
 from mempage.errors import InputError, NotFoundError
+from mempage.language.times import When
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, Message, ToolUse
 from mempage.runtime.flow import in_thread

@@ -10,13 +10,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from mempage.entries import SEND
+from mempage.language.sentences import is_question, sentences
 from mempage.models.scripted import ScriptedModel, call, say
 
 LABEL = "(offline stand-in)"
 
 _HAN = re.compile("[\u4e00-\u9fff]")
-_SENTENCE = re.compile(r".+?(?:[.!?](?=\s|$)|[。！？]|$)", re.MULTILINE)
-_QUESTION = re.compile(r"[?？]$|^(?:what|who|where|when|which|how|do you|tell me)\b|什么|哪|谁|吗|多少", re.IGNORECASE)
 _NAME = re.compile(r"(?:my name is|call me|我叫|我的名字(?:是|叫))\s*(.+?)(?: and |[,.!，。！]|$)", re.IGNORECASE)
 _FACT = re.compile(
     r"\bI(?: am|'m| live| like| love| hate| prefer| work| have| moved)\b|\bmy [\w' ]{1,30} (?:is|are)\b"
@@ -63,14 +62,14 @@ def _words(text: str) -> set[str]:
     return {word.removesuffix("s")[:5] for word in found}
 
 
-def _sentences(text: str) -> list[str]:
-    return [sentence.strip() for sentence in _SENTENCE.findall(text) if sentence.strip()]
+def _asks(sentence: str) -> bool:
+    return is_question(sentence) or sentence.lower().startswith("tell me")
 
 
 def _best(question: str, texts: list[str]) -> str | None:
     """The statement that shares the most words with the question, if that is half of them."""
     asked = _words(question)
-    statements = [s for text in texts for s in _sentences(text) if not _QUESTION.search(s) and LABEL not in s]
+    statements = [s for text in texts for s in sentences(text) if not _asks(s) and LABEL not in s]
     best = max(statements, key=lambda statement: len(asked & _words(statement)), default="")
     return best if best and len(asked & _words(best)) * 2 >= max(len(asked), 1) else None
 
@@ -97,15 +96,15 @@ def _learned(asked: str) -> dict[str, Any]:
         old, new = (_words(fact) for fact in pair.groups())
         rivals = _topic(pair[1]) == _topic(pair[2]) != "other"
         return {"verdict": "same" if old <= new or new <= old else "no longer true" if rivals else "still true"}
-    said = _sentences(re.sub(r"(?m)^- (?:\(asked: .*?\) )?", "", asked))
-    facts = [one for one in said if (_NAME.search(one) or _FACT.search(one)) and not _QUESTION.search(one)]
+    said = sentences(re.sub(r"(?m)^- (?:\(asked: .*?\) )?", "", asked))
+    facts = [one for one in said if (_NAME.search(one) or _FACT.search(one)) and not _asks(one)]
     return {"facts": [{"fact": fact, "topic": _topic(fact)} for fact in facts]}
 
 
 def _saves(text: str, known: list[str]) -> list[Any]:
     calls, known = [], list(known)
-    for sentence in _sentences(text):
-        if _QUESTION.search(sentence) or len(sentence) > 200:
+    for sentence in sentences(text):
+        if _asks(sentence) or len(sentence) > 200:
             continue
         name = _NAME.search(sentence)
         facts = [f"{'名字叫' if _HAN.search(name[0]) else 'Name'}: {name[1]}"] if name else []
@@ -172,7 +171,7 @@ def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: se
     done = {c["name"] for step in steps if isinstance(step, AIMessage) for c in step.tool_calls}
     can = offered - done
     results = [step.text for step in steps if step.type == "tool"]
-    question = next((sentence for sentence in reversed(_sentences(text)) if _QUESTION.search(sentence)), None)
+    question = next((sentence for sentence in reversed(sentences(text)) if _asks(sentence)), None)
     if "set_reminder" in offered and (remind := next(filter(None, (form.match(text) for form in _REMIND)), None)):
         if not done:
             return call("set_reminder", inner_thoughts="As asked.", request_heartbeat=True, **remind.groupdict())

@@ -8,6 +8,7 @@ from datetime import datetime
 
 from mempage.models.embeddings import Embedder, embedder_that_made
 from mempage.runtime.forks import cached_property
+from mempage.runtime.zones import moment_at
 from mempage.settings import MemorySettings
 from mempage.stores.sql.database import Database
 from mempage.stores.sql.scopes import SCOPE_COLUMNS, Kind, Scope
@@ -55,7 +56,7 @@ class Place:
         return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
 
     def local(self, timestamp: float) -> datetime:
-        return datetime.fromtimestamp(timestamp, self.settings.timezone)
+        return moment_at(timestamp, self.settings.timezone)
 
     def scope(self, kind: Kind = "recall", name: str | None = None, *, create: bool = False) -> Scope:
         """Reading creates nothing: a scope that is not there has an id that matches no row."""

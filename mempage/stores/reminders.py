@@ -2,14 +2,15 @@
 
 import secrets
 from collections.abc import Callable
-from datetime import date, datetime, timedelta, timezone, tzinfo
+from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from mempage.entries import checked_name, checked_text, storable
+from mempage.entries.schedule import Schedule
 from mempage.errors import InputError, NotFoundError
-from mempage.language.schedules import Schedule, schedule_of
 from mempage.records import Reminder
+from mempage.runtime.zones import moment_at
 from mempage.stores.place import Place
 from mempage.stores.sql.database import Database
 
@@ -60,20 +61,19 @@ class Reminders:
         every = (
             reminder.every.replace(",", ", ").title() if not unit else unit if number == "1" else f"{reminder.every}s"
         )
-        due = datetime.fromtimestamp(reminder.due, self.zone_of(reminder))
+        due = moment_at(reminder.due, self.zone_of(reminder))
         return Reminder(id=reminder.uid, text=reminder.text, due=due, every=every or None, thread=reminder.thread)
 
-    def set(self, when: str | date | timedelta, text: str, thread: str) -> StoredReminder:
+    def set(self, schedule: Schedule, text: str, thread: str) -> StoredReminder:
         """The same one is set once, so a model that repeats its call does no harm."""
         if not 0 < len(text := storable(checked_text(text, "The reminder")).strip()) <= MAX_REMINDER_CHARS:
             raise InputError(f"A reminder must have 1 to {MAX_REMINDER_CHARS:,} characters.")
-        now = self._store.now()
         new = StoredReminder(
             f"r{secrets.token_hex(4)}",
             checked_name(thread, "A thread's name"),
             text,
-            *schedule_of(when, now),
-            _name_of(now),
+            *schedule,
+            _name_of(self._store.now()),
         )
         with self._db.transaction():
             known = self.all()

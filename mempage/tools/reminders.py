@@ -1,28 +1,30 @@
 """The tools that set, list and cancel reminders."""
 
-import re
+from datetime import date, timedelta
 
 from pydantic import ConfigDict
 
 from mempage.errors import InputError
 from mempage.language import tokens
 from mempage.language.markup import defuse
+from mempage.language.schedules import request_in, schedule_of
 from mempage.records import Reminder
+from mempage.stores.agent_store import AgentStore
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Tool
-from mempage.window.prompt import is_chinese
 
-_HINTS = {
-    r"提醒|叫醒": '若用户要你提醒，别只用文字答应，现在就调用 set_reminder(when="用户说的时间", text="要做的事")。',
-    r"\bremind(?:er)?\b(?! (?:me|us) (?:what|who|where|when|why|how|which)\b)": (
-        "If the user asks for a reminder, call set_reminder now, with their own words for when. A promise sets nothing."
-    ),
-}
+_HINT = "If the user asks for a reminder, call set_reminder now, with their own words for when. A promise sets nothing."
+_CHINESE_HINT = '若用户要你提醒，别只用文字答应，现在就调用 set_reminder(when="用户说的时间", text="要做的事")。'
 
 
 def hint_for(message: str) -> str | None:
     """A small model only promises to remind, unless it is told otherwise beside the request and in its language."""
-    return next((hint for asked, hint in _HINTS.items() if re.search(asked, message[:2000], re.IGNORECASE)), None)
+    word = request_in(message)
+    return None if not word else _HINT if word.isascii() else _CHINESE_HINT
+
+
+def remind(store: AgentStore, when: str | date | timedelta, text: str, thread: str) -> Reminder:
+    return store.reminders.public(store.reminders.set(schedule_of(when, store.now()), text, thread))
 
 
 def when_text(reminder: Reminder) -> str:
@@ -45,13 +47,12 @@ class SetReminder(Arguments):
 
 
 def set_reminder(context: ToolContext, args: SetReminder) -> Outcome:
-    reminders = context.store.reminders
     with context.store.db.transaction():
         if not (text := context.store.receipt(context.receipt)):
-            reminder = reminders.public(reminders.set(args.when, args.text, context.thread))
-            closing = "请用一句话告诉用户。" if is_chinese(args.text) else "Tell the user so in one plain sentence."
-            context.done(text := f"Reminder set for {when_text(reminder)}. {closing}")
-    return Outcome(text=text, must_read=False)
+            reminder = remind(context.store, args.when, args.text, context.thread)
+            context.done(text := f"Reminder set for {when_text(reminder)}. Tell the user this time, in their language.")
+    # The model reads it even if it has replied, since only this says how the words were understood.
+    return Outcome(text=text)
 
 
 class ListReminders(Arguments):

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from mempage.entries import Entry, checked_name, checked_text, storable
-from mempage.language.schedules import EVERY
+from mempage.entries.schedule import EVERY
 from mempage.records import MAX_BLOCK_LIMIT
 from mempage.stores.archival.passages import MAX_TAGS, checked_passage
 from mempage.stores.core import checked_label

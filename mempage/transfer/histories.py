@@ -9,8 +9,8 @@ from typing import Any
 from mempage.documents.progress import Show, progress_bar
 from mempage.entries import Entry, storable, to_json
 from mempage.entries.convert import link_results
-from mempage.entries.times import AmbiguousDate
 from mempage.errors import InputError
+from mempage.language.times import AmbiguousDate
 from mempage.records import ImportReport
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage, checked_passage, checked_tags

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
-from mempage.entries.times import timestamp
+from mempage.language.times import timestamp
 
 # Letta writes UTC, and the older layout does not say so.
 Stamp = Annotated[float | None, BeforeValidator(lambda when: timestamp(when, UTC) if when else None)]

@@ -9,8 +9,8 @@ from langchain_core.messages import BaseMessage, ChatMessage, convert_to_message
 
 from mempage.entries import Entry, to_json
 from mempage.entries.convert import entry_of, link_results
-from mempage.entries.times import AmbiguousDate, timestamp
 from mempage.errors import InputError
+from mempage.language.times import AmbiguousDate, timestamp
 from mempage.records import Message
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.embedding import check_embedder

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import tzinfo
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from mempage.entries import (
 )
 from mempage.language import tokens
 from mempage.language.markup import defuse, section, shown
+from mempage.runtime.zones import moment_at
 
 NO_RESULT = "No result: this call was interrupted."
 _MIN_PIECE_TOKENS = 45
@@ -64,7 +65,7 @@ def dates_of(rows: Sequence[StoredEntry], zone: tzinfo) -> tuple[tuple[int, str]
     opening = [now for before, now in pairwise(said) if now.entry["time"] - before.entry["time"] > _LONG_PAUSE_SECONDS]
     # The newest message has the status line.
     dated = [row for row in (said[0], *opening) if row is not said[-1]] if opening else []
-    return tuple((row.row, f"{datetime.fromtimestamp(row.entry['time'], zone):%a %Y-%m-%d}") for row in dated)
+    return tuple((row.row, f"{moment_at(row.entry['time'], zone):%a %Y-%m-%d}") for row in dated)
 
 
 def groups_of(rows: Sequence[StoredEntry], style: Style, earlier: Sequence[Group] = ()) -> list[Group]:
@@ -295,6 +296,6 @@ def transcript(group: Group, zone: tzinfo) -> str:
             if called := names.get(message.tool_call_id):
                 lines.append(f"{called} returned: {tokens.head(message.text, _SUMMARISED_RESULT_TOKENS)}")
         elif "notice" not in group.first.entry or group.opens_turn:
-            day = datetime.fromtimestamp(group.first.entry["time"], zone)
+            day = moment_at(group.first.entry["time"], zone)
             lines.append(f"{group.first.entry['role']} ({day:%Y-%m-%d}): {message.text}")
     return defuse("\n".join(lines))

@@ -11,8 +11,8 @@ import pytest
 from mempage.cli import main
 from mempage.cli.opening import piped_reader
 from mempage.cli.parser import parse
-from mempage.entries.times import timestamp
 from mempage.errors import InputError
+from mempage.language.times import timestamp
 from tests.cli.test_cli import quick, run  # noqa: F401
 
 # ruff: noqa: F811
