@@ -1,8 +1,10 @@
 """One LangChain chat model, and what has been learned about the server behind it."""
 
+import asyncio
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,6 +24,7 @@ from mempage.models.secrets import quotes_secret, scrubbed
 from mempage.models.threaded import threaded
 from mempage.runtime.flow import Flow, Wait
 from mempage.runtime.lru import Lru
+from mempage.runtime.workers import start
 from mempage.settings import AgentSettings
 
 log = logging.getLogger("mempage")
@@ -61,7 +64,7 @@ class Endpoint:
         profile = getattr(given, "profile", None) or {}
         self.window: int = min(filter(None, (window, profile.get("max_input_tokens"), getattr(given, "num_ctx", 0))))
         self._model = openai_tap.tapped(self.with_window(given), settings.timeout)
-        self._temperature = settings.temperature
+        self._temperature, self._timeout = settings.temperature, settings.timeout
         caps = (chosen.arguments.get(field) or getattr(given, field, None) for field in _CAP_FIELDS)
         self.reply_cap: int = next((cap for cap in caps if isinstance(cap, int) and cap > 0), 0)
         no_retries = next((value for kind, value in _NO_RETRIES.items() if is_a(given, kind)), {})
@@ -118,8 +121,10 @@ class Endpoint:
             if listener:
                 listener.restart(exchange)
             try:
-                call = (self._runnable(question, exchange.quirks), sent, config, arguments, exchange)
-                answer = Answer((yield Wait(partial(_invoke, *call), partial(_ainvoke, *call))), exchange)
+                call = _Call(
+                    self._runnable(question, exchange.quirks), sent, config, arguments, exchange, self._timeout
+                )
+                answer = Answer((yield Wait(call.invoke, call.ainvoke)), exchange)
             except MempageError:
                 raise
             except Exception as error:  # noqa: BLE001 - any provider's error, as a typed one
@@ -197,21 +202,30 @@ def _starved(answer: Answer) -> bool:
     return endings.was_cut_off(answer.message) and (not text or _has_thought(answer))
 
 
-def _invoke(
-    model: Runnable[Any, Any], messages: Any, config: RunnableConfig, arguments: dict[str, Any], exchange: Exchange
-) -> Any:
-    token = openai_tap.current.set(exchange)
-    try:
-        return model.invoke(messages, config, **arguments)
-    finally:
-        openai_tap.current.reset(token)
+class _Call(NamedTuple):
+    """One request, with a limit on its whole time. A client's own limit starts afresh with each byte."""
 
+    model: Runnable[Any, Any]
+    messages: list[BaseMessage]
+    config: RunnableConfig
+    arguments: dict[str, Any]
+    exchange: Exchange
+    seconds: float
 
-async def _ainvoke(
-    model: Runnable[Any, Any], messages: Any, config: RunnableConfig, arguments: dict[str, Any], exchange: Exchange
-) -> Any:
-    token = openai_tap.current.set(exchange)
-    try:
-        return await threaded(model).ainvoke(messages, config, **arguments)
-    finally:
-        openai_tap.current.reset(token)
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        token = openai_tap.current.set(self.exchange)
+        try:
+            yield
+        finally:
+            self.exchange.is_over = True
+            openai_tap.current.reset(token)
+
+    def invoke(self) -> Any:
+        with self._current():
+            return start(partial(self.model.invoke, self.messages, self.config, **self.arguments)).result(self.seconds)
+
+    async def ainvoke(self) -> Any:
+        with self._current():
+            async with asyncio.timeout(self.seconds):
+                return await threaded(self.model).ainvoke(self.messages, self.config, **self.arguments)

@@ -33,6 +33,8 @@ class Exchange:
     sent_schema: bool = False
     began: bool = False
     """Part of a streamed answer has come."""
+    is_over: bool = False
+    """Nobody waits for the answer any more."""
     calls: list[RawCall] = field(default_factory=list)
     refusal: str = ""
     reasoning: str = ""

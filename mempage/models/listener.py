@@ -1,6 +1,7 @@
 """Follows a streamed answer, and passes on the reply's words as they come: plain text, or those of `send_message`."""
 
 import re
+from asyncio import CancelledError
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from mempage.events import Retract, Text, Thought
 from mempage.models.echoes import without_echoes
 from mempage.models.endings import split_thinking
 from mempage.models.exchange import Exchange, RawCall
+from mempage.models.openai_tap import current
 
 SEPARATOR = "\n\n"
 NO_RETRACTING = "mempage_no_retracting"
@@ -72,6 +74,9 @@ class Listener(BaseCallbackHandler):
         """Without this, LangChain renders the whole prompt as text for `on_llm_start`."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
+        if current.get(self._exchange).is_over:
+            # Its call has run out of time. LangChain would log any ordinary error, and stream on.
+            raise CancelledError
         self._exchange.began = True
         if not isinstance(message := getattr(chunk, "message", None), AIMessage):
             return
