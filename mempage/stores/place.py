@@ -11,6 +11,7 @@ from mempage.runtime.forks import cached_property
 from mempage.runtime.zones import moment_at
 from mempage.settings import MemorySettings
 from mempage.stores.sql.database import Database
+from mempage.stores.sql.migrations import stored_version
 from mempage.stores.sql.scopes import SCOPE_COLUMNS, Kind, Scope
 from mempage.stores.storage import Storage
 
@@ -77,6 +78,8 @@ class Place:
     def holding(self, scope: Scope) -> Iterator[Scope]:
         """For writes that span SQL and Chroma. Yields the scope as it is by then."""
         with self.storage.locks.hold(scope.lock):
+            # Chroma has no fence of its own against a version that the store has left behind.
+            stored_version(self.db, "This memory")
             yield self.fresh(scope)
 
     @contextmanager
@@ -84,7 +87,7 @@ class Place:
         """Removes a held scope with its vectors and words. The body deletes its rows, in the same transaction."""
         self.storage.vectors.drop(scope)
         with self.db.transaction():
-            self.storage.keywords.purge("messages" if scope.kind == "recall" else "passages", scope.id)
+            self.storage.keywords.purge(scope.table, scope.id)
             yield
             self.db.run("DELETE FROM receipts WHERE agent = ?", scope.id)
             self.db.run("DELETE FROM scopes WHERE id = ?", scope.id)

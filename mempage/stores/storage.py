@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -16,10 +16,9 @@ from mempage.runtime.lru import Lru
 from mempage.runtime.workers import before_exit
 from mempage.settings import MemorySettings
 from mempage.stores.checkpoints.compact import CompactSaver
-from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import FileLocks, Locks
-from mempage.stores.sql.database import Database, Sqlite
-from mempage.stores.sql.keywords import Keywords, PostgresKeywords, SqliteKeywords
+from mempage.stores.sql.database import Database, Sqlite, check_sqlite, sync_path
+from mempage.stores.sql.keywords import keywords_in
 from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 from mempage.stores.vectors import Vectors
 from mempage.stores.vectors.chroma import Chroma
@@ -41,9 +40,7 @@ FINISH_SECONDS = 2.0
 class Storage:
     db: Database
     locks: Locks
-    saver: Saver
-    keywords: Keywords
-    vectors: Vectors
+    saver: CompactSaver
 
     def __init__(self, settings: MemorySettings, key: tuple[Any, ...]) -> None:
         self._key = key
@@ -58,6 +55,7 @@ class Storage:
                 self._open_postgres(settings, closing)
             else:
                 self._open_folder(settings.data_dir.resolve(), closing)
+            self.keywords = keywords_in(self.db)
             self.vectors = Vectors(self._chroma(settings), self.db, self.locks)
             self.saver.place = {
                 "data_dir": settings.data_dir.resolve(),
@@ -77,6 +75,7 @@ class Storage:
         return server_at(settings.chroma_url, tuple(settings.chroma_headers.items()))
 
     def _open_folder(self, folder: Path, closing: ExitStack) -> None:
+        check_sqlite()
         path = folder / "mempage.sqlite3"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -85,7 +84,10 @@ class Storage:
                     folder.chmod(0o700)
                 # Not opened as a file if it exists: closing it would drop SQLite's locks in this process.
                 path.touch(mode=0o600)
-            self.db = db = Sqlite(path)
+                # One may be allowed to enter a folder and not to read it.
+                with suppress(PermissionError):
+                    sync_path(folder.parent)
+            self.db = db = Sqlite(path, len(MIGRATIONS))
             closing.callback(db.close)
             _folders.add(db)
             version = stored_version(db, str(folder))
@@ -105,7 +107,6 @@ class Storage:
             if version < len(MIGRATIONS):
                 migrate(db, str(folder))
         self.saver = CompactSaver(db, self.locks)
-        self.keywords = SqliteKeywords(db)
         self._identity: tuple[Path, int] | None = (path, path.stat().st_ino)
 
     def _open_postgres(self, settings: MemorySettings, closing: ExitStack) -> None:
@@ -117,7 +118,6 @@ class Storage:
         except ImportError as error:
             raise ConfigError("A database_url needs the extra `postgres`: pip install '.[postgres]'.") from error
         self.db, self.locks, self.saver = open_postgres(settings.database_url, closing)
-        self.keywords = PostgresKeywords(self.db)
         self._identity = None
 
     def _was_replaced(self) -> bool:

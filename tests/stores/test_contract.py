@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing as closed_after
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +19,7 @@ from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 from tests.support.sizes import short_and_long
+from tests.support.stored import behind_the_back
 
 SECRET = "zq7xk4vault"
 HISTORY = [
@@ -49,8 +48,7 @@ def sql(storage, closing):
         if "database_url" in storage:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else []
-        with closed_after(sqlite3.connect(storage["data_dir"] / "mempage.sqlite3", isolation_level=None)) as db:
-            return db.execute(statement).fetchall()
+        return behind_the_back(storage["data_dir"], statement)
 
     return run
 

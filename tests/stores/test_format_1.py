@@ -109,6 +109,7 @@ def test_every_kind_of_thread_goes_on(request, make_agent, old, place, monkeypat
     middleware = MemoryMiddleware("bob", embeddings=WordEmbeddings(), **where)
     app = create_agent(model, middleware=[middleware], checkpointer=memory.checkpointer)
     app.invoke({"messages": ["What do I keep?"]}, {"configurable": {"thread_id": "app"}})
+    middleware.close()
     assert "Keeps goats" in model.requests[-1].system
     heard = [m.text for m in make_agent("bob", **where).memory.recall.messages("app") if m.role != "tool"]
     assert heard == ["I keep goats.", "Noted.", "What do I keep?", "Goats."]

@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from mempage.errors import StorageError
@@ -92,3 +93,18 @@ def test_others_write_while_an_erasure_waits_for_a_backup(filled):
         pool.submit(db.run, "DELETE FROM notes WHERE id = 1").result(30)
         assert not scrubbing.done()
     scrubbing.result()
+
+
+def test_the_file_stays_open_for_a_second_user_and_no_longer(filled):
+    def descriptors():
+        return [file for file in psutil.Process().open_files() if file.path == str(db.path)]
+
+    db = filled()
+    other = Sqlite(db.path)
+    db.scrub()
+    (ours,) = [file for file in descriptors() if file.fd == db._pages._file]
+    db.close()
+    # Closing it would have dropped the other's locks.
+    assert ours in descriptors()
+    other.close()
+    assert descriptors() == []

@@ -22,7 +22,7 @@ from mempage.errors import ConfigError, StorageError
 from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
-from tests.support.servers import PASSWORD, free_port, query
+from tests.support.servers import PASSWORD, PgBouncer, free_port, pgbouncer, query
 from tests.support.sizes import short_and_long
 
 SESSIONS = "FROM pg_stat_activity WHERE datname = current_database() AND application_name = %s"
@@ -89,7 +89,7 @@ def test_workers_that_start_together_migrate_once(storage):
             return db.column("SELECT version FROM migrations ORDER BY 1")
 
     with ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(start, range(6))) == [[1, 2]] * 6
+        assert list(pool.map(start, range(6))) == [[1, 2, 3]] * 6
 
 
 def test_a_newer_format_is_refused(make_memory, storage):
@@ -97,6 +97,32 @@ def test_a_newer_format_is_refused(make_memory, storage):
     query(storage["database_url"], "INSERT INTO mempage.migrations VALUES (99)")
     with pytest.raises(StorageError, match="newer mempage"):
         make_memory()
+
+
+@pytest.mark.skipif(not (pgbouncer() or os.environ.get("CI")), reason="PgBouncer is not installed")
+@pytest.mark.parametrize(("mode", "in_turn"), [("transaction", 0), ("transaction", 1), ("session", 0)])
+def test_behind_a_pooler_no_setting_reaches_the_apps_queries(make_agent, servers, storage, closing, mode, in_turn):
+    import psycopg
+
+    pooler = closing(PgBouncer(servers.postgres, pool_mode=mode, server_round_robin=in_turn))
+    url = storage["database_url"].replace(f":{servers.postgres.port}/", f":{pooler.port}/")
+
+    def settings_of_each_session():
+        with ExitStack() as stack:
+            apps = [stack.enter_context(psycopg.connect(url)) for _ in range(6)]
+            # A session lists PL/pgSQL's own once it has loaded that.
+            listed = "SELECT name, setting FROM pg_settings WHERE NOT starts_with(name, 'plpgsql.')"
+            return {row for app in apps for row in app.execute(listed)}
+
+    before = settings_of_each_session()
+    if mode == "session":
+        with make_agent(model=FakeModel(default="Hello."), embeddings=False, database_url=url) as agent:
+            assert agent.send("Hi.").text == "Hello."
+    else:
+        with pytest.raises(ConfigError, match=r"pooler in transaction mode.*session mode"):
+            make_agent(database_url=url)
+        assert query(url, "SELECT to_regnamespace('mempage')") == [(None,)]
+    assert settings_of_each_session() == before
 
 
 def test_a_role_needs_only_a_schema_of_its_own(make_memory, storage):

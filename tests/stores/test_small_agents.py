@@ -118,3 +118,41 @@ def test_a_damaged_pool_mends_itself(make_memory, data_dir, damage):
     for memory in (ada, bob):
         memory._store.archival.catch_up()
     assert (in_chroma(ada), in_chroma(bob)) == (["More", "Of ada"], ["Of bob"])
+
+
+def test_after_sql_alone_is_restored_nobody_gets_the_passages_of_one_who_was_lost(make_memory, data_dir, tmp_path):
+    def signs_up(name):
+        with make_memory(name) as memory:
+            memory.archival.add(f"Of {name}")
+            return memory._store.scope("archive").id
+
+    signs_up("ann")
+    shutil.copy(data_dir / "mempage.sqlite3", tmp_path / "backup")
+    lost = signs_up("bob")
+    shutil.copy(tmp_path / "backup", data_dir / "mempage.sqlite3")
+    assert signs_up("cy") == lost
+    for memory in map(make_memory, ["cy", "ann"]):
+        memory.reindex()
+        assert [hit.text for hit in memory.archival.search()] == in_chroma(memory) == [f"Of {memory.agent_id}"]
+
+
+def test_an_idle_process_lets_go_of_a_pool_that_another_wants_to_delete(make_memory, monkeypatch):
+    """Windows deletes no file that is open."""
+    monkeypatch.setattr("mempage.stores.vectors.embedded._WATCH_SECONDS", 0.01)
+    monkeypatch.setitem(SMALL, "archive", 1)
+    ada, idle = make_memory(), make_memory(chroma_headers={"opens": "a second storage"})
+    refused = []
+
+    def as_on_windows(path, remove=shutil.rmtree, **options):
+        if path.name in idle._store.storage.vectors.chroma._idle:
+            refused.append(path)
+            raise PermissionError(13, "The file is in use by another process")
+        remove(path, **options)
+
+    ada.archival.add("One")
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "rmtree", as_on_windows)
+        for write in (lambda: ada.archival.add("Two"), ada.erase):
+            assert by_meaning(idle, "archive", "One")
+            write()
+    assert refused and not any(path.exists() for path in refused)

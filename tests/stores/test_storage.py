@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import sqlite3
 import stat
 import uuid
-from contextlib import closing
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -16,20 +14,14 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import Memory, build_graph, errors
-from mempage.stores.sql import migrations
 from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
 from tests.support.sizes import short_and_long
-from tests.support.stored import files_of, stored_bytes
+from tests.support.stored import behind_the_back, stored_bytes
 
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
-
-
-def sql(folder, *statements):
-    with closing(sqlite3.connect(folder / "mempage.sqlite3", isolation_level=None)) as connection:
-        return [connection.execute(statement).fetchall() for statement in statements][-1]
 
 
 async def test_the_checkpointer_passes_the_conformance_suite(make_memory, tmp_path):
@@ -121,7 +113,7 @@ def test_reindex_rebuilds_the_index_from_checkpoints_and_chroma_alone(make_agent
     agent.close()
     tables = ("messages", "passages", "passage_tags", "tag_counts")
     wipes = [f"INSERT INTO {table}_words ({table}_words) VALUES ('delete-all')" for table in tables[:2]]
-    sql(data_dir, *(f"DELETE FROM {table}" for table in tables), *wipes)
+    behind_the_back(data_dir, *(f"DELETE FROM {table}" for table in tables), *wipes)
 
     agent = make_agent(context_window=4096)
     assert agent.memory.recall.search("otter") == []
@@ -134,30 +126,6 @@ def test_reindex_keeps_a_thread_whose_checkpoints_are_elsewhere(memory, storage)
     graph.invoke({"messages": ["The otter is called Pip"]}, {"configurable": {"thread_id": "t", "agent_id": "ada"}})
     assert memory.reindex().kept_threads == ("t",)
     assert memory.recall.search("otter")[0].text == "The otter is called Pip"
-
-
-def test_a_folder_from_a_newer_version_is_refused_untouched(make_memory, data_dir):
-    make_memory().close()
-    sql(data_dir, "INSERT INTO migrations VALUES (99)")
-    before = files_of(data_dir)
-    with pytest.raises(errors.StorageError, match=r"format 99.*Upgrade"):
-        make_memory()
-    assert files_of(data_dir) == before
-
-
-def test_a_migration_runs_once_and_a_failing_one_changes_nothing(make_memory, data_dir):
-    make_memory().close()
-    released, step = migrations.MIGRATIONS[:], "CREATE TABLE later (x BIGINT)"
-    try:
-        migrations.MIGRATIONS.append({"sqlite": f"{step}; NONSENSE"})
-        with pytest.raises(errors.StorageError):
-            make_memory()
-        migrations.MIGRATIONS[-1] = {"sqlite": step}
-        make_memory().close()
-        make_memory().close()
-    finally:
-        migrations.MIGRATIONS[:] = released
-    assert sql(data_dir, "SELECT max(version) FROM migrations") == [(len(released) + 1,)]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no permission bits")

@@ -57,6 +57,10 @@ class _Server:
                 raise RuntimeError(f"{type(self).__name__} did not start:\n{(self.folder / 'log').read_text()[-2000:]}")
             time.sleep(0.05)
 
+    def _is_ready(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
     def _signal_all(self, method):
         main = psutil.Process(self.process.pid)
         # Stopped first, so that it starts no more children.
@@ -145,6 +149,27 @@ class Postgres(_Server):
         super().__exit__()
 
 
+class PgBouncer(_Server):
+    def __init__(self, postgres, **settings):
+        super().__init__()
+        self._as_user = postgres._as_user
+        settings |= {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": "users"}
+        lines = [f"{name} = {value}" for name, value in settings.items()]
+        head = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        (self.folder / "pool.ini").write_text("\n".join([*head, *lines, ""]))
+        (self.folder / "users").write_text(f'"app" "{PASSWORD}"\n')
+        for path in (self.folder, *self.folder.iterdir()) if self._as_user else ():
+            shutil.chown(path, **self._as_user)
+
+    def _spawn(self, **options):
+        return subprocess.Popen([pgbouncer(), "pool.ini"], **options, **self._as_user)
+
+
+def pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
 def query(url, sql, *params):
     import psycopg
 
@@ -158,10 +183,6 @@ class Chroma(_Server):
         program = Path(sysconfig.get_path("scripts")) / "chroma"
         address = ["--host", "127.0.0.1", "--port", str(self.port)]
         return subprocess.Popen([program, "run", "--path", self.folder / "data", *address], **options)
-
-    def _is_ready(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     @property
     def url(self):

@@ -5,7 +5,16 @@ from contextlib import closing, suppress
 
 from mempage.errors import StorageError
 from mempage.stores.sql import codec
+from mempage.stores.sql.database import fence_name
+from mempage.stores.sql.migrations import MIGRATIONS
 from tests.support.workers import in_processes
+
+
+def behind_the_back(folder, *statements):
+    """Runs them on a connection of its own, which may write, and returns the rows of the last."""
+    with closing(sqlite3.connect(folder / "mempage.sqlite3", isolation_level=None)) as connection:
+        connection.create_function(fence_name(len(MIGRATIONS)), 0, int)
+        return [connection.execute(statement).fetchall() for statement in statements][-1]
 
 
 def files_of(folder):

@@ -23,7 +23,7 @@ from mempage.stores.vectors.backend import Batch
 SHARED_TAG = "shared:"
 MAX_PASSAGE_CHARS = 1_000_000
 MAX_TAGS = 100
-PASSAGE_COLUMNS = "id, scope, uid, time, details, text"
+PASSAGE_COLUMNS = "id, scope, uid, time, labels, text"
 _BATCH = 256
 
 
@@ -397,9 +397,9 @@ class Archive:
 
     def save(self, filed: StoredPassage) -> StoredPassage:
         row = self._db.value(
-            "INSERT INTO passages (scope, uid, digest, time, details, text) VALUES (?, ?, ?, ?, ?, ?) "
+            "INSERT INTO passages (scope, uid, digest, time, labels, text) VALUES (?, ?, ?, ?, ?, ?) "
             "ON CONFLICT (scope, uid) DO UPDATE SET digest = excluded.digest, time = excluded.time, "
-            "details = excluded.details, text = excluded.text RETURNING id",
+            "labels = excluded.labels, text = excluded.text RETURNING id",
             *(self.scope.id, filed.uid, digest_of(filed.text), filed.time, filed.details, filed.text),
         )
         return replace(filed, row=row, scope=self.scope.id)

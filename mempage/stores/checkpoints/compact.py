@@ -27,11 +27,13 @@ from mempage.runtime.lru import Lru
 from mempage.stores.checkpoints.format import PackedCheckpoint, Write, pack_id, read_writes, write_writes
 from mempage.stores.checkpoints.saver import Saver, without_secrets
 from mempage.stores.checkpoints.values import Values, row_range
-from mempage.stores.locks import Locks, turn_lock
+from mempage.stores.locks import HELD_TURNS, Locks, turn_lock
 from mempage.stores.sql import codec
 from mempage.stores.sql.database import Database, Row
 
 _AFTER_ALL_IDS = b"\xff"
+# How the channels start that set off a graph's next step.
+_NEXT_STEP = ("branch:", "__start__")
 # Of a thread's cached values: what may be taken into its next run, and what one run may gather.
 _KEPT_BYTES, _MAX_BYTES = 300_000, 4_000_000
 # A row with an empty body only holds writes that arrived before their checkpoint.
@@ -219,7 +221,15 @@ class CompactSaver(Saver):
                 self._db.run("UPDATE checkpoint_threads SET latest = ? WHERE id = ?", packed_id, thread.id)
             run.checkpoint_id, run.channels = checkpoint["id"], channels
             self._read_as_latest.put((thread.id, checkpoint["id"]), True)
+        values = checkpoint["channel_values"]
+        if not (values.get("__pregel_tasks") or any(name.startswith(_NEXT_STEP) for name in values)):
+            self._come_to_rest(config)
         return _config(key, checkpoint["id"])
+
+    def _come_to_rest(self, config: RunnableConfig) -> None:
+        """An app's own graph is about to answer its caller. Ours holds the turn, and syncs when that ends."""
+        if not (config["configurable"].get("checkpoint_ns") or HELD_TURNS in config["configurable"]):
+            self._db.sync()
 
     def _refuse_race(self, thread: _Thread, parent: str | None, checkpoint_id: str) -> None:
         overtaken = parent and thread.latest not in (None, pack_id(parent), pack_id(checkpoint_id))
@@ -240,6 +250,8 @@ class CompactSaver(Saver):
                 return
         with self._writing(key) as run:
             self._store(run, task)
+        if any(channel == "__interrupt__" for channel, _ in writes):
+            self._come_to_rest(config)
 
     def _store(self, run: _Run, task: _Task) -> None:
         row = (run.thread.id, pack_id(task.checkpoint_id))
@@ -260,6 +272,7 @@ class CompactSaver(Saver):
         return self._db.column("SELECT id FROM checkpoint_threads WHERE thread_id = ? ORDER BY id", str(thread_id))
 
     def namespaces(self, thread_id: str) -> builtins.list[str]:
+        """The graph's own, which is empty, and those of graphs that ran inside it."""
         return self._db.column("SELECT namespace FROM checkpoint_threads WHERE thread_id = ?", thread_id)
 
     def delete_thread(self, thread_id: str) -> None:
@@ -280,6 +293,7 @@ class CompactSaver(Saver):
             after = rows[-1][0]
 
     def journals(self, thread_id: str) -> Iterator[builtins.list[Entry]]:
+        """Oldest first, on all branches. Not those of graphs that ran inside it, which may be other agents'."""
         if found := self._thread((thread_id, "")):
             thread, previous = found.id, None
             for rows in self._pages(thread):

@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
 from mempage.entries import DELETED, Entry
-from mempage.stores.checkpoints.saver import Saver
+from mempage.stores.checkpoints.compact import CompactSaver
 
 _BATCH = 500
 
@@ -23,7 +23,7 @@ def _config(thread_id: str, namespace: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
 
 
-def _present(saver: Saver, thread_id: str) -> dict[str, CheckpointTuple]:
+def _present(saver: CompactSaver, thread_id: str) -> dict[str, CheckpointTuple]:
     """The latest checkpoint of the graph, and of each subgraph that keeps state or is still running."""
     found = {
         name: latest for name in saver.namespaces(thread_id) if (latest := saver.get_tuple(_config(thread_id, name)))
@@ -32,7 +32,7 @@ def _present(saver: Saver, thread_id: str) -> dict[str, CheckpointTuple]:
     return {name: saved for name, saved in found.items() if ":" not in name or saved.checkpoint["id"] > now}
 
 
-def is_possible(saver: Saver, thread_id: str) -> bool:
+def is_possible(saver: CompactSaver, thread_id: str) -> bool:
     """Not if an app has a `DeltaChannel`, whose value is spread over the earlier checkpoints."""
     return not any(saved.metadata.get("counters_since_delta_snapshot") for saved in _present(saver, thread_id).values())
 
@@ -69,7 +69,7 @@ class _Cleaner:
         return new
 
 
-def prune(saver: Saver, thread_id: str, changes: Mapping[str, Entry], head: str | None) -> None:
+def prune(saver: CompactSaver, thread_id: str, changes: Mapping[str, Entry], head: str | None) -> None:
     """`changes` has the new entries by key. The caller holds the turn lock and a transaction."""
     clean, present = _Cleaner(changes), _present(saver, thread_id)
     is_ours = "" in present and {"owner", "journal"} <= present[""].checkpoint["channel_values"].keys()
@@ -101,7 +101,7 @@ def prune(saver: Saver, thread_id: str, changes: Mapping[str, Entry], head: str 
 
 
 def _put_record(
-    saver: Saver, config: RunnableConfig, entries: list[Entry], state: dict[str, Any], version: Any
+    saver: CompactSaver, config: RunnableConfig, entries: list[Entry], state: dict[str, Any], version: Any
 ) -> tuple[RunnableConfig, Any]:
     """Returns the last of the new checkpoints, and the version that comes after theirs."""
     for start in range(0, len(entries), _BATCH):

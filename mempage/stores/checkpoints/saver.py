@@ -1,8 +1,7 @@
-"""What mempage needs of its own checkpointer on either back end."""
+"""The async half of mempage's own checkpointer, and what it must not store."""
 
-from abc import ABC, abstractmethod
 from asyncio import CancelledError
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -15,7 +14,6 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 
-from mempage.entries import Entry
 from mempage.runtime.flow import in_thread
 
 _HARMLESS = ("thread_id", "agent_id", "user_id", "run_id", "assistant_id", "graph_id")
@@ -31,30 +29,11 @@ def without_secrets(config: RunnableConfig) -> RunnableConfig:
     return {"configurable": kept, "metadata": metadata}
 
 
-class Saver(BaseCheckpointSaver[Any], ABC):
+class Saver(BaseCheckpointSaver[Any]):
     """Serves async callers from a thread, so one saver does for `invoke` and `ainvoke`."""
 
     place: dict[str, Any]
     """The options that lead to its storage."""
-
-    @abstractmethod
-    def journals(self, thread_id: str) -> Iterator[list[Entry]]:
-        """Every journal that the thread's checkpoints hold, oldest first, on all branches.
-
-        Not those of graphs that ran inside it, which may be other agents'.
-        """
-
-    @abstractmethod
-    def metadata(self, thread_id: str) -> Iterator[dict[str, Any]]:
-        """Of each of the thread's checkpoints."""
-
-    @abstractmethod
-    def namespaces(self, thread_id: str) -> list[str]:
-        """The graph's own, which is empty, and those of graphs that ran inside it."""
-
-    @abstractmethod
-    def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
-        """Replace each stored value by `change(value)`, which returns its argument if that can stay."""
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await in_thread(self.get_tuple, config)

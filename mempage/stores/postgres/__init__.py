@@ -6,7 +6,6 @@ from pydantic import SecretStr
 
 from mempage.errors import ConfigError
 from mempage.stores.checkpoints.compact import CompactSaver
-from mempage.stores.checkpoints.saver import Saver
 from mempage.stores.locks import Locks
 from mempage.stores.postgres import format_1
 from mempage.stores.postgres.database import Postgres
@@ -18,7 +17,7 @@ from mempage.stores.sql.migrations import MIGRATIONS, migrate, stored_version
 _OLDEST = 14
 
 
-def open_postgres(url: SecretStr, closing: ExitStack) -> tuple[Database, Locks, Saver]:
+def open_postgres(url: SecretStr, closing: ExitStack) -> tuple[Database, Locks, CompactSaver]:
     server = Server(url)
     closing.callback(server.close)
     db = Postgres(server)

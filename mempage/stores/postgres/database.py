@@ -106,8 +106,5 @@ class Postgres(Database):
         with self.connection(), self._turns[hash(key) % len(self._turns)]:
             yield
 
-    def scrub(self) -> None:
-        """Dead rows are for the server's vacuum."""
-
     def close(self) -> None:
         self._pool.close()

@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
-from mempage.stores.checkpoints.saver import Saver
+from mempage.stores.checkpoints.compact import CompactSaver
 from mempage.stores.sql import codec
 from mempage.stores.sql.database import Database
 
@@ -16,7 +16,7 @@ def is_left(db: Database) -> bool:
     return bool(db.value("SELECT to_regclass('checkpoints_1')::text"))
 
 
-def move_checkpoints(db: Database, saver: Saver) -> None:
+def move_checkpoints(db: Database, saver: CompactSaver) -> None:
     """A thread at a time, so an interrupted run loses little. The caller holds the migration lock."""
     for place in db.rows("SELECT DISTINCT thread_id, checkpoint_ns FROM checkpoints_1"):
         with db.transaction():
@@ -32,7 +32,7 @@ def _numbers(versions: dict[str, Any]) -> dict[str, int]:
     return {channel: int(str(version).partition(".")[0]) for channel, version in versions.items()}
 
 
-def _move(db: Database, saver: Saver, place: tuple[str, ...], checkpoint_id: str, previous: str | None) -> None:
+def _move(db: Database, saver: CompactSaver, place: tuple[str, ...], checkpoint_id: str, previous: str | None) -> None:
     def at(checkpoint_id: str | None) -> RunnableConfig:
         return {"configurable": {"thread_id": place[0], "checkpoint_ns": place[1], "checkpoint_id": checkpoint_id}}
 

@@ -17,6 +17,7 @@ from mempage.errors import ConfigError, StorageError
 from mempage.models.secrets import scrubbed
 from mempage.runtime.background import Background
 from mempage.runtime.forks import in_each_child
+from mempage.stores.sql.migrations import MIGRATIONS
 
 Connection = psycopg.Connection[Any]
 
@@ -26,7 +27,6 @@ _COOL_DOWN_SECONDS = 1.0
 # The URL may set any of these otherwise.
 _DEFAULTS = {
     "connect_timeout": "5",
-    "fallback_application_name": "mempage",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
     "keepalives_count": "3",
@@ -34,6 +34,8 @@ _DEFAULTS = {
 }
 _SESSION = {
     "search_path": SCHEMA,
+    # Once a newer version has migrated the tables, their triggers refuse this one's writes.
+    "mempage.format": str(len(MIGRATIONS)),
     "default_transaction_isolation": "read committed",
     # Every statement has an index, and a plan that was prepared while a table was small outlives that.
     "enable_seqscan": "off",
@@ -50,6 +52,8 @@ _SESSION = {
 _CONFIGURE = "; ".join(f"SET {name} = '{value}'" for name, value in _SESSION.items())
 # Unknown before version 14, which is refused in plainer words than a failing SET has.
 _CONFIGURE += "; SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
+# Not sent on connecting, since a pooler would leave it on the sessions of others.
+_CONFIGURE += "; SELECT set_config('application_name', 'mempage', false) WHERE current_setting('application_name') = ''"
 _BAD_URL = (
     "database_url (MEMPAGE_DATABASE_URL) must look like postgresql://user:password@host:5432/database. "
     "In a password, write @ as %40, / as %2F, % as %25 and a space as %20."
@@ -84,6 +88,7 @@ class Server:
         self._busy: dict[Connection, float] = {}
         self._watchdog = Background("mempage-postgres", patience=0)
         self._connections: set[Connection] = set()
+        self._has_own_sessions = False
         in_each_child(self._let_go)
 
     def _let_go(self) -> None:
@@ -107,11 +112,27 @@ class Server:
         self._connections.add(connection)
         try:
             with self.using(connection):
+                self._refuse_shared_sessions(connection)
                 connection.execute(_CONFIGURE)
         except BaseException:
             connection.close()
             raise
         return connection
+
+    def _refuse_shared_sessions(self, connection: Connection) -> None:
+        """Before anything is set. In a shared session, our settings would reach others, and our locks hold nothing."""
+        # A pooler makes up the process id that it tells its client.
+        if not self._has_own_sessions and _session_of(connection) != connection.info.backend_pid:
+            with self._dial() as other, self.using(other):
+                # Unevenly, since a pooler may hand out its sessions in turn.
+                seen = {(each, _session_of(each)) for each in [connection, connection, other] * 8}
+            if len(seen) != 2 or len({session for _, session in seen}) != 2:
+                raise ConfigError(
+                    f"{self.name} is a pooler in transaction mode, such as PgBouncer, which shares sessions among "
+                    "its clients. mempage's locks need sessions of their own. In database_url, name the server "
+                    "itself or a pool in session mode. Nothing was changed."
+                )
+        self._has_own_sessions = True
 
     def _dial(self) -> Connection:
         try:
@@ -170,6 +191,10 @@ class Server:
 
     def close(self) -> None:
         self._watchdog.close()
+
+
+def _session_of(connection: Connection) -> Any:
+    return connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0]
 
 
 def is_alive(connection: Connection) -> bool:

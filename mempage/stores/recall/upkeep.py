@@ -12,6 +12,7 @@ from mempage.stores.recall.embedding import vectors_of
 from mempage.stores.recall.log import Log, stored
 from mempage.stores.recall.threads import Thread
 from mempage.stores.redactor import Redactor
+from mempage.stores.sql.database import piecemeal
 from mempage.stores.sql.scopes import Scope
 from mempage.stores.vectors.backend import Batch
 
@@ -138,19 +139,13 @@ def restore(store: AgentStore, thread: Thread) -> bool:
 
 def rebuild(store: AgentStore, scope: Scope) -> None:
     """Keywords and vectors, from the rows. The caller holds the scope."""
-    db, keywords = store.db, store.storage.keywords
-    searchable = "FROM messages WHERE scope = ? AND searchable = 1"
-    select = "SELECT id, body FROM messages WHERE id IN (*) ORDER BY id"
+    db, searchable = store.db, "FROM messages WHERE scope = ? AND searchable = 1"
     with db.transaction():
-        # Written first, so that on Postgres the agent's turns wait for the new word lists.
-        db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", scope.id)
-        keywords.purge("messages", scope.id)
-        ids = db.column(f"SELECT id {searchable} ORDER BY id", scope.id)
-        pages = [ids[start : start + _PAGE] for start in range(0, len(ids), _PAGE)]
-        for rows in pages:
-            keywords.add("messages", scope.id, [(r.row, search_text(r.entry)) for r in stored(db.rows(select, rows))])
+        store.storage.keywords.rebuild("messages", scope.id)
         db.run(f"UPDATE scopes SET size = (SELECT count(*) {searchable} AND live = 1) WHERE id = ?", scope.id, scope.id)
     if store.embedder.enabled:
+        pages = list(piecemeal(db.column(f"SELECT id {searchable} ORDER BY id", scope.id), _PAGE))
+        select = "SELECT id, body FROM messages WHERE id IN (*) ORDER BY id"
         batches = (vectors_of(store, stored(db.rows(select, rows))) for rows in pages)
         embedding.replace(store, scope, batches, store.embedder.identity)
         for rows in pages:

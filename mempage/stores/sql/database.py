@@ -7,17 +7,45 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from mempage.errors import StorageError
+from mempage.errors import ConfigError, StorageError
 from mempage.stores.sql.gaps import MAX_PAGES, Pages
 
 Row = tuple[Any, ...]
+T = TypeVar("T")
+_OLDEST_SQLITE = (3, 38)
+# A commit reaches the operating system at once, and survives the process's death. Only `sync` waits for the disk.
+_SETTINGS = ("synchronous=NORMAL", "secure_delete=ON", "journal_size_limit=4194304", "trusted_schema=ON")
 _BUSY_SECONDS = 120
-_BLANKED_AT_ONCE = 1000
+# SQLite's own waits grow to 100 ms, and would miss the pauses of a long job.
+_POLL = "PRAGMA busy_timeout = 1"
+_PAUSE_SECONDS = 0.003
+
+
+def piecemeal(items: list[T], size: int = 100) -> Iterator[list[T]]:
+    """For a long job that writes a piece in each transaction. Between two pieces, others get their turn."""
+    for start in range(0, len(items), size):
+        time.sleep(_PAUSE_SECONDS if start else 0)
+        yield items[start : start + size]
+
+
+def sync_path(path: Path) -> None:
+    """Waits until a file, or a folder's list of files, is on the disk. Windows has no way to ask that of a folder."""
+    if os.name != "nt" or path.is_file():
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def fence_name(version: int) -> str:
+    """Of the SQL function that a program needs in order to write. One that lacks it shows the name as its error."""
+    return f"this folder now has format {version}. Restart this program with the mempage that upgraded it"
 
 
 class Database(ABC):
@@ -43,9 +71,11 @@ class Database(ABC):
     def alone(self, key: Hashable) -> AbstractContextManager[object]:
         """Keeps out this process's other threads that give the same key."""
 
-    @abstractmethod
-    def scrub(self) -> None:
-        """Get deleted data out of the files, as far as a client can."""
+    def sync(self) -> None:  # noqa: B027 - a server's commit has waited for its disk
+        """Makes all that is committed survive a power cut."""
+
+    def scrub(self) -> None:  # noqa: B027 - a server's dead rows are for its own vacuum
+        """Gets deleted data out of the files."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -70,12 +100,16 @@ class Sqlite(Database):
 
     dialect = "sqlite"
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, version: int = 0) -> None:
+        self.path, self._version = path, version
         self.lock = threading.RLock()
         self._closed = False
-        self._open: sqlite3.Connection | None = self.connect()
-        self._identity = path.stat()
+        self._pages = Pages(path)
+        try:
+            self._open: sqlite3.Connection | None = self.connect()
+        except StorageError:
+            self._pages.close()
+            raise
 
     def connect(self) -> sqlite3.Connection:
         try:
@@ -83,9 +117,10 @@ class Sqlite(Database):
             connection = sqlite3.connect(
                 uri, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
-            # A commit reaches the operating system at once, so it survives the death of the process.
-            for setting in ("synchronous=NORMAL", "secure_delete=ON", "journal_size_limit=4194304"):
+            for setting in _SETTINGS:
                 connection.execute(f"PRAGMA {setting}")
+            connection.execute(_POLL)
+            connection.create_function(fence_name(self._version), 0, int)
         except sqlite3.Error as error:
             raise self._explained(error) from error
         return connection
@@ -111,10 +146,14 @@ class Sqlite(Database):
             sql = sql.replace("IN (*)", "IN (SELECT value FROM json_each(?))")
             params = tuple(json.dumps(param) if isinstance(param, list) else param for param in params)
         with self.lock:
-            try:
-                return self._connection.execute(sql, params).fetchall()
-            except sqlite3.Error as error:
-                raise self._explained(error) from error
+            deadline = time.monotonic() + _BUSY_SECONDS
+            while True:
+                try:
+                    return self._connection.execute(sql, params).fetchall()
+                except sqlite3.Error as error:
+                    if _code(error) not in ("SQLITE_BUSY", "SQLITE_BUSY_RECOVERY") or time.monotonic() > deadline:
+                        raise self._explained(error) from error
+                time.sleep(0.001)
 
     def run_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         with self.transaction():
@@ -150,15 +189,24 @@ class Sqlite(Database):
                 self._connection.rollback()
                 raise
 
+    def sync(self) -> None:
+        """Commits are in the log, or were synced on leaving it. SQLite's locks are not on it, so it can be opened."""
+        with self.lock:
+            if self._closed or self._connection.in_transaction:
+                return
+        try:
+            with suppress(FileNotFoundError):
+                sync_path(Path(f"{self.path}-wal"))
+        except OSError as error:
+            raise StorageError(f"Cannot write {self.path} to the disk: {error.strerror}.") from error
+
     def scrub(self) -> None:
         try:
             if self._may_blank():
                 self._patiently(self._empty_log)
-                with self.lock:
-                    pages = Pages(self.path, self.value("PRAGMA page_size"))
-                unclean = pages.unclean()
-                for start in range(0, len(unclean) + 1, _BLANKED_AT_ONCE):
-                    self._patiently(partial(self._blank, pages, unclean[start : start + _BLANKED_AT_ONCE]))
+                size = self.value("PRAGMA page_size")
+                for unclean in piecemeal(self._pages.unclean(size), 200):
+                    self._patiently(partial(self._blank, unclean, size))
             else:
                 self.run("VACUUM")
         except OSError as error:
@@ -166,7 +214,7 @@ class Sqlite(Database):
         self._patiently(self._empty_log)
 
     def _may_blank(self) -> bool:
-        if not os.path.samestat(self._identity, self.path.stat()):
+        if self._pages.is_replaced():
             # Our locks are on the old file, so they would keep nobody from writing to the new one.
             raise StorageError(f"{self.path} was replaced while it was open. Open the memory again.")
         with self.snapshot():
@@ -176,13 +224,13 @@ class Sqlite(Database):
     def _empty_log(self) -> bool:
         """While it waits for a reader, such as a backup, nobody can write. So it waits only for a moment."""
         with self.lock:
-            self.run("PRAGMA busy_timeout = 250")
+            self.run("PRAGMA busy_timeout = 50")
             try:
                 return not self.value("PRAGMA wal_checkpoint(TRUNCATE)")
             finally:
-                self.run(f"PRAGMA busy_timeout = {_BUSY_SECONDS * 1000}")
+                self.run(_POLL)
 
-    def _blank(self, pages: Pages, unclean: list[int]) -> bool:
+    def _blank(self, unclean: list[int], size: int) -> bool:
         with self.transaction():
             if not self._may_blank():
                 raise StorageError(f"Another program has rebuilt {self.path} meanwhile. Try again.")
@@ -193,7 +241,7 @@ class Sqlite(Database):
                     raise self._explained(error) from error
             if busy or logged != copied:
                 return False
-            pages.blank(unclean)
+            self._pages.blank(unclean, size)
             # No connection may write back a page that it has cached. Any commit makes the others drop theirs.
             self.run("PRAGMA shrink_memory")
             self.run(f"PRAGMA user_version = {self.value('PRAGMA user_version')}")
@@ -204,16 +252,17 @@ class Sqlite(Database):
         while not attempt():
             if (waited := time.monotonic() - start) > _BUSY_SECONDS:
                 raise StorageError(f"Another process keeps reading {self.path}. Close it and try again.")
-            time.sleep(min(0.02 + waited / 4, 2))
+            time.sleep(min(0.02 + waited / 4, 0.5))
 
     def close(self) -> None:
         with self.lock:
             self._closed = True
             if self._open:
                 self._open.close()
+            self._pages.close()
 
     def _explained(self, error: sqlite3.Error) -> StorageError:
-        code = getattr(error, "sqlite_errorname", "")
+        code = _code(error)
         if code.startswith(("SQLITE_FULL", "SQLITE_IOERR")):
             advice = "The disk may be full: free some space and try again. Nothing stored before is lost."
         elif code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
@@ -223,3 +272,18 @@ class Sqlite(Database):
         else:
             advice = ""
         return StorageError(f"Cannot use {self.path}: {str(error).rstrip('.')}. {advice}".strip())
+
+
+def _code(error: sqlite3.Error) -> str:
+    return getattr(error, "sqlite_errorname", "")
+
+
+def check_sqlite() -> None:
+    with closing(sqlite3.connect(":memory:")) as probe:
+        has_fts5 = probe.execute("SELECT sqlite_compileoption_used('ENABLE_FTS5')").fetchone()[0]
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE or not has_fts5:
+        raise ConfigError(
+            f"This Python has SQLite {sqlite3.sqlite_version}{'' if has_fts5 else ' without FTS5'}, and a data folder "
+            f"needs SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later with FTS5. Use a Python that brings its own, "
+            "such as those of uv, conda or python.org, or set database_url."
+        )

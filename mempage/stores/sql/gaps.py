@@ -5,6 +5,7 @@ page's pointers and its cells, where no statement reaches them, short of a VACUU
 which pages those are, so all are read. SQLite never reads a gap, so neither a reader nor a crash sees half a change.
 """
 
+import errno
 import os
 import struct
 import threading
@@ -19,9 +20,11 @@ _HEADER_BYTES = np.array([{2: 12, 5: 12, 10: 8, 13: 8}.get(kind, 0) for kind in 
 # Not so the pointer maps of a file with `auto_vacuum`.
 MAX_PAGES = 2 << 24
 _CHUNK_PAGES = 512
-# Never closed while the file exists: closing any descriptor would drop this process's SQLite locks on it.
-_descriptors: set[int] = set()
-_opening = threading.Lock()
+# By device and inode. Closing any descriptor of a file drops all of this process's SQLite locks on it. So there is one
+# for all who have the file open, and the last of them closes it.
+_users: dict[tuple[int, int], set["Pages"]] = {}
+_descriptors: dict[tuple[int, int], int] = {}
+_opening = threading.RLock()
 
 
 def _unclean_gaps(chunk: bytes, size: int) -> list[list[int]]:
@@ -42,28 +45,50 @@ def _is_sound(page: bytes, start: int, end: int) -> bool:
     return all(end <= cell < len(page) for (cell,) in pointers)
 
 
-class Pages:
-    def __init__(self, path: Path, size: int) -> None:
-        with _opening:
-            for gone in [held for held in _descriptors if not os.fstat(held).st_nlink]:
-                _descriptors.remove(gone)
-                os.close(gone)
-            known = [held for held in _descriptors if os.path.samestat(os.fstat(held), path.stat())]
-            self._file, self._size = known[0] if known else os.open(path, os.O_RDWR), size
-            _descriptors.add(self._file)
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
-    def unclean(self) -> list[int]:
+
+class Pages:
+    """Make it before connecting to the file, and close it afterwards."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._identity = path, _identity(path)
+        with _opening:
+            _users.setdefault(self._identity, set()).add(self)
+
+    def is_replaced(self) -> bool:
+        return self._identity != _identity(self._path)
+
+    @property
+    def _file(self) -> int:
+        with _opening:
+            if self not in _users.get(self._identity, ()):
+                raise OSError(errno.EBADF, "It was closed meanwhile")
+            if self._identity not in _descriptors:
+                _descriptors[self._identity] = os.open(self._path, os.O_RDWR)
+            return _descriptors[self._identity]
+
+    def unclean(self, size: int) -> list[int]:
         """Offsets of pages. It only reads, so others may write meanwhile. The first page holds only the schema."""
-        found, size, offset = [], self._size, self._size
+        found, offset = [], size
         while chunk := os.pread(self._file, size * _CHUNK_PAGES, offset):
             found += [offset + start // size * size for start, _ in _unclean_gaps(chunk, size)]
             offset += size * _CHUNK_PAGES
         return found
 
-    def blank(self, offsets: Iterable[int]) -> None:
+    def blank(self, offsets: Iterable[int], size: int) -> None:
         """The caller holds the write lock, and the write-ahead log has nothing newer than the file."""
         for offset in offsets:
-            page = os.pread(self._file, self._size, offset)
-            for start, end in _unclean_gaps(page, self._size):
+            page = os.pread(self._file, size, offset)
+            for start, end in _unclean_gaps(page, size):
                 if _is_sound(page, start, end):
                     os.pwrite(self._file, bytes(end - start), offset + start)
+
+    def close(self) -> None:
+        with _opening:
+            if others := _users.pop(self._identity, set()) - {self}:
+                _users[self._identity] = others
+            elif self._identity in _descriptors:
+                os.close(_descriptors.pop(self._identity))

@@ -4,13 +4,19 @@ import hashlib
 import json
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
+from mempage.entries.searchable import search_text
 from mempage.language.terms import terms
-from mempage.stores.sql.database import Database
+from mempage.stores.sql import codec
+from mempage.stores.sql.database import Database, Row, piecemeal
 
 Table = Literal["messages", "passages"]
+# For each table, the column that has the text, and the condition on the rows that are listed.
+_LISTED = {"messages": ("body", "searchable = 1"), "passages": ("text", "1 = 1")}
+_PAGE = 500
 
 
 class Where(NamedTuple):
@@ -43,49 +49,127 @@ class Keywords(ABC):
     def purge(self, table: Table, scope: int) -> None:
         """Remove all of a scope's words, whatever texts they came from."""
 
+    def rekey(self, table: Table, scope: int) -> None:  # noqa: B027 - only FTS5 keeps what was removed
+        """Makes what the index still holds of removed words unreadable. One caller at a time for a scope."""
+
+    def rebuild(self, table: Table, scope: int) -> None:
+        """Lists all of a scope's texts anew."""
+        with self._db.transaction():
+            # Written first, so that on Postgres the agent's turns wait for the new word lists.
+            self._db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", scope)
+            self.purge(table, scope)
+            ids = self._db.column(f"SELECT id FROM {table} WHERE scope = ? AND {_LISTED[table][1]} ORDER BY id", scope)
+            for start in range(0, len(ids), _PAGE):
+                self.add(table, scope, _texts(table, self._stored(table, ids[start : start + _PAGE])))
+
+    def _stored(self, table: Table, ids: list[int]) -> list[Row]:
+        column, listed = _LISTED[table]
+        return self._db.rows(f"SELECT id, {column} FROM {table} WHERE id IN (*) AND {listed} ORDER BY id", ids)
+
+
+def _texts(table: Table, rows: list[Row]) -> list[tuple[int, str]]:
+    return [(row, search_text(codec.decode(body))) for row, body in rows] if table == "messages" else rows
+
 
 def _hashed(word: str, key: bytes, size: int) -> bytes:
     return hashlib.blake2s(word.encode(errors="replace"), digest_size=size, salt=key).digest()
 
 
+def _token(scope: int, key: bytes, word: str) -> str:
+    return f"{scope}x{_hashed(word, key, 5).hex()}"
+
+
+class _Keys(NamedTuple):
+    key: bytes = b""
+    old_key: bytes | None = None
+    boundary: int = 0
+    """While the key changes, the rows below this one are still listed under the old key."""
+    stale: int = 0
+    """Whether words have been removed since `key` was made."""
+
+    def of(self, row: int) -> bytes:
+        return self.old_key if self.old_key and row < self.boundary else self.key
+
+    def query(self, scope: int, words: Sequence[str]) -> str:
+        keys = [self.key, self.old_key] if self.old_key else [self.key]
+        return " OR ".join(" ".join(_token(scope, key, word) for word in words) for key in keys)
+
+
 class SqliteKeywords(Keywords):
     """Each word carries its scope's number, so a search never reads another agent's lists.
 
-    FTS5 keeps a deleted word until it next merges the whole index. So it gets only hashes, made with a key that goes
-    when the scope's words are purged.
+    FTS5 keeps a deleted word until it next merges the whole index. So it gets only hashes, made with a key that is
+    replaced when words have to be gone.
     """
 
-    def _key(self, scope: int, *, create: bool = False) -> bytes:
-        key: bytes | None = self._db.value("SELECT key FROM word_keys WHERE scope = ?", scope)
-        if create and not key:
-            self._db.run("INSERT INTO word_keys VALUES (?, ?)", scope, key := secrets.token_bytes(8))
-        return key or b""
-
-    @staticmethod
-    def _tokens(scope: int, key: bytes, words: Iterable[str]) -> str:
-        return " ".join([f"{scope}x{_hashed(word, key, 5).hex()}" for word in words])
+    def _keys(self, scope: int, *, create: bool = False) -> _Keys:
+        row = self._db.row("SELECT key, old_key, boundary, stale FROM word_keys WHERE scope = ?", scope)
+        if create and not row:
+            row = (secrets.token_bytes(8),)
+            self._db.run("INSERT INTO word_keys (scope, key, stale) VALUES (?, ?, 0)", scope, *row)
+        return _Keys(*row or ())
 
     def _rows(self, scope: int, docs: Iterable[tuple[int, str]]) -> list[tuple[int, str]]:
-        key = self._key(scope, create=True)
-        return [(doc, self._tokens(scope, key, set(terms(text)))) for doc, text in docs]
+        keys = self._keys(scope, create=True)
+        return [(doc, " ".join(map(partial(_token, scope, keys.of(doc)), set(terms(text))))) for doc, text in docs]
 
     def add(self, table: Table, scope: int, docs: Iterable[tuple[int, str]]) -> None:
         with self._db.transaction():
-            self._db.run_many(f"INSERT INTO {table}_words (rowid, words) VALUES (?, ?)", self._rows(scope, docs))
+            self._insert(table, self._rows(scope, docs))
 
     def remove(self, table: Table, scope: int, docs: Iterable[tuple[int, str]]) -> None:
         with self._db.transaction():
-            self._delete(table, self._rows(scope, docs))
+            if rows := self._rows(scope, docs):
+                self._delete(table, rows)
+                self._db.run("UPDATE word_keys SET stale = 1 WHERE scope = ?", scope)
+
+    def _insert(self, table: Table, rows: list[tuple[int, str]]) -> None:
+        self._db.run_many(f"INSERT INTO {table}_words (rowid, words) VALUES (?, ?)", rows)
 
     def _delete(self, table: Table, rows: list[tuple[int, str]]) -> None:
         self._db.run_many(f"INSERT INTO {table}_words ({table}_words, rowid, words) VALUES ('delete', ?, ?)", rows)
 
+    def rekey(self, table: Table, scope: int) -> None:
+        # An interrupted change of key comes first.
+        self._relist(table, scope)
+        self._db.run(
+            "UPDATE word_keys SET old_key = key, key = ?, stale = 0, "
+            f"boundary = (SELECT coalesce(max(id), 0) + 1 FROM {table}) WHERE scope = ? AND stale = 1",
+            *(secrets.token_bytes(8), scope),
+        )
+        self._relist(table, scope)
+
+    def _relist(self, table: Table, scope: int) -> None:
+        """Moves the rows from the old key to the new one, a few at a time, while others search and write."""
+        key, old_key, boundary, _ = self._keys(scope)
+        if not old_key:
+            return
+        below = f"FROM {table} WHERE scope = ? AND {_LISTED[table][1]} AND id + 0 < ?"
+        ids = sorted(_numbers(self._db.value(f"SELECT group_concat(id) {below}", scope, boundary)), reverse=True)
+        old_token, new_token = (cache(partial(_token, scope, each)) for each in (old_key, key))
+        for piece in piecemeal(ids):
+            rows, is_moved = self._stored(table, piece), False
+            while not is_moved:
+                # The slow part holds nobody up. It counts only if the texts are still the same afterwards.
+                words = [(row, set(terms(text))) for row, text in _texts(table, rows)]
+                old, new = _listed(words, old_token), _listed(words, new_token)
+                with self._db.transaction():
+                    if self._keys(scope).key != key:
+                        return
+                    if is_moved := rows == (rows := self._stored(table, piece)):
+                        self._insert(table, new)
+                        self._delete(table, old)
+                        self._db.run("UPDATE word_keys SET boundary = ? WHERE scope = ?", piece[-1], scope)
+        self._db.run("UPDATE word_keys SET old_key = NULL WHERE scope = ?", scope)
+
     def find(self, table: Table, scope: int, words: Sequence[str], where: Where, limit: int) -> list[int]:
-        return self._matching(table, self._tokens(scope, self._key(scope), words), where, limit)
+        with self._db.snapshot():
+            return self._matching(table, self._keys(scope).query(scope, words), where, limit)
 
     def find_each(self, table: Table, scope: int, words: list[str], where: Where, limit: int) -> list[list[int]]:
-        tokens = self._tokens(scope, self._key(scope), words)
-        return [self._matching(table, token, where, limit) for token in tokens.split()]
+        with self._db.snapshot():
+            keys = self._keys(scope)
+            return [self._matching(table, keys.query(scope, [word]), where, limit) for word in words]
 
     def _matching(self, table: Table, tokens: str, where: Where, limit: int) -> list[int]:
         join = f"CROSS JOIN {table} d ON d.id = w.rowid" if where.sql else ""
@@ -94,8 +178,7 @@ class SqliteKeywords(Keywords):
             f"WHERE {table}_words MATCH ? {where.sql} ORDER BY w.rowid DESC LIMIT ?)",
             *(tokens, *where.params, limit),
         )
-        rows: list[int] = json.loads(f"[{found or ''}]")
-        return rows
+        return _numbers(found)
 
     def purge(self, table: Table, scope: int) -> None:
         with self._db.transaction():
@@ -112,6 +195,16 @@ class SqliteKeywords(Keywords):
                 ),
             )
             self._db.run("DELETE FROM word_keys WHERE scope = ?", scope)
+
+
+def _numbers(joined: str | None) -> list[int]:
+    """One value is fetched much faster than many rows."""
+    numbers: list[int] = json.loads(f"[{joined or ''}]")
+    return numbers
+
+
+def _listed(words: list[tuple[int, set[str]]], token: Callable[[str], str]) -> list[tuple[int, str]]:
+    return [(row, " ".join(map(token, own))) for row, own in words]
 
 
 class PostgresKeywords(Keywords):
@@ -155,3 +248,7 @@ class PostgresKeywords(Keywords):
             f"DELETE FROM {table}_words WHERE doc = ANY (array(SELECT {table}_having(?::bigint[])))",
             self._hashes(scope, [""]),
         )
+
+
+def keywords_in(db: Database) -> Keywords:
+    return SqliteKeywords(db) if db.dialect == "sqlite" else PostgresKeywords(db)

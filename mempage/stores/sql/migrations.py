@@ -1,8 +1,8 @@
 """The schema, as numbered steps. A released step never changes: add another."""
 
 from mempage.errors import StorageError
-from mempage.stores.sql.database import Database
-from mempage.stores.sql.word_lists import rebuild_word_lists
+from mempage.stores.sql.database import Database, fence_name
+from mempage.stores.sql.keywords import keywords_in
 
 _TYPES = {
     "sqlite": {"id": "INTEGER PRIMARY KEY AUTOINCREMENT", "bytes": "BLOB", "keyed": " WITHOUT ROWID"},
@@ -165,7 +165,12 @@ _POSTGRES_2 += "".join(
     for table in ("messages", "passages")
 )
 
+# Seats keep the names that their rows have in Chroma. Format 2 writes to Chroma before SQL, where the fence would stop
+# it too late, so a column that it reads first gets another name.
 _TABLES_3 = """
+ALTER TABLE pool_seats ADD seat TEXT NOT NULL DEFAULT '';
+UPDATE pool_seats SET seat = scope || '-' || generation;
+ALTER TABLE passages RENAME details TO labels;
 ALTER TABLE facts ADD subject TEXT NOT NULL DEFAULT '';
 ALTER TABLE facts ADD quote TEXT NOT NULL DEFAULT '';
 ALTER TABLE facts ADD happened DOUBLE PRECISION;
@@ -174,10 +179,16 @@ ALTER TABLE facts ADD lapses DOUBLE PRECISION
 
 _POSTGRES_3 = _TABLES_3.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled("facts.subject facts.quote")
 
+_SQLITE_3 = """
+ALTER TABLE word_keys ADD old_key BLOB;
+ALTER TABLE word_keys ADD boundary BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE word_keys ADD stale SMALLINT NOT NULL DEFAULT 1
+"""
+
 MIGRATIONS: list[dict[str, str]] = [
     {"sqlite": f"{_TABLES_1};{_SQLITE_1}", "postgres": _POSTGRES_1},
     {"sqlite": f"{_TABLES_2};{_SQLITE_2}", "postgres": _POSTGRES_2},
-    {"sqlite": _TABLES_3, "postgres": _POSTGRES_3},
+    {"sqlite": f"{_TABLES_3};{_SQLITE_3}", "postgres": _POSTGRES_3},
 ]
 # The steps at which `terms` changed.
 _NEW_TERMS = {2}
@@ -199,12 +210,51 @@ def stored_version(db: Database, where: str) -> int:
 
 
 def migrate(db: Database, where: str) -> None:
-    """The caller holds the migration lock. Each step is one transaction."""
-    for done in range(stored_version(db, where), len(MIGRATIONS)):
-        with db.transaction():
-            db.run("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
-            for statement in MIGRATIONS[done][db.dialect].format(**_TYPES[db.dialect]).split(";"):
+    """The caller holds the migration lock. It is all one transaction."""
+    if not (steps := range(stored_version(db, where) + 1, len(MIGRATIONS) + 1)):
+        return
+    with db.transaction():
+        db.run("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)")
+        _lift_fence(db)
+        for step in steps:
+            for statement in MIGRATIONS[step - 1][db.dialect].format(**_TYPES[db.dialect]).split(";"):
                 db.run(statement)
-            if done + 1 in _NEW_TERMS:
-                rebuild_word_lists(db)
-            db.run("INSERT INTO migrations VALUES (?)", done + 1)
+            db.run("INSERT INTO migrations VALUES (?)", step)
+        for scope, kind in db.rows("SELECT id, kind FROM scopes") if _NEW_TERMS.intersection(steps) else ():
+            keywords_in(db).rebuild("messages" if kind == "recall" else "passages", scope)
+        (_fence_sqlite if db.dialect == "sqlite" else _fence_postgres)(db, steps[-1])
+
+
+def _lift_fence(db: Database) -> None:
+    """The fence is triggers that keep an older version, which may still have the store open, from writing."""
+    if db.dialect == "postgres":
+        db.run("DROP FUNCTION IF EXISTS fence CASCADE")
+    else:
+        for trigger in db.column("SELECT name FROM sqlite_master WHERE type = 'trigger' AND name GLOB 'fence_*'"):
+            db.run(f"DROP TRIGGER {trigger}")
+
+
+def _fence_sqlite(db: Database, version: int) -> None:
+    """The triggers never fire. But a connection that lacks their function cannot even prepare a write."""
+    tables = "pragma_table_list WHERE schema = 'main' AND type = 'table' AND name NOT GLOB 'sqlite_*'"
+    for table in db.column(f"SELECT name FROM {tables} AND name <> 'migrations'"):
+        for write in ("insert", "update", "delete"):
+            db.run(
+                f"CREATE TRIGGER fence_{table}_{write} AFTER {write} ON {table} WHEN 0 "
+                f'BEGIN SELECT "{fence_name(version)}"(); END'
+            )
+
+
+def _fence_postgres(db: Database, version: int) -> None:
+    """Sessions of formats 1 and 2 do not name their format, and are known by a setting. Other programs may write."""
+    db.run(
+        "CREATE FUNCTION fence() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'this database now has format "
+        f"{version}. Restart this program with the mempage that upgraded it'; END $$"
+    )
+    unnamed = "CASE current_setting('enable_mergejoin') WHEN 'off' THEN '2' END"
+    is_older = f"coalesce(nullif(current_setting('mempage.format', true), ''), {unnamed})::int < {version}"
+    for table in db.column("SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"):
+        db.run(
+            f'CREATE TRIGGER fence BEFORE INSERT OR UPDATE OR DELETE ON "{table}" '
+            f"WHEN ({is_older}) EXECUTE FUNCTION fence()"
+        )

@@ -35,5 +35,9 @@ class Scope(NamedTuple):
         return f"{self.kind}-{self.token}-{self.generation}"
 
     @property
+    def table(self) -> Literal["messages", "passages"]:
+        return "messages" if self.kind == "recall" else "passages"
+
+    @property
     def lock(self) -> str:
         return f"scope:{self.kind}:{self.name}"

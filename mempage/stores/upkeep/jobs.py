@@ -7,7 +7,6 @@ from typing import Literal
 from mempage.errors import StorageError, ThreadBusyError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import consolidation_lock, turn_lock, turns_in_hand
-from mempage.stores.sql.word_lists import rebuild_words
 from mempage.stores.upkeep import erasure, redaction, retention, staging
 
 log = logging.getLogger("mempage")
@@ -95,8 +94,9 @@ def _finish(store: AgentStore, job: int, kind: str, text: str) -> None:
             retention.expire(store, float(text))
         else:
             redaction.redact(store, text)
-    if kind != "erase" and store.db.dialect == "sqlite":
+    if kind != "erase":
         # Under a new key, so that nobody can test a guess against the hashes that the index still holds.
         for scope in [store.scope(), *store.archival.changeable()]:
-            rebuild_words(store.db, store.storage.keywords, scope.id, scope.kind)
+            with store.storage.locks.hold(f"words:{scope.id}"):
+                store.storage.keywords.rekey(scope.table, scope.id)
     _scrub(store, job)

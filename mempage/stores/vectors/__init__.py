@@ -21,10 +21,10 @@ class Vectors:
     """To write, the caller holds the scope."""
 
     def __init__(self, chroma: Chroma, db: Database, locks: Locks) -> None:
-        self.chroma = chroma
+        self.chroma, self._db = chroma, db
         self._own, self._rows, self._pools = OwnCollections(chroma), Rows(db), Pools(chroma, db, locks)
 
-    def _shelf(self, scope: Scope) -> VectorBackend:
+    def _backend(self, scope: Scope) -> VectorBackend:
         return self._own if not scope.small else self._rows if scope.kind == "recall" else self._pools
 
     def is_missing(self, scope: Scope) -> bool:
@@ -38,22 +38,22 @@ class Vectors:
     def upsert(self, scope: Scope, batch: Batch) -> None:
         """A batch without embeddings changes only what is stored already."""
         if batch["ids"]:
-            self._shelf(scope).upsert(scope, batch)
+            self._backend(scope).upsert(scope, batch)
 
     def delete(self, scope: Scope, ids: list[str]) -> None:
         if ids and scope.dimension:
-            self._shelf(scope).delete(scope, ids)
+            self._backend(scope).delete(scope, ids)
 
     def get(self, scope: Scope, ids: list[str]) -> dict[str, Any]:
         """The vectors of those that have one."""
-        return self._shelf(scope).get(scope, ids) if ids and scope.dimension else {}
+        return self._backend(scope).get(scope, ids) if ids and scope.dimension else {}
 
     def nearest(self, scope: Scope, vector: Any, count: int) -> dict[str, float]:
         """Cosines by id. A server gives 300 at most."""
-        return self._shelf(scope).nearest(scope, vector, count) if scope.dimension else {}
+        return self._backend(scope).nearest(scope, vector, count) if scope.dimension else {}
 
     def pages(self, scope: Scope, *include: str) -> Iterator[Batch]:
-        return self._shelf(scope).pages(scope, *include) if scope.dimension else iter(())
+        return self._backend(scope).pages(scope, *include) if scope.dimension else iter(())
 
     def replace(self, scope: Scope, batches: Iterable[Batch], switch: Callable[[Scope], None], adding: int = 0) -> None:
         """Build the next generation, which `switch` records. The old one stays whole until then, and then goes.
@@ -63,12 +63,14 @@ class Vectors:
         new = scope._replace(generation=scope.generation + 1, dimension=None, small=int(self.fits_small(scope, adding)))
         # A scope's first vectors need no server but the one that they go to.
         is_first = not (scope.dimension or scope.generation)
-        self._shelf(new).drop(new) if is_first else self.drop(scope, -1, 1)
+        self._backend(new).drop(new) if is_first else self.drop(scope, -1, 1)
         for batch in batches:
             self.upsert(new, batch)
             new = new._replace(dimension=len(batch["embeddings"][0])) if batch["ids"] else new
         switch(new)
         if not is_first:
+            # Or a power cut could undo the switch, to a generation that is gone.
+            self._db.sync()
             self.drop(scope, 0)
 
     def drop(self, scope: Scope, *steps: int) -> None:
@@ -76,4 +78,4 @@ class Vectors:
         for step in steps or (-1, 1, 0):
             for small in (0, 1) if scope.exists and scope.generation + step >= 0 else ():
                 stale = scope._replace(generation=scope.generation + step, small=small)
-                self._shelf(stale).drop(stale)
+                self._backend(stale).drop(stale)

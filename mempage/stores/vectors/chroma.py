@@ -1,4 +1,4 @@
-"""Chroma's collections, embedded or on a server, and the shelf that gives a scope one of its own."""
+"""Chroma's collections, embedded or on a server, and the back end that gives a scope one of its own."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator

@@ -10,13 +10,16 @@ import secrets
 import shutil
 import sys
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mempage.errors import MempageError, StorageError
+from mempage.runtime.background import Background
 from mempage.stores.locks import Locks
+from mempage.stores.sql.database import sync_path
 from mempage.stores.vectors.chroma import CONFIGURATION, POOL_PREFIX, Chroma, T
 
 if TYPE_CHECKING:
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 # Each takes about ten descriptors and six threads. A pool is small, and so quick to open again.
 _MAX_OPEN, _MAX_OPEN_POOLS = 12, 3
 _COLLECTION = "memory"
+_WATCH_SECONDS, _DELETE_SECONDS = 0.5, 10
 # Chroma starts threads once in a process. A forked child would wait for them for ever.
 _started_in: set[int] = set()
 
@@ -56,6 +60,7 @@ class EmbeddedChroma(Chroma):
         self._locks = locks
         self._idle: OrderedDict[str, _Open] = OrderedDict()
         self._guard = threading.Lock()
+        self._watcher = Background("mempage-chroma")
 
     def use(self, name: str, action: "Callable[[Collection], T]", *, writing: bool = False) -> T | None:
         _refuse_after_fork()
@@ -72,6 +77,9 @@ class EmbeddedChroma(Chroma):
                 opened = opened or _open(path, stamp)
                 if writing:
                     opened = opened._replace(stamp=_new_stamp(path))
+                    # Chroma syncs its own writes, but a folder that has lost its stamp counts as empty.
+                    for made in (path / "stamp", path, self._folder) if stamp is None else ():
+                        sync_path(made)
                 result = action(opened.collection)
                 if not opened.blanked:
                     opened = opened._replace(blanked=_blank_empty_index(path))
@@ -88,7 +96,16 @@ class EmbeddedChroma(Chroma):
             with self._guard:
                 self._idle[name] = opened
         self._close_surplus()
+        self._watcher.submit("watch", self._close_dropped, _WATCH_SECONDS)
         return result
+
+    def _close_dropped(self) -> None:
+        """Another process that drops a collection removes its stamp first. Windows deletes no file that is open."""
+        with self._guard:
+            for name in [name for name in self._idle if not (self._folder / name / "stamp").exists()]:
+                self._idle.pop(name).close()
+            if self._idle:
+                self._watcher.submit("watch", self._close_dropped, _WATCH_SECONDS)
 
     def _take(self, name: str) -> _Open | None:
         with self._guard:
@@ -113,7 +130,7 @@ class EmbeddedChroma(Chroma):
                 opened.close()
             try:
                 (path / "stamp").unlink(missing_ok=True)
-                shutil.rmtree(path)
+                _remove(path)
             except FileNotFoundError:
                 pass
             except OSError as error:
@@ -124,9 +141,23 @@ class EmbeddedChroma(Chroma):
     def close(self) -> None:
         if _started_in - {os.getpid()}:
             return
+        self._watcher.close()
         with self._guard:
             while self._idle:
                 self._idle.popitem()[1].close()
+
+
+def _remove(path: Path) -> None:
+    """Gives other processes the time to close it."""
+    deadline = time.monotonic() + _DELETE_SECONDS
+    while path.exists():
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+    sync_path(path.parent)
 
 
 def _refuse_after_fork() -> None:

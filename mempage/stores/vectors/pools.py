@@ -24,17 +24,14 @@ _TAG = "seat"
 class _Pool(NamedTuple):
     token: str
     generation: int
+    seat: str
+    """What marks one archive's rows in it. It is random, since ids are given out again after SQL is restored."""
 
     def name(self, step: int = 0) -> str:
         return f"{POOL_PREFIX}{self.token}-{self.generation + step}"
 
-
-def _seat(scope: Scope) -> str:
-    return f"{scope.id}-{scope.generation}"
-
-
-def _tagged(scope: Scope, ids: list[str]) -> list[str]:
-    return [f"{_seat(scope)}:{key}" for key in ids]
+    def tagged(self, ids: list[str]) -> list[str]:
+        return [f"{self.seat}:{key}" for key in ids]
 
 
 class Pools(VectorBackend):
@@ -47,7 +44,7 @@ class Pools(VectorBackend):
 
     def _pool(self, scope: Scope) -> _Pool | None:
         row = self._db.row(
-            "SELECT p.token, p.generation FROM pool_seats s JOIN pools p ON p.token = s.pool "
+            "SELECT p.token, p.generation, s.seat FROM pool_seats s JOIN pools p ON p.token = s.pool "
             "WHERE s.scope = ? AND s.generation = ?",
             *(scope.id, scope.generation),
         )
@@ -62,7 +59,10 @@ class Pools(VectorBackend):
             ) or self._db.value(
                 "INSERT INTO pools VALUES (?, 0, ?, ?) RETURNING token", secrets.token_hex(8), dimension, SEATS - 1
             )
-            self._db.run("INSERT INTO pool_seats VALUES (?, ?, ?)", scope.id, scope.generation, token)
+            seat = (scope.id, scope.generation, token, secrets.token_hex(8))
+            self._db.run("INSERT INTO pool_seats VALUES (?, ?, ?, ?)", *seat)
+        # Rows whose seat is lost could not be erased.
+        self._db.sync()
 
     @contextmanager
     def _holding(self, scope: Scope) -> Iterator[_Pool | None]:
@@ -78,12 +78,12 @@ class Pools(VectorBackend):
         finally:
             self._db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", scope.id)
 
-    def _others(self, pool: _Pool, scope: Scope) -> list[Scope]:
-        seated = self._db.rows("SELECT scope, generation FROM pool_seats WHERE pool = ?", pool.token)
-        others = (scope._replace(id=row, generation=generation) for row, generation in seated)
-        return [other for other in others if _seat(other) != _seat(scope)]
+    def _others(self, pool: _Pool) -> dict[str, int]:
+        """Their scopes by seat."""
+        others = "SELECT seat, scope FROM pool_seats WHERE pool = ? AND seat <> ?"
+        return dict(self._db.rows(others, pool.token, pool.seat))
 
-    def _mend(self, pool: _Pool, losers: list[Scope]) -> None:
+    def _mend(self, pool: _Pool, *more: int) -> None:
         """A pool that is damaged or gone starts anew, and its passages are embedded again from their copy in SQL."""
         try:
             if self._chroma.read(pool.name(), "get", limit=1, include=["embeddings"]):
@@ -92,22 +92,22 @@ class Pools(VectorBackend):
             if not self._chroma.is_local:
                 raise
             self._chroma.drop(pool.name())
-        self._db.run("UPDATE passages SET unembedded = 1 WHERE scope IN (*)", [scope.id for scope in losers])
+        self._db.run("UPDATE passages SET unembedded = 1 WHERE scope IN (*)", [*self._others(pool).values(), *more])
 
     def upsert(self, scope: Scope, batch: Batch) -> None:
         if is_new := "embeddings" in batch and not self._pool(scope):
             self._admit(scope, len(batch["embeddings"][0]))
         with self._holding(scope) as pool:
             if pool:
-                self._mend(pool, self._others(pool, scope) + [scope] * (not is_new))
-                tags = [metadata | {_TAG: _seat(scope)} for metadata in batch["metadatas"]]
-                self._write(pool, scope, batch | {"ids": _tagged(scope, batch["ids"]), "metadatas": tags})
+                self._mend(pool, *[scope.id] * (not is_new))
+                tags = [metadata | {_TAG: pool.seat} for metadata in batch["metadatas"]]
+                self._write(pool, scope, batch | {"ids": pool.tagged(batch["ids"]), "metadatas": tags})
 
     def delete(self, scope: Scope, ids: list[str]) -> None:
         with self._holding(scope) as pool:
             if pool:
-                self._mend(pool, [scope, *self._others(pool, scope)])
-                self._write(pool, scope, {"ids": _tagged(scope, ids)}, "delete")
+                self._mend(pool, scope.id)
+                self._write(pool, scope, {"ids": pool.tagged(ids)}, "delete")
 
     def drop(self, scope: Scope) -> None:
         """The seat goes last, so a second run finds whatever the first left."""
@@ -115,17 +115,18 @@ class Pools(VectorBackend):
             if not pool:
                 return
             self._read.clear()
-            others = self._others(pool, scope)
-            self._mend(pool, others)
+            others = self._others(pool)
+            self._mend(pool)
             for leftover in (-1, 1):
                 self._chroma.drop(pool.name(leftover))
-            staying = {_TAG: {"$in": list(map(_seat, others))}}
+            staying = {_TAG: {"$in": list(others)}}
             columns = ("embeddings", "documents", "metadatas")
             for batch in self._chroma.pages(pool.name(), *columns, where=staying) if others else ():
                 self._chroma.write(pool.name(1), batch)
             with self._db.transaction():
                 self._locks.fence(f"pool:{pool.token}")
                 self._db.run("UPDATE pools SET generation = generation + 1 WHERE token = ?", pool.token)
+            self._db.sync()
             self._chroma.drop(pool.name())
             with self._db.transaction():
                 self._db.run("DELETE FROM pool_seats WHERE scope = ? AND generation = ?", scope.id, scope.generation)
@@ -135,7 +136,7 @@ class Pools(VectorBackend):
     def pages(self, scope: Scope, *include: str) -> Iterator[Batch]:
         """Takes no lock. If the pool was copied meanwhile, it reads the copy."""
         while pool := self._pool(scope):
-            found = list(self._chroma.pages(pool.name(), *include, where={_TAG: _seat(scope)}))
+            found = list(self._chroma.pages(pool.name(), *include, where={_TAG: pool.seat}))
             if self._pool(scope) == pool:
                 for batch in found:
                     for metadata in batch.get("metadatas", ()):
