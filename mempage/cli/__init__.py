@@ -9,7 +9,7 @@ from importlib import import_module
 from mempage.cli.parser import parse, wants_http
 from mempage.errors import NO_MODEL, MempageError
 
-_NEED_A_MODEL = ("chat.chat", "turns.send", "turns.notify", "turns.consolidate", "reminders.wake")
+_NEED_A_MODEL = ("chat.chat", "serve.serve", "turns.send", "turns.notify", "turns.consolidate", "reminders.wake")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

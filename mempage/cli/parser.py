@@ -55,15 +55,25 @@ _MODEL = [
     _option("--temperature", type=float, metavar="T", help="default: 0 for a local model, else the provider's"),
     _option("--timeout", metavar="SECONDS", type=float, help="how long to wait for the model (default: 300)"),
 ]
+_TOOLS = _option("--tools", metavar="MODULE:NAME", action="append", help="a tool of your own, or a list of them")
 _TURN = [
     *_MEMORY,
     _THREAD,
     *_MODEL,
-    _option("--tools", metavar="MODULE:NAME", action="append", help="a tool of your own, or a list of them"),
+    _TOOLS,
     _option("--reminders", action=BooleanOptionalAction, help="offer the reminder tools (on in chat, wake, resume)"),
     _option("--require-approval", metavar="TOOL", action="append", help="pause before this tool runs"),
 ]
 _LEARNING_MODEL = _option("--learning-model", metavar="NAME", help="a cheaper model for learning")
+_UPKEEP = [
+    _option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"),
+    _switch("--no-learn", help="do not take facts from your messages after each turn, which spends tokens"),
+    _LEARNING_MODEL,
+]
+_ADDRESS = [
+    _option("--host", metavar="ADDRESS", help="default: 127.0.0.1; beyond loopback, set MEMPAGE_TOKEN"),
+    _option("--port", type=int, help="default: 8765"),
+]
 _JSON = _switch("--json", help="print JSON")
 _YES = _switch("--yes", "-y", help="do not ask first")
 _LIMIT = _option("--limit", type=int, default=10, metavar="N", help="how many to show (default: 10)")
@@ -77,9 +87,21 @@ COMMANDS = {
         [
             *_TURN,
             _switch("--greet", help="tell the agent that you are back, and how long you were away"),
-            _option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"),
-            _switch("--no-learn", help="do not take facts from your messages after each turn, which spends tokens"),
-            _LEARNING_MODEL,
+            *_UPKEEP,
+        ],
+    ),
+    "serve": Command(
+        "serve.serve",
+        "give any chat app this memory, and show it on a live page",
+        [
+            *_MEMORY,
+            *_MODEL,
+            _TOOLS,
+            *_UPKEEP,
+            *_ADDRESS,
+            _option("--user-header", metavar="NAME", help="the header in which a front end with logins names the user"),
+            _option("--allow-host", metavar="NAME", action="append", help="a further name that this server goes by"),
+            _option("--allow-origin", metavar="URL", action="append", help="a web app that calls it from the browser"),
         ],
     ),
     "send": Command("turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, _JSON]),
@@ -108,8 +130,7 @@ COMMANDS = {
             *_MEMORY,
             _switch("--read-only", help="offer only the tools that read"),
             _switch("--http", help="serve Streamable HTTP instead of standard input and output"),
-            _option("--host", metavar="ADDRESS", help="default: 127.0.0.1; beyond loopback, set MEMPAGE_MCP_TOKEN"),
-            _option("--port", type=int, help="default: 8765"),
+            *_ADDRESS,
         ],
     ),
     "demo": Command("demo.demo", "watch memory at work, with no key", []),
