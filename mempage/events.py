@@ -3,9 +3,9 @@
 from typing import Annotated, Any, Literal
 
 from langchain_core.messages import AnyMessage, UsageMetadata
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
-from mempage.records import Record, Reminder, ToolUse
+from mempage.records import Hits, Message, Passage, Record, Reminder, ToolUse
 
 StopReason = Literal["reply", "max_steps", "interrupted", "silent"]
 
@@ -81,6 +81,8 @@ class Reply(Record):
     """The calls that wait for approval, when `stop_reason` is "interrupted"."""
     interrupts: list[Any] = []
     """The values of the LangGraph interrupts that paused the turn."""
+    recalled: Annotated[list[Message | Passage], AfterValidator(Hits)] = Hits()
+    """The messages and passages that were looked up for the turn and shown to the model."""
 
     def __str__(self) -> str:
         return self.text

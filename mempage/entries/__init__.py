@@ -9,8 +9,9 @@ import re
 import secrets
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from mempage.errors import InputError
@@ -56,6 +57,18 @@ class Call(TypedDict):
     """Gemini's `extra_content`, which has to go back with the call."""
 
 
+class Shown(TypedDict):
+    """What a step's prompt had besides the conversation, by names that outlast a reindex and an export."""
+
+    core: dict[str, int]
+    """The version of each block."""
+    messages: NotRequired[list[Annotated[list[str], Field(min_length=2, max_length=2)]]]
+    """Those that were recalled, each as its thread's name and its identity."""
+    passages: NotRequired[list[str]]
+    summary: NotRequired[int]
+    """Its position."""
+
+
 class Entry(TypedDict):
     id: str
     role: Role
@@ -77,6 +90,7 @@ class Entry(TypedDict):
     """Estimated input, reported input and output; then, if there were any, cache reads and cache writes."""
     core: NotRequired[dict[str, int]]
     """With `stable_prompt`, the versions of the blocks at the start of its prompt and the following ones."""
+    shown: NotRequired[Shown]
     node: NotRequired[str]
     """The node of a parent graph that took it."""
     reasoning: NotRequired[dict[str, Any]]

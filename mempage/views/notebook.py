@@ -4,8 +4,12 @@ Styles are inline, because untrusted notebooks lose their style sheets. Colours 
 notebook's own, so they suit any theme.
 """
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from html import escape
+from pathlib import Path
+from urllib.parse import quote
 
 from mempage.entries import storable, to_json
 from mempage.events import Context, Reply
@@ -94,16 +98,24 @@ def blocks_html(blocks: Sequence[Block]) -> str:
     return _frame(*map(_block, blocks[:MAX_ITEMS]), _rest(blocks))
 
 
+def _file_link(path: str, page: int | None) -> str:
+    """Jupyter opens only relative links. The end of a path says most."""
+    label = _cut(path.replace("\\", "/").rpartition("/")[2] + f", page {page}" * bool(page), _NAME_CHARS)
+    with suppress(ValueError):
+        target = quote(Path(os.path.relpath(path)).as_posix()) + f"#page={page}" * bool(page)
+        label = f'<a href="./{target}">{label}</a>'
+    return _div(label, _MUTED)
+
+
 def _hit(hit: Message | Passage, scored: bool) -> str:
     body = _text(hit.text, _ROW_CHARS)
     if isinstance(hit, Message):
-        origin = _facts(hit.role, hit.name, hit.thread, "outdated" if hit.outdated else None)
+        origin = _facts(hit.role, hit.name, hit.thread, hit.id, "outdated" if hit.outdated else None)
         body = "".join([*map(_thought, hit.thoughts[:5]), body, *map(_call, hit.calls[:5])])
     else:
-        # The end of a path says most.
-        source = hit.source and hit.source.replace("\\", "/").rpartition("/")[2]
         shared = hit.shared and f"shared with {hit.shared}"
-        origin = _facts(source or hit.id, hit.page and f"page {hit.page}", shared, *(f"#{t}" for t in hit.tags[:5]))
+        origin = _file_link(hit.source, hit.page) if hit.source else _facts(hit.id)
+        origin += _facts(shared, *(f"#{t}" for t in hit.tags[:5]), *(f"from message {m}" for m in hit.messages[:3]))
         origin += _facts(f"held until {hit.until:%Y-%m-%d}") if hit.until else ""
     cells = [origin + _facts(f"{hit.time:%Y-%m-%d %H:%M}"), body, *[_facts(f"{hit.score:.2f}")] * scored]
     widths = ("width:14em;overflow-wrap:anywhere", "", "width:3em")
@@ -130,6 +142,7 @@ def reply_html(reply: Reply) -> str:
         *(waiting if reply.pending else (_text(str(value), _ROW_CHARS) for value in reply.interrupts[:MAX_ITEMS])),
         _facts(_count(reply.steps, "step"), spent and _count(spent, "token"), endings.get(reply.stop_reason)),
         _folded("Inner thoughts", thoughts) if thoughts else "",
+        _folded(f"Recalled for it: {len(reply.recalled)}", hits_html(reply.recalled)) if reply.recalled else "",
     )
 
 
