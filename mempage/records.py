@@ -102,7 +102,34 @@ class Passage(Record):
     """The ids of the messages that it came from."""
 
 
-Found = TypeVar("Found", bound=Message | Passage)
+class Fact(Record):
+    """Something that is known, with where it came from and when it held."""
+
+    id: str
+    text: str
+    subject: str = ""
+    """Who or what it is about. Only a learned fact has a subject, a topic and a quote."""
+    topic: str = ""
+    quote: str = ""
+    """The words of the message that it rests on."""
+    message: str | None = None
+    """The id of that message."""
+    thread: str | None = None
+    time: datetime
+    """When it was said."""
+    happened: datetime | None = None
+    until: datetime | None = None
+    """When it ceased to hold."""
+    lapses: datetime | None = None
+    """When it ends by itself."""
+    replaced_by: str | None = None
+    """The id of the fact that took its place."""
+
+    def _repr_html_(self) -> str:
+        return Hits([self])._repr_html_()
+
+
+Found = TypeVar("Found", bound=Message | Passage | Fact)
 
 
 class Hits(list[Found], Generic[Found]):

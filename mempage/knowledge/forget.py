@@ -1,137 +1,170 @@
-"""Forgetting on request. It hides and destroys nothing, since a model can be wrong or misled."""
+"""Forgetting on request. It only hides, since a model can be wrong or misled: `restore` brings everything back."""
 
-import json
-import re
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from mempage.entries import DELETED, LOOKUP_TOOLS, Entry, full_text, opens_turn, to_json
-from mempage.knowledge.tiers import Knowledge
-from mempage.language.vocabulary import content_of
+from mempage.entries import DELETED, StoredEntry, opens_turn
+from mempage.knowledge.listing import Span, find_fact
+from mempage.knowledge.tiers import APP, Knowledge
+from mempage.knowledge.traces import EVERYTHING, Traces, cause_of, forgotten_at, named
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
-from mempage.stores.facts import Fact, stands
+from mempage.stores.facts import StoredFact, is_forgotten
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import Mark, Named, identity
+from mempage.stores.recall.marks import Mark, Named, identity, joined, spans_of
 from mempage.stores.recall.reader import ThreadMessage
-from mempage.stores.recall.threads import Thread
 from mempage.stores.sql.scopes import Scope
 
-_ANY_USER = content_of("user 用户")
-# A longer text is seldom repeated whole, and is known by its start.
-_COMPARED_CHARS = 300
-_CODE = re.compile(r"(?!(?:19|20)\d\d$|\d0+$|\d+(?:st|nd|rd|th|am|pm)$)(?=.*\d).{4}")
+
+class Forgetting:
+    """Hides what is asked for, each thing under its own cause. `forgetting` makes one."""
+
+    def __init__(self, store: AgentStore, author: str) -> None:
+        self._store, self._author, self.knowledge = store, author, Knowledge(store, author)
+        self.causes: set[str] = set()
+        self.messages: set[Named] = set()
+        """Those that have lost some or all of their words."""
+
+    def message(self, message: ThreadMessage, parts: Sequence[str] = (), *, only_saves: bool = False) -> None:
+        """Its facts go with it. With `only_saves` or `parts` of it, those that were learned from it stay."""
+        self.causes.add(cause := cause_of(message.name))
+        self.words(message.name, parts, cause)
+        if not parts:
+            facts = self.knowledge.facts.from_messages([message.name])
+            _hide(self.knowledge, [fact for fact in facts if not (only_saves and fact.topic)], cause)
+
+    def fact(self, text: str, uid: str, scope: Scope | None = None) -> None:
+        """With it go the words that it rests on or, if they are not known, its message. Other facts of that stay."""
+        self.causes.add(cause := cause_of(uid))
+        holder = Knowledge(self._store, self._author, scope) if scope else self.knowledge
+        for passage in holder.archive.by_text([text]).values():
+            holder.adopt(passage)
+        tellings = holder.facts.of(text)
+        tellings += holder.facts.by_uid(fact.parent for fact in tellings)
+        tellings += holder.twins(tellings)
+        for source in {fact.source for fact in tellings if fact.message}:
+            quotes = [fact.text if fact.kind == "pasted" else fact.quote for fact in tellings if fact.source == source]
+            self.words(source, list(filter(None, quotes)), cause)
+        _hide(holder, tellings, cause)
+
+    def everything(self) -> None:
+        """Documents stay, and so does what the app wrote in other blocks than `human`."""
+        self.causes.add(EVERYTHING)
+        for note in self.knowledge.archive.notes():
+            self.knowledge.adopt(note)
+        texts = {fact.text for fact in self.knowledge.all_lines()}
+        in_blocks = self.knowledge.texts_in("\n".join(block.value for block in self._store.core.all().values()))
+        others = in_blocks.keys() - texts
+        if self._author != APP:
+            others |= self.knowledge.lines_of_others()
+        facts = self.knowledge.facts.all()
+        _hide(self.knowledge, [fact for fact in facts if fact.message or fact.text not in others], EVERYTHING)
+        self.messages.update(self._store.recall.including("refused").said_by_user())
+        self._store.reminders.hide({reminder.uid: EVERYTHING for reminder in self._store.reminders.all()})
+
+    def hidden(self) -> list[StoredFact]:
+        """The facts that it has hidden so far."""
+        facts = (
+            fact for scope in self._store.archival.changeable() for fact in self._store.facts_in(scope).forgotten()
+        )
+        return [fact for fact in facts if fact.forgotten in self.causes and fact.kind != "pasted"]
+
+    def words(self, name: Named, parts: Sequence[str], cause: str) -> None:
+        """With no parts, the whole entry."""
+        said = named(self._store, [name]) if parts else []
+        mark = Mark("forgotten", *name, cause, spans_of(said[0].row.entry["text"], parts) if said else "")
+        for earlier in self._store.marks.on([name], "forgotten").get(name, ()):
+            if earlier.cause == cause:
+                self._store.marks.remove([earlier])
+                mark = mark._replace(spans=joined(earlier.spans, mark.spans))
+        self._store.marks.add([mark])
+        self.messages.add(name)
 
 
-def cause_of(asked: Named | str) -> str:
-    """For a message's name or a passage's id."""
-    return json.dumps(asked, ensure_ascii=False)
-
-
-def forget(
-    store: AgentStore, messages: Sequence[ThreadMessage], passages: Sequence[tuple[Scope, StoredPassage]] = ()
-) -> None:
-    """With a message go the facts from it. With a fact go the messages behind it, but not their other facts."""
-    knowledge, browser = Knowledge(store, "forgetting"), store.recall
-    for block in knowledge.writable_blocks():
-        knowledge.lines(block.label)
-    traces = _Traces()
-    facts: list[tuple[Knowledge, list[Fact], str]] = []
-    for message in messages:
-        cause, learned = cause_of(message.name), knowledge.facts.from_messages([message.name])
-        traces.add(cause, [full_text(message.row.entry), *(fact.text for fact in learned)], [message])
-        facts.append((knowledge, learned, cause))
-    for scope, passage in passages:
-        holder, cause = Knowledge(store, "forgetting", scope), cause_of(passage.uid)
-        tellings = holder.adopt(passage)
-        traces.add(cause, [passage.text], browser.by_name({fact.source for fact in tellings}), passage.uid)
-        facts.append((holder, tellings, cause))
-    # Marked first, so that a turn that is running cannot learn or summarise it behind the search for echoes.
-    with store.db.transaction():
-        _mark(store, [Mark("forgotten", *name, cause) for name, causes in traces.named.items() for cause in causes])
-        for holder, tellings, cause in facts:
-            for fact in tellings:
-                holder.facts.change([fact], forgotten=fact.forgotten or cause)
-                for label in holder.take_line(fact.text):
-                    holder.facts.change([fact], block=label)
-    for thread in store.threads.all():
-        _mark(store, list(traces.echoes(store, thread)))
-
-
-def _mark(store: AgentStore, marks: list[Mark]) -> None:
-    with store.db.transaction():
-        store.marks.add(marks)
+@contextmanager
+def forgetting(store: AgentStore, author: str = APP) -> Iterator[Forgetting]:
+    """What the body asks for is hidden in one transaction. What the agent made of it follows."""
+    work = Forgetting(store, author)
+    with work.knowledge.changing():
+        work.knowledge.all_lines()
+        yield work
+        row = str(store.recall.newest_row())
+        store.marks.add(Mark("forgotten_at", "", row, cause) for cause in work.causes)
+        store.marks.add(Mark("unswept", "", author, cause) for cause in work.causes)
         store.marks.drop_windows()
+    _sweep(store)
 
 
-def _all_words(entry: Entry) -> str:
-    return " ".join(
-        [full_text(entry), entry.get("thoughts", ""), *(to_json([*c["args"].values()]) for c in entry.get("calls", ()))]
-    )
+def _hide(knowledge: Knowledge, facts: Sequence[StoredFact], cause: str) -> None:
+    merged = knowledge.facts.made_from(facts)
+    knowledge.facts.change([fact for fact in (*facts, *merged) if not fact.forgotten], forgotten=cause)
+    for text in dict.fromkeys(fact.text for fact in (*facts, *merged)):
+        knowledge.unmerge(text)
 
 
-class _Traces:
-    """Finds where the agent has repeated what is to be forgotten: in replies, calls, results and summaries."""
-
-    def __init__(self) -> None:
-        self.named: dict[Named, list[str]] = {}
-        self._words: list[tuple[str, set[str]]] = []
-        self._refs: list[tuple[str, str]] = []
-
-    def add(self, cause: str, texts: list[str], messages: list[ThreadMessage], *refs: str) -> None:
-        self._words += [(cause, words) for text in texts if (words := content_of(text[:_COMPARED_CHARS]) - _ANY_USER)]
-        # A number or code gives itself away, whatever is said around it.
-        self._words += [
-            (cause, {word}) for own, words in self._words if own == cause for word in words if _CODE.match(word)
-        ]
-        self._refs += [(cause, ref) for ref in (*refs, *(message.row.ref for message in messages))]
-        for message in messages:
-            self.named.setdefault(message.name, []).append(cause)
-
-    def _in(self, entry: Entry, answering: Collection[str]) -> set[str]:
-        """An answer to a forgotten message goes if it shares a word with it. Any other has to have them all."""
-        words = content_of(_all_words(entry))
-        causes = {cause for cause, own in self._words if (own & words if cause in answering else own <= words)}
-        if entry.get("name") in LOOKUP_TOOLS:
-            causes |= {
-                cause
-                for cause, ref in self._refs
-                if f"{ref} (" in entry["text"] or ref == entry.get("args", {}).get("id")
-            }
-        return causes
-
-    def echoes(self, store: AgentStore, thread: Thread) -> Iterator[Mark]:
-        answering: Collection[str] = ()
-        first_at: dict[str, int] = {}
-        of_step: set[str] = set()
-        for row in Log(store, thread).entries():
-            entry, causes = row.entry, set(self.named.get((thread.name, identity(row.entry)), ()))
-            if opens_turn(entry):
-                answering = causes
-            elif "notice" not in entry:
-                causes |= self._in(entry, answering)
-            if entry["role"] == "summary":
-                causes |= {cause for cause, position in first_at.items() if position < entry["start"]}
-            elif entry["role"] == "tool":
-                causes |= of_step
-                answering = {*answering, *causes}
-            else:
-                of_step = causes if "calls" in entry else set()
-            for cause in causes:
-                first_at.setdefault(cause, row.position)
-                yield Mark("forgotten", thread.name, identity(entry), cause)
+def _sweep(store: AgentStore) -> None:
+    """It reads every thread, so it is no part of the transaction. After a crash, the next turn finishes it."""
+    if owed := store.marks.of("unswept"):
+        traces, author = Traces(store, {mark.cause for mark in owed}), owed[0].message
+        for thread in store.threads.all():
+            _follow(store, traces, thread.name, Log(store, thread).entries())
+        knowledge = Knowledge(store, author)
+        with knowledge.changing():
+            saved = [fact for fact in knowledge.facts.all() if fact.message and not (fact.forgotten or fact.topic)]
+            of_answers = {m.name: m.cause for m in store.marks.of("forgotten") if m.cause in {o.cause for o in owed}}
+            replies = {one.name for one in named(store, {f.source for f in saved} & {*of_answers}) if _is_reply(one)}
+            for fact in saved:
+                cause = of_answers[fact.source] if fact.source in replies else traces.behind(fact.text, fact.source)
+                if cause and not fact.parent:
+                    _hide(knowledge, [fact], cause)
+            store.marks.remove(owed)
+            store.marks.drop_windows()
 
 
-def hide_request(store: AgentStore, thread: str, turn: Sequence[Entry]) -> None:
-    """A request to forget tends to repeat what it is about. `turn` starts with that request."""
-    cause = cause_of((thread, identity(turn[0])))
-    _mark(store, [Mark("forgotten", thread, identity(entry), cause) for entry in turn])
+def _is_reply(message: ThreadMessage) -> bool:
+    return not opens_turn(message.row.entry)
+
+
+def _follow(store: AgentStore, traces: Traces, thread: str, rows: Iterable[StoredEntry]) -> None:
+    """Hides the entries that come of what is forgotten, and the reminders that they set."""
+    reminders = {reminder.text: reminder.uid for reminder in store.reminders.all() if reminder.thread == thread}
+    taken: dict[str, str] = {}
+
+    def watched() -> Iterator[StoredEntry]:
+        opening = None
+        for row in rows:
+            opening = row if opens_turn(row.entry) else opening
+            text = str(row.entry.get("args", {}).get("text")).strip()
+            is_set = row.entry.get("name") == "set_reminder" and text in reminders
+            if is_set and opening and (cause := traces.behind(text, (thread, identity(opening.entry)), opening.row)):
+                taken[reminders[text]] = cause
+            yield row
+
+    if (marks := list(traces.marks_for(thread, watched()))) or taken:
+        with store.db.transaction():
+            store.marks.add(marks)
+            store.reminders.hide(taken)
+            store.marks.drop_windows()
+
+
+def overtaking(store: AgentStore, opening: int) -> Traces | None:
+    """What was forgotten since the turn began that this row opens."""
+    causes = {cause for cause, row in forgotten_at(store).items() if row >= opening}
+    return Traces(store, causes) if causes else None
+
+
+def catch_up(log: Log, opening: StoredEntry) -> None:
+    """A turn that a forgetting overtakes fares as if it had ended just before."""
+    _sweep(log.store)
+    if traces := overtaking(log.store, opening.row):
+        _follow(log.store, traces, log.thread.name, log.entries(opening.position - 1))
 
 
 def checksum(store: AgentStore) -> int:
     """Changes whenever something is forgotten or restored."""
-    causes = {mark.cause for mark in store.marks.of("forgotten")} | {f.forgotten for f in store.facts.forgotten()}
-    return zlib.crc32("".join(sorted(filter(None, causes))).encode())
+    causes = {*store.marks.causes(), *(str(fact.forgotten) for fact in store.facts.forgotten())}
+    return zlib.crc32("".join(sorted(causes)).encode())
 
 
 def forgotten_in(store: AgentStore, scope: Scope) -> list[StoredPassage]:
@@ -139,37 +172,53 @@ def forgotten_in(store: AgentStore, scope: Scope) -> list[StoredPassage]:
     return list(Archive(store, scope).by_text(texts).values()) if texts else []
 
 
-def forgotten(store: AgentStore) -> tuple[list[ThreadMessage], list[tuple[Scope, StoredPassage]]]:
-    """The messages that were asked for, and all passages."""
-    marks, browser = store.marks.of("forgotten"), store.recall
-    asked = {(m.thread, m.message) for m in marks if m.cause == cause_of((m.thread, m.message))}
-    results = [p for _, name in asked if name.startswith("tool:") for p in browser.at(float(name.rpartition(":")[2]))]
+def forgotten(store: AgentStore) -> tuple[list[ThreadMessage], list[Span], list[tuple[Scope, StoredPassage]]]:
+    """The messages and facts that were asked for, and all other passages."""
+    marks, facts = store.marks.of("forgotten"), store.facts.forgotten()
+    asked = named(store, {mark.name for mark in marks if mark.cause == cause_of(mark.name)})
+    with_all = store.recall.including("forgotten").by_name({mark.name for mark in marks if mark.cause == EVERYTHING})
+    messages = {one.name: one for one in (*asked, *(one for one in with_all if one.row.entry["role"] == "user"))}
     passages = [(scope, one) for scope in store.archival.changeable() for one in forgotten_in(store, scope)]
-    messages = browser.by_name(asked) + [result for result in results if result.name in asked]
-    return [message for message in messages if message.row.entry.get("notice") != DELETED], passages
+    filed = {passage.text: passage.uid for _, passage in passages}
+    own = {
+        fact.text: fact.uid
+        for fact in facts
+        if (fact.forgotten == cause_of(fact.uid) and filed.get(fact.text) != fact.uid)
+        or (fact.forgotten == EVERYTHING and fact.text not in filed)
+    }
+    return (
+        [message for message in messages.values() if message.row.entry.get("notice") != DELETED],
+        [find_fact(store, uid, forgotten=True) for uid in own.values()],
+        [(scope, passage) for scope, passage in passages if passage.text not in own],
+    )
 
 
-def restore(
-    store: AgentStore, messages: Sequence[ThreadMessage], passages: Sequence[tuple[Scope, StoredPassage]] = ()
-) -> None:
+def restore(store: AgentStore, messages: Sequence[Named], texts: Sequence[tuple[Scope, str]]) -> None:
     """What went along with something else brings that back too."""
-    marks, causes = store.marks.of("forgotten"), set[str]()
-    for message in messages:
-        own = {mark.cause for mark in marks if (mark.thread, mark.message) == message.name}
-        causes |= own & {cause_of(message.name)} or own
-    for scope, passage in passages:
-        causes |= {cause_of(passage.uid), *(f.forgotten for f in store.facts_in(scope).of(passage.text) if f.forgotten)}
-    # A fact holds one cause. It stays forgotten, under its message's, if that message was asked for too.
-    remaining = {mark.cause for mark in marks} - causes
-    with store.db.transaction():
+    knowledge, causes = Knowledge(store), set[str]()
+    with knowledge.changing():
+        marks = store.marks.of("forgotten", "forgotten_at", "unswept")
+        for name in messages:
+            own = {mark.cause for mark in marks if mark.name == name}
+            causes |= own & {cause_of(name)} or own
+        for scope, text in texts:
+            tellings = store.facts_in(scope).of(text)
+            causes |= {cause_of(passage.uid) for passage in Archive(store, scope).by_text([text]).values()}
+            causes |= {cause for fact in tellings for cause in (cause_of(fact.uid), fact.forgotten) if cause}
         store.marks.remove(mark for mark in marks if mark.cause in causes)
         store.marks.drop_windows()
-        for scope in store.archival.changeable():
-            knowledge = Knowledge(store, "restoring", scope)
-            back = [fact for fact in knowledge.facts.forgotten() if fact.forgotten in causes]
+        store.reminders.restore(causes)
+        remaining = {mark.cause for mark in marks} - causes
+        shared = [Knowledge(store, scope=scope) for scope in store.archival.changeable() if scope.kind == "shared"]
+        for holder in (knowledge, *shared):
+            back = [fact for fact in holder.facts.forgotten() if fact.forgotten in causes]
             for fact in back:
-                knowledge.facts.change([fact], forgotten=min(remaining & {cause_of(fact.source)}, default=None))
+                # A fact holds one cause. It stays forgotten if it or its message was asked for too.
+                others = remaining & {cause_of(fact.source), cause_of(fact.uid)}
+                holder.facts.change([fact], forgotten=min(others, default=None))
             for fact in back:
-                label = next((told.block for told in knowledge.facts.of(fact.text) if told.block), None)
-                if label and stands(knowledge.facts.of(fact.text)):
-                    knowledge.put_line(label, fact.text)
+                holder.show(fact.text)
+            for fact in back:
+                if fact.parent and not is_forgotten(holder.facts.of(fact.text)):
+                    for parent in holder.facts.by_uid([fact.parent]):
+                        holder.take_line(parent.text)

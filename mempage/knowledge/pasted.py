@@ -7,7 +7,7 @@ from mempage.knowledge.tiers import Knowledge
 from mempage.language import tokens
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage
-from mempage.stores.facts import Fact
+from mempage.stores.facts import StoredFact
 
 PASTED_FROM_CHARS = 4000
 _BATCH = 512
@@ -23,7 +23,7 @@ def file_pasted(store: AgentStore, thread: str, entry: Entry) -> None:
     def tie(filed: list[StoredPassage]) -> None:
         for piece in filed:
             if "pasted" in piece.tags:
-                knowledge.tell(Fact(piece.text, entry["time"], "", "pasted", thread, entry["id"]))
+                knowledge.note(StoredFact(piece.text, entry["time"], "", "pasted", thread, entry["id"]))
 
     for start in range(0, len(pieces), _BATCH):
         batch = pieces[start : start + _BATCH]

@@ -1,65 +1,115 @@
 """Keeps a fact the same in all three tiers: its passage, its line in core memory and the message behind it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 
 from mempage.errors import InputError, NotFoundError
-from mempage.records import Block, Passage
+from mempage.knowledge.origins import restates, words_in
+from mempage.knowledge.traces import forgotten_at
+from mempage.language.sentences import sentences
+from mempage.records import Block
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.passages import StoredPassage
-from mempage.stores.facts import Fact, is_forgotten, stands
-from mempage.stores.recall.marks import Mark
+from mempage.stores.archival.passages import Archive, StoredPassage
+from mempage.stores.facts import StoredFact, is_forgotten, stands
+from mempage.stores.recall.marks import UNSEEN, Mark, Named
 from mempage.stores.sql.scopes import Scope
 
-_SENTENCE_END = re.compile(r"\n|(?<=[a-z]{3}[.!?]) +|(?<=[。！？])")
+HUMAN = "human"
+"""The block where facts about the user go."""
+APP = "app"
 
 
-def sentences(value: str) -> list[str]:
-    return [sentence.strip() for sentence in _SENTENCE_END.split(value) if sentence.strip()]
-
-
-def _as_line(text: str) -> re.Pattern[str]:
-    """The text where it stands as a whole line or sentence."""
-    ending = "" if text[-1] in ".!?。！？" else r"(?= *$)"
-    return re.compile(rf"(?:^ *|(?<=[.!?]) +|(?<=[。！？])){re.escape(text)}{ending}", re.MULTILINE)
+def _parts(line: str, text: str) -> list[str]:
+    """The line in two, if the text stands in it as whole sentences."""
+    if text in line and (wanted := sentences(text)):
+        own = sentences(line)
+        if any(own[at : at + len(wanted)] == wanted for at in range(len(own))):
+            return re.split(rf" *{re.escape(text)}", line, maxsplit=1)
+    return []
 
 
 def has_line(value: str, text: str) -> bool:
-    return text in value and _as_line(text).search(value) is not None
+    return text in value and (f"\n{text}\n" in f"\n{value}\n" or any(_parts(line, text) for line in value.split("\n")))
 
 
 def _without(value: str, text: str) -> str:
-    cut = _as_line(text).sub("\0", value)
-    return "\n".join(
-        line.replace("\0", "").strip() if "\0" in line else line for line in cut.split("\n") if line != "\0"
-    )
+    while f"\n{text}\n" in f"\n{value}\n":
+        value = f"\n{value}\n".replace(f"\n{text}\n", "\n")[1:-1]
+    kept = []
+    for line in value.split("\n"):
+        was_blank = not line
+        while parts := _parts(line, text):
+            line = "".join(parts).strip()
+        kept += [line] if line or was_blank else []
+    return "\n".join(kept)
 
 
 class Knowledge:
-    """Its writes are SQL alone, so a caller can make several of them one transaction."""
+    """`author` is who changes it. All but the app keep out of the blocks that others have attached, except `human`."""
 
-    def __init__(self, store: AgentStore, author: str = "app", scope: Scope | None = None) -> None:
-        self._store, self._author = store, author
+    def __init__(self, store: AgentStore, author: str = APP, scope: Scope | None = None) -> None:
+        self._store, self.author = store, author
         store.scope(create=True)
-        self.facts = store.facts_in(scope or store.scope("archive", create=True))
+        self.archive = Archive(store, scope or store.scope("archive", create=True))
+        self.facts = store.facts_in(self.archive.scope)
+        self._filed = False
 
-    def lines(self, label: str) -> list[Fact]:
-        """The facts of a block. A line that has none yet gets one, from the version that brought it."""
-        blocks = self._store.core
-        value = blocks.get(label).value
-        known = self.facts.by_text([*filter(None, value.splitlines()), *sentences(value)])
-        texts = [text for line in value.splitlines() for text in ([line] if known.get(line) else sentences(line))]
-        if new := [text for text in dict.fromkeys(texts) if all(fact.until is not None for fact in known[text])]:
-            versions, browser = blocks.history(label)[::-1], self._store.recall
-            for text in new:
-                *_, first = takewhile(lambda version: text in version.value, versions)  # noqa: B023
-                asked = browser.question_behind(first.message) if first.message else None
-                self.facts.add([Fact(text, first.time.timestamp(), "", "state", *(asked.name if asked else ()))])
-        return [tellings[-1] for tellings in self.facts.by_text(texts).values()]
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """One writer at a time, and one transaction. New passages are found by keyword at once, and embedded later."""
+        with self._store.holding(self.archive.scope) as self.archive.scope:
+            if not self.archive.scope.exists:
+                # Erased meanwhile. Rows under no scope could never be found or erased.
+                self.archive = self._store.archival.writable(None)
+            self.facts = self._store.facts_in(self.archive.scope)
+            with self._store.db.transaction():
+                yield
+        if self._filed and self._store.embedder.enabled:
+            later = Archive(self._store, self.archive.scope)
+            self._store.storage.background.submit(later.scope.lock, later.embed_owed, 1)
 
     def writable_blocks(self) -> list[Block]:
-        return [block for block in self._store.core.all().values() if not block.read_only]
+        core = self._store.core
+        alone = core.changeable(alone=self.author != APP)
+        blocks = core.stored().values()
+        return [block for row, block in blocks if not block.read_only and (row in alone or block.label == HUMAN)]
+
+    def texts_in(self, value: str) -> dict[str, list[StoredFact]]:
+        """The lines of a block, or their sentences where a whole line is no fact, each with its tellings."""
+        lines = [line.strip() for line in value.splitlines() if line.strip()]
+        known = self.facts.by_text([*lines, *sentences(value)])
+        return {text: known[text] for line in lines for text in ([line] if known[line] else sentences(line))}
+
+    def lines(self, label: str) -> list[StoredFact]:
+        """The facts of a block. A line that has none yet gets one, from the version that brought it."""
+        blocks = self._store.core
+        texts = self.texts_in(blocks.get(label).value)
+        if new := [text for text, tellings in texts.items() if all(fact.until is not None for fact in tellings)]:
+            versions = blocks.history(label)[::-1]
+            for text in new:
+                *_, first = takewhile(lambda version: text in version.value, versions)  # noqa: B023
+                asked = self._store.recall.question_behind(first.message) if first.message else None
+                self.facts.add([StoredFact(text, first.time.timestamp(), "", "state", *(asked or ()))])
+            texts = self.facts.by_text(texts)
+        return [next(fact for fact in reversed(tellings) if fact.until is None) for tellings in texts.values()]
+
+    def all_lines(self) -> list[StoredFact]:
+        """The lines that are facts: those of `human`, and what the agent has saved in other blocks."""
+        found: list[StoredFact] = []
+        for block in self.writable_blocks():
+            if block.label == HUMAN or any(version.message for version in self._store.core.history(block.label)):
+                found += (fact for fact in self.lines(block.label) if block.label == HUMAN or fact.message)
+        return found
+
+    def lines_of_others(self) -> set[str]:
+        """In a `human` that others have attached too, the lines that came from none of this agent's messages."""
+        row, _ = self._store.core.stored().get(HUMAN, (None, None))
+        if row is None or row in self._store.core.changeable(alone=True):
+            return set()
+        told = self.texts_in(self._store.core.get(HUMAN).value)
+        return {text for text, tellings in told.items() if not any(fact.message for fact in tellings)}
 
     def put_line(self, label: str, text: str, share: float = 1.0, message: str | None = None) -> bool:
         """Says whether the block has it now. It is filled to that share of its limit at most."""
@@ -69,9 +119,10 @@ class Knowledge:
             fits = len(value) <= block.limit * share and not has_line(block.value, text)
             return block.model_copy(update={"value": value}) if fits else block
 
-        if label not in {block.label for block in self.writable_blocks()}:
+        is_unwritten = label == HUMAN and label not in self._store.core.stored()
+        if not is_unwritten and label not in {block.label for block in self.writable_blocks()}:
             return False
-        return text in self._store.core.edit(label, added, author=self._author, message=message).after.value
+        return text in self._store.core.edit(label, added, author=self.author, message=message).after.value
 
     def take_line(self, text: str) -> list[str]:
         """Returns the labels of the blocks that had it."""
@@ -80,31 +131,199 @@ class Knowledge:
             self._store.core.edit(
                 label,
                 lambda block: block.model_copy(update={"value": _without(block.value, text)}),
-                author=self._author,
+                author=self.author,
             )
+            self.facts.change(self.facts.of(text), block=label)
         return labels
 
-    def tell(self, fact: Fact) -> None:
-        """Told anew, what was forgotten is known again."""
-        self.facts.change([told for told in self.facts.of(fact.text) if told.forgotten], forgotten=None, block=None)
-        self.facts.add([fact])
+    def file(self, fact: StoredFact) -> str:
+        """Returns the id of its passage, which it gets if it has none."""
+        if not (filed := self.archive.by_text([fact.text]).get(fact.text)):
+            filed = self.archive.put(StoredPassage(fact.text, fact.since, (fact.topic,) if fact.topic else ()))
+            self._filed = True
+        return filed.uid
 
-    def adopt(self, passage: StoredPassage) -> list[Fact]:
+    def has_passage(self, text: str) -> bool:
+        return bool(self.archive.by_text([text]))
+
+    def adopt(self, passage: StoredPassage) -> list[StoredFact]:
         """The passage's facts, of which it gets one if it has none."""
         if not self.facts.of(passage.text):
-            self.facts.add([Fact(passage.text, passage.time)])
+            self.facts.add([StoredFact(passage.text, passage.time, uid=passage.uid)])
         return self.facts.of(passage.text)
 
-    def close(self, text: str, at: float, successor: str | None) -> list[str]:
-        """The text no longer holds. Returns the labels of the blocks that it has left."""
-        ending = [fact for fact in self.facts.of(text) if fact.until is None]
-        for fact in ending:
-            self.facts.change([fact], until=max(at, fact.since), successor=successor)
-        self.outdate(ending)
-        return self.take_line(text)
+    def note(self, fact: StoredFact) -> None:
+        """One more telling, and nothing else. Told anew, what was forgotten is known again."""
+        self.facts.change([told for told in self.facts.of(fact.text) if told.forgotten], forgotten=None)
+        self.facts.add([fact])
 
-    def outdate(self, facts: Iterable[Fact]) -> None:
+    def tell(self, fact: StoredFact, block: str | None = None, share: float = 1.0) -> str | None:
+        """Keep what was learned, and return its passage's id. None if a person has corrected or forgotten it."""
+        tellings = self.facts.of(fact.text)
+        if self._was_corrected(fact):
+            return None
+        later = (told for told in tellings if told.until is not None and told.until > fact.since and not told.lapses)
+        if fact.until is None and (ended := next(later, None)):
+            fact = fact._replace(until=ended.until, successor=ended.successor)
+        if cause := self._cause_against(fact, tellings):
+            # It is kept hidden, so that restoring brings it.
+            if not (tellings and stands(tellings)):
+                self.facts.add([fact._replace(forgotten=cause, block=block if fact.lapses is None else None)])
+                self.file(fact)
+            return None
+        self.note(fact)
+        if fact.until is not None:
+            self.outdate([fact])
+        elif block and fact.lapses is None:
+            self.put_line(block, fact.text, share, fact.message or None)
+        return self.file(fact)
+
+    def _was_corrected(self, fact: StoredFact) -> bool:
+        kinds = {mark.kind for mark in self._store.marks.on([fact.source], "corrected", "learned").get(fact.source, ())}
+        if "corrected" not in kinds:
+            return False
+        ended = [old for old in self.facts.from_messages([fact.source]) if old.until is not None]
+        return "learned" in kinds or any(restates(fact.text, old.text, self._said(fact)) for old in ended)
+
+    def _cause_against(self, fact: StoredFact, tellings: Sequence[StoredFact]) -> str | None:
+        """Its words may have been forgotten while they were read, or its text since they were said."""
+        marks, recall = self._store.marks, self._store.recall
+        for mark in marks.on([fact.source], "forgotten").get(fact.source, ()):
+            if not (fact.quote and any(fact.quote in one.row.entry["text"] for one in recall.by_name([fact.source]))):
+                return mark.cause
+        if cause := next((told.forgotten for told in tellings if told.forgotten), None):
+            last = forgotten_at(self._store).get(cause, 0)
+            if not any(one.row.row > last and "imported" not in one.row.entry for one in recall.by_name([fact.source])):
+                return cause
+        return None
+
+    def _said(self, fact: StoredFact) -> str:
+        return "".join(one.row.entry["text"] for one in self._store.recall.including(*UNSEEN).by_name([fact.source]))
+
+    def twins(self, tellings: Iterable[StoredFact]) -> list[StoredFact]:
+        """The same in other words: one message often gives a learned fact, and a line or note that the model saved."""
+        return [
+            other
+            for fact in tellings
+            if fact.message and fact.kind != "pasted"
+            for other in self.facts.from_messages([fact.source])
+            if other.text != fact.text and other.kind != "pasted" and not (other.topic and fact.topic)
+            if not (other.parent or fact.parent) and restates(other.text, fact.text, self._said(fact))
+        ]
+
+    def close(self, text: str, at: float, successor: str | None) -> list[str]:
+        """The text holds no longer, unless it was told again later. Returns the labels of the blocks that it left."""
+        ending = [fact for fact in self.facts.of(text) if fact.until is None and fact.since <= at]
+        self.facts.change(ending, until=at, successor=successor)
+        self.outdate(ending)
+        if any(fact.until is None for fact in self.facts.of(text)):
+            return []
+        labels = self.take_line(text)
+        lost = words_in(text) - words_in(successor or "")
+        for parent in self.facts.by_uid(fact.parent for fact in ending):
+            if parent.until is None and lost & words_in(parent.text):
+                labels += self.close(parent.text, at, successor)
+        for merged in self.facts.made_from(ending):
+            if merged.until is None:
+                self.facts.change(self.facts.of(merged.text), until=at)
+                labels += self.unmerge(merged.text)
+        heirs = self.facts.of(successor) if successor else []
+        if labels and stands(heirs) and any(heir.kind == "state" and heir.lapses is None for heir in heirs):
+            self.put_line(labels[0], str(successor), message=heirs[-1].message or None)
+        return labels
+
+    def unmerge(self, text: str) -> list[str]:
+        """Take out a line that condensed others, and put back those of them that still hold."""
+        labels = self.take_line(text)
+        for parent in self.facts.by_uid(fact.parent for fact in self.facts.of(text)) if labels else ():
+            self.show(parent.text, labels[0])
+        return labels
+
+    def show(self, text: str, label: str | None = None) -> None:
+        """If it holds, it gets back the line that it had or, if there is no room, a passage."""
+        tellings = self.facts.of(text)
+        label = label or next((told.block for told in tellings if told.block), None)
+        if label and tellings and stands(tellings) and not self.put_line(label, text):
+            self.file(tellings[-1])
+
+    def reopen(self, text: str) -> None:
+        """It was closed by mistake."""
+        tellings = self.facts.of(text)
+        last = max((fact.until for fact in tellings if fact.until is not None), default=None)
+        self.facts.change([fact for fact in tellings if fact.until == last], until=None, successor=None)
+        sources = {fact.source for fact in tellings} - self.pinned()
+        sources -= {fact.source for fact in self.facts.from_messages(sources) if fact.until is not None}
+        self._store.marks.remove(Mark("outdated", *source) for source in sources)
+        self.show(text)
+
+    def outdate(self, facts: Iterable[StoredFact]) -> None:
         self._store.marks.add(Mark("outdated", *fact.source) for fact in facts if fact.message)
+
+    def pinned(self) -> set[Named]:
+        """The messages of which a person has corrected or forgotten something. They are not learned anew."""
+        return self._store.marks.named("corrected", "forgotten")
+
+    def _pin(self, tellings: Iterable[StoredFact]) -> None:
+        self._store.marks.add(Mark("corrected", *fact.source) for fact in tellings if fact.message)
+        self._store.marks.drop_windows()
+
+    def replace(self, text: str, new: StoredFact | None, at: float) -> None:
+        """Somebody says that the text is wrong. The new one takes its place, in the tiers that it was in."""
+        tellings = [fact for fact in self.facts.of(text) if fact.until is None]
+        olds = [*tellings, *self.twins(tellings), *self.facts.by_uid(fact.parent for fact in tellings)]
+        if new:
+            like = max(olds, key=lambda old: bool(old.topic), default=new)
+            if not any(told.until is None and not told.forgotten for told in self.facts.of(new.text)):
+                kind = "event" if like.kind == "event" else "state"
+                self.note(new._replace(topic=like.topic, subject=like.subject, kind=kind))
+            if any(self.has_passage(old.text) for old in olds):
+                self.file(self.facts.of(new.text)[-1])
+        for old in dict.fromkeys([text, *(twin.text for twin in self.twins(tellings))]):
+            if old != (new and new.text):
+                self.close(old, max([at, *(fact.since for fact in olds)]), new.text if new else None)
+        self._pin(olds)
+
+    def reword(self, old: str, new: str | None) -> None:
+        """A passage was mended or deleted in place, so no history is kept. The message no longer speaks for it."""
+        if new == old:
+            return
+        tellings, now = self.facts.of(old), self._store.now().timestamp()
+        for other in {fact.text for fact in self.twins(tellings)} - {new}:
+            self.close(other, now, new)
+        labels = self.take_line(old)
+        self.facts.change(tellings, thread="", message="", quote="")
+        self.facts.reword(old, new)
+        for merged in self.facts.made_from(tellings):
+            self.facts.change(self.facts.of(merged.text), until=now)
+            labels += self.unmerge(merged.text)
+        if new and labels:
+            self.put_line(labels[0], new)
+        self.outdate(tellings)
+        self._pin(tellings)
+
+    def _last_told(self, facts: Iterable[StoredFact]) -> list[str]:
+        """The texts that have no other tellings than these."""
+        rows = {fact.row: fact.text for fact in facts}
+        return [text for text, told in self.facts.by_text(rows.values()).items() if all(f.row in rows for f in told)]
+
+    def untell(self, facts: Sequence[StoredFact]) -> list[str]:
+        """Remove tellings for good, in SQL alone. Returns the texts that are gone, whose passages have to follow."""
+        merged = list(dict.fromkeys(fact.text for fact in self.facts.made_from(facts)))
+        gone = self._last_told(facts)
+        self.facts.remove(facts)
+        for text in merged:
+            self.unmerge(text)
+        for text in (*gone, *merged):
+            self.take_line(text)
+            self.facts.reword(text, None)
+        return list(dict.fromkeys(gone + merged))
+
+    def drop(self, facts: Sequence[StoredFact]) -> None:
+        """Remove tellings from every tier. Not for use within `changing`."""
+        for filed in self.archive.by_text(self._last_told(facts)).values():
+            self.archive.edit(filed.uid, None)
+        with self.changing():
+            self.untell(facts)
 
 
 def remembered_passage(store: AgentStore, uid: str) -> tuple[Scope, StoredPassage]:
@@ -112,25 +331,6 @@ def remembered_passage(store: AgentStore, uid: str) -> tuple[Scope, StoredPassag
     if is_forgotten(store.facts_in(scope).of(passage.text)):
         raise NotFoundError(f"Passage {uid} is forgotten.")
     return scope, passage
-
-
-def public_passage(
-    store: AgentStore, scope: Scope, filed: StoredPassage, score: float = 0.0, as_of: float | None = None
-) -> Passage:
-    """With the span in which it holds now, held at `as_of`, or held last."""
-    passage, tellings = store.archival.public(scope, filed, score), store.facts_in(scope).of(filed.text)
-    if not tellings:
-        return passage
-    ends = {fact.until for fact in tellings if as_of is None or fact.since < as_of <= (fact.until or as_of)}
-    until = None if None in ends else max(filter(None, ends), default=None)
-    span = [fact for fact in tellings if fact.until == until] or tellings
-    return passage.model_copy(
-        update={
-            "time": store.local(span[0].since),
-            "until": until and store.local(until),
-            "messages": tuple(dict.fromkeys(fact.message for fact in span if fact.message)),
-        }
-    )
 
 
 def file_texts(
@@ -148,11 +348,10 @@ def file_texts(
         for draft, filed in zip(drafts, stored, strict=True):
             tellings = known[filed.text]
             if not stands(tellings) or draft.time < min((fact.since for fact in tellings), default=filed.time):
-                knowledge.tell(Fact(filed.text, draft.time))
+                knowledge.note(StoredFact(filed.text, draft.time))
         for old in archive.by_uid([replaces]) if replaces else ():
             if old.text not in known:
                 knowledge.adopt(old)
-                for label in knowledge.close(old.text, drafts[0].time, drafts[0].text):
-                    knowledge.put_line(label, drafts[0].text)
+                knowledge.replace(old.text, StoredFact(drafts[0].text, drafts[0].time), drafts[0].time)
 
     return archive.add(drafts, date)

@@ -3,23 +3,25 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import IO, Any, Self, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from mempage.entries import checked_text
 from mempage.errors import InputError
 from mempage.knowledge import forget
+from mempage.knowledge.listing import facts_of, find_fact, public_facts, public_passage
 from mempage.knowledge.pasted import drop_orphans
-from mempage.knowledge.tiers import public_passage
+from mempage.knowledge.traces import named
 from mempage.language.times import When, timestamp
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
+from mempage.memory.facts import FactMemory
 from mempage.memory.recall import RecallMemory, placed, public_messages
-from mempage.records import ErasureReport, Hits, ImportReport, Message, Passage, Record, ReindexReport
+from mempage.records import ErasureReport, Fact, Hits, ImportReport, Message, Passage, Record, ReindexReport
+from mempage.runtime.flow import in_thread
 from mempage.settings import MemoryOptions, MemorySettings
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.lease import Lease
 from mempage.stores.locks import turn_lock
 from mempage.stores.place import agent_ids
@@ -32,6 +34,8 @@ from mempage.stores.upkeep.jobs import run_job
 from mempage.stores.upkeep.reindex import reindex
 
 __all__ = ["Memory"]
+
+Hit = Message | Passage | Fact
 
 
 class Memory:
@@ -48,6 +52,7 @@ class Memory:
         self.core = CoreMemory(self._lease, agent_id)
         self.recall = RecallMemory(self._lease, agent_id)
         self.archival = ArchivalMemory(self._lease, agent_id)
+        self.facts = FactMemory(self._lease, agent_id)
 
     @property
     def _store(self) -> AgentStore:
@@ -73,25 +78,60 @@ class Memory:
                 delete_thread(store, found)
         drop_orphans(store)
 
-    def forget(self, hits: Message | Passage | Iterable[Message | Passage]) -> None:
-        """Keep these, and what was learned from them, out of every prompt and search. `restore` undoes it."""
-        forget.forget(self._store, *self._located(hits))
+    def forget(self, hits: Hit | Iterable[Hit]) -> Hits[Hit]:
+        """Keep these, and what was made of them, out of every prompt and search. `restore` undoes it.
 
-    def forgotten(self) -> Hits[Message | Passage]:
-        messages, passages = forget.forgotten(store := self._store)
-        return Hits([*public_messages(store, messages), *(public_passage(store, *found) for found in passages)])
+        Returns the facts that it has hidden, and the messages that have lost some or all of their words.
+        """
+        messages, texts = self._located(hits)
+        with forget.forgetting(store := self._store) as work:
+            for message in messages:
+                work.message(message)
+            for text in texts:
+                work.fact(*text)
+        return _hidden_by(work, store)
 
-    def restore(self, hits: Message | Passage | Iterable[Message | Passage]) -> None:
-        forget.restore(self._store, *self._located(hits))
+    def forget_everything(self) -> Hits[Hit]:
+        """Hide every message, fact and reminder. Documents stay. `restore` undoes it."""
+        with forget.forgetting(store := self._store) as work:
+            work.everything()
+        return _hidden_by(work, store)
 
-    def _located(self, hits: Any) -> tuple[list[ThreadMessage], list[tuple[Scope, StoredPassage]]]:
+    def forgotten(self) -> Hits[Hit]:
+        messages, facts, passages = forget.forgotten(store := self._store)
+        notes = [public_passage(store, *found) for found in passages]
+        return Hits([*public_messages(store, messages), *public_facts(store, facts), *notes])
+
+    def restore(self, hits: Hit | Iterable[Hit]) -> None:
+        messages, texts = self._located(hits)
+        forget.restore(self._store, [message.name for message in messages], [(scope, text) for text, _, scope in texts])
+
+    async def aforget(self, hits: Hit | Iterable[Hit]) -> Hits[Hit]:
+        return await in_thread(self.forget, hits)
+
+    async def aforget_everything(self) -> Hits[Hit]:
+        return await in_thread(self.forget_everything)
+
+    async def aforgotten(self) -> Hits[Hit]:
+        return await in_thread(self.forgotten)
+
+    async def arestore(self, hits: Hit | Iterable[Hit]) -> None:
+        await in_thread(self.restore, hits)
+
+    def _located(self, hits: Any) -> tuple[list[ThreadMessage], list[tuple[str, str, Scope]]]:
+        """The messages; and the text, id and archive of each fact and passage."""
         given = list(hits) if isinstance(hits, Iterable) and not isinstance(hits, Record) else [hits]
-        archives = self._store.archival
-        if not all(isinstance(hit, Message | Passage) for hit in given):
-            raise InputError("Expected messages or passages, as a search gives them. redact takes text.")
-        ids = [hit.id for hit in given if isinstance(hit, Passage)]
-        passages = [(archives.holder_of(uid).scope, archives.find(uid)[1]) for uid in ids]
-        return [placed(self._store, hit) for hit in given if isinstance(hit, Message)], passages
+        store = self._store
+        if not all(isinstance(hit, Hit) for hit in given):
+            raise InputError("Expected facts, messages or passages, as a list or search gives them. redact takes text.")
+        texts = [
+            (find_fact(store, hit.id, forgotten=True)[0].text, hit.id, store.scope("archive"))
+            if isinstance(hit, Fact)
+            else (store.archival.find(hit.id)[1].text, hit.id, store.archival.holder_of(hit.id).scope)
+            for hit in given
+            if not isinstance(hit, Message)
+        ]
+        return [placed(store, hit) for hit in given if isinstance(hit, Message)], texts
 
     def delete_messages(self, *, before: When, dry_run: bool = False) -> ErasureReport:
         """Destroy older messages, and the summaries made from them. What the agent saved from them stays."""
@@ -123,11 +163,14 @@ class Memory:
             run_job(self._store, "erase")
         return report
 
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole agent to one file. Of existing files, only an empty one or an export is replaced."""
+    def export(self, path: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
+        """Write the whole agent to a file or stream. Of existing files, only an empty one or an export is replaced."""
         from mempage.transfer.exporting import export_agent
 
         export_agent(self._store, path)
+
+    async def aexport(self, path: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
+        await in_thread(self.export, path)
 
     def load(
         self, path: str | os.PathLike[str], *, overwrite: bool = False, source_agent: str | None = None
@@ -168,3 +211,8 @@ class Memory:
             "passages": self.archival.count(),
         }
         return memory_html(self.agent_id, list(self.core.values()), **sizes)
+
+
+def _hidden_by(work: forget.Forgetting, store: AgentStore) -> Hits[Hit]:
+    messages = public_messages(store, named(store, work.messages))
+    return Hits([*public_facts(store, facts_of(work.hidden())), *messages])

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mempage.entries import checked_name, checked_text
 from mempage.errors import InputError
-from mempage.knowledge.tiers import file_texts, public_passage, remembered_passage
+from mempage.knowledge.listing import public_passage
+from mempage.knowledge.tiers import Knowledge, file_texts, remembered_passage
 from mempage.language.times import When, timestamp
 from mempage.memory.tier import Tier, checked_limit
 from mempage.records import Hits, IngestReport, Passage
@@ -98,7 +99,8 @@ class ArchivalMemory(Tier):
     def _edit(self, id: str, text: str | None, tags: tuple[str, ...] | None) -> None:
         archives = self._store.archival
         scope, old = archives.find(id)
-        archives.holder_of(id).edit(id, text, tags, done=lambda _: self._store.facts_in(scope).reword(old.text, text))
+        knowledge = Knowledge(self._store, scope=scope)
+        archives.holder_of(id).edit(id, text, tags, done=lambda _: knowledge.reword(old.text, text))
 
     def search(
         self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None, *, as_of: When | None = None

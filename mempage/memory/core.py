@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from mempage.entries import checked_name, checked_text, storable
 from mempage.errors import InputError, NotFoundError
+from mempage.knowledge.editing import editing
 from mempage.memory.tier import Tier
 from mempage.records import Block, BlockVersion
 from mempage.settings import explain
@@ -59,23 +60,25 @@ class CoreMemory(Tier, Mapping[str, Block]):
         if label not in self and not expected_version:
             blocks.create_by_hand(label, _first(label, **changes))
             expected_version = None
-        return blocks.edit(
-            label, lambda block: _revised(block, **changes), author="app", expected_version=expected_version
-        ).after
+        with editing(self._store, label, self._store.now().timestamp()):
+            return blocks.edit(
+                label, lambda block: _revised(block, **changes), author="app", expected_version=expected_version
+            ).after
 
     def append(self, label: str, text: str) -> Block:
         """Add a line. Appends from several writers at once all land."""
         line = storable(checked_text(text, "A block's value"))
-        return self._store.core.edit(
-            label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app"
-        ).after
+        with editing(self._store, self[label].label, self._store.now().timestamp()):
+            return self._store.core.edit(
+                label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app"
+            ).after
 
     def delete(self, label: str) -> None:
         """Remove one of the agent's own blocks with its history. `human` and `agent` come back empty."""
         blocks = self._store.core
         if blocks.get(label).shared:
             raise InputError(f"Block {label!r} is shared. Detach it instead.")
-        with self._store.db.transaction():
+        with editing(self._store, label, self._store.now().timestamp()):
             blocks.delete([row for row, block in blocks.stored().values() if block.label == label])
 
     def history(self, label: str) -> list[BlockVersion]:

@@ -24,7 +24,8 @@ from mempage.search.finding import find_messages
 from mempage.search.messages import message_filter
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.recall.marks import UNSEEN
+from mempage.stores.recall.reader import RecallReader, ThreadMessage
 from mempage.stores.sql.keywords import Where
 from mempage.transfer.messages import add_messages
 
@@ -53,7 +54,8 @@ class RecallMemory(Tier):
             rows = [found.id for found in store.threads.named(thread)]
             where = Where(f"{where.sql} AND d.thread + 0 IN (*)", (*where.params, rows))
         found = find_messages(store, query, where, checked_limit(limit), hiding=["forgotten"])
-        return public_messages(store, [hit.message for hit in found], [hit.score for hit in found])
+        scores = {hit.message.row.row: hit.score for hit in found}
+        return public_messages(store, _reader(store).shown(hit.message for hit in found), scores)
 
     async def asearch(
         self,
@@ -84,16 +86,26 @@ class RecallMemory(Tier):
                 if (entry := row.entry).get("notice") != DELETED
                 if internal or is_spoken(entry) or (entry["role"] in ("tool", "event") and "notice" not in entry)
             )
-        return self._remembered(messages)
+        return public_messages(store, _reader(store).shown(messages))
 
     def around(self, hit: Message, before: int = 2, after: int = 2) -> Hits[Message]:
         """The hit among that many messages of the user and the agent on either side, oldest first."""
         row = placed(self._store, hit).row.row
-        return self._remembered(self._store.recall.around(row, checked_limit(before), checked_limit(after)))
+        near = _reader(self._store).around(row, checked_limit(before), checked_limit(after))
+        return public_messages(self._store, near)
 
-    def _remembered(self, messages: list[ThreadMessage]) -> Hits[Message]:
-        forgotten = self._store.marks.named("forgotten")
-        return public_messages(self._store, [message for message in messages if message.name not in forgotten])
+    def get(self, id: str, thread: str | None = None) -> Message:
+        """`thread` is needed only if several threads have a message of this id."""
+        found = _reader(self._store).by_id([checked_name(id, "A message's id")])
+        found = [one for one in found if thread in (None, one.thread) and one.row.entry.get("notice") != DELETED]
+        if not found:
+            raise NotFoundError(f"There is no message {id!r}.")
+        if len({message.thread for message in found}) > 1:
+            raise InputError(f"Several threads have a message {id!r}. Give the thread too.")
+        return public_messages(self._store, found)[0]
+
+    async def aget(self, id: str, thread: str | None = None) -> Message:
+        return await in_thread(self.get, id, thread)
 
     def add(self, messages: Iterable[Any], thread: str = "import") -> int:
         """Add existing history, with no model call, and return how many messages were new.
@@ -115,10 +127,15 @@ class RecallMemory(Tier):
         return MemoryRetriever(memory=self, k=k, filters=filters)
 
 
+def _reader(store: AgentStore) -> RecallReader:
+    """The app also sees what a provider refused."""
+    return store.recall.including("refused")
+
+
 def placed(store: AgentStore, hit: Message) -> ThreadMessage:
     if not isinstance(hit, Message):
         raise InputError(f"Expected a message as recall gives them, not {type(hit).__name__}.")
-    browser = store.recall
+    browser = store.recall.including(*UNSEEN)
     for found in browser.by_id([hit.id]) if hit.id else browser.at(hit.time.timestamp()):
         if found.thread == hit.thread and (hit.id or full_text(found.row.entry) == hit.text):
             return found
@@ -126,9 +143,9 @@ def placed(store: AgentStore, hit: Message) -> ThreadMessage:
 
 
 def public_messages(
-    store: AgentStore, messages: Sequence[ThreadMessage], scores: Sequence[float] = ()
+    store: AgentStore, messages: Sequence[ThreadMessage], scores: Mapping[int, float] = {}
 ) -> Hits[Message]:
-    outdated = store.marks.among((message.name for message in messages), "outdated")
+    outdated = store.recall.outdated(message.name for message in messages)
     return Hits(
         Message(
             id=entry["id"],
@@ -139,9 +156,9 @@ def public_messages(
             name=entry.get("name"),
             thoughts=tuple(thoughts_of(entry)),
             calls=tuple(ToolUse(name=c["name"], args=own_args(c)) for c in entry.get("calls", ()) if "sent" not in c),
-            score=scores[at] if scores else 0.0,
+            score=scores.get(message.row.row, 0.0),
             outdated=message.name in outdated,
         )
-        for at, message in enumerate(messages)
+        for message in messages
         for entry in [message.row.entry]
     )

@@ -1,7 +1,7 @@
 """An agent's reminders."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timezone, tzinfo
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -15,7 +15,7 @@ from mempage.stores.place import Place
 from mempage.stores.sql.database import Database
 
 MAX_REMINDERS, MAX_REMINDER_CHARS = 1000, 10_000
-_COLUMNS = "uid, thread, text, due, every, start, zone"
+_COLUMNS = "uid, thread, text, due, every, start, zone, forgotten"
 
 
 class StoredReminder(NamedTuple):
@@ -27,6 +27,8 @@ class StoredReminder(NamedTuple):
     start: str
     zone: str
     """An IANA name or an offset, since one worker wakes agents of many zones. Empty for the machine's."""
+    forgotten: str | None = None
+    """The cause, as in a message's mark."""
 
 
 def zone_named(name: str) -> tzinfo | None:
@@ -45,13 +47,13 @@ class Reminders:
         self._store = store
         self._db = store.db
 
-    def all(self, *, due: bool = False) -> list[StoredReminder]:
+    def all(self, *, due: bool = False, forgotten: bool = False) -> list[StoredReminder]:
         """Soonest first."""
         rows = self._db.rows(
             f"SELECT {_COLUMNS} FROM reminders WHERE agent = ? AND due <= ? ORDER BY due, id",
             *(self._store.scope().id, self._store.now().timestamp() if due else 1e18),
         )
-        return [StoredReminder(*row) for row in rows]
+        return [one for one in map(StoredReminder._make, rows) if forgotten or not one.forgotten]
 
     def zone_of(self, reminder: StoredReminder) -> tzinfo:
         return zone_named(reminder.zone) or self._store.settings.timezone
@@ -87,7 +89,7 @@ class Reminders:
 
     def add(self, reminder: StoredReminder) -> None:
         agent = self._store.scope(create=True).id
-        self._db.run(f"INSERT INTO reminders (agent, {_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", agent, *reminder)
+        self._db.run(f"INSERT INTO reminders (agent, {_COLUMNS}) VALUES (?{', ?' * 8})", agent, *reminder)
 
     def cancel(self, uid: str) -> None:
         gone = "DELETE FROM reminders WHERE agent = ? AND uid = ? RETURNING 1"
@@ -106,9 +108,19 @@ class Reminders:
 
     def redact(self, redacted: Callable[[str], str]) -> None:
         agent = self._store.scope().id
-        for reminder in self.all():
+        for reminder in self.all(forgotten=True):
             if (text := redacted(reminder.text)) != reminder.text:
                 self._db.run("UPDATE reminders SET text = ? WHERE agent = ? AND uid = ?", text, agent, reminder.uid)
+
+    def hide(self, causes: Mapping[str, str]) -> None:
+        """By id. One that is forgotten is not listed and does not fire."""
+        for uid, cause in causes.items():
+            this = (self._store.scope().id, uid)
+            self._db.run("UPDATE reminders SET forgotten = ? WHERE agent = ? AND uid = ?", cause, *this)
+
+    def restore(self, causes: Iterable[str]) -> None:
+        these = (self._store.scope().id, list(causes))
+        self._db.run("UPDATE reminders SET forgotten = NULL WHERE agent = ? AND forgotten IN (*)", *these)
 
     def hand_over(self, heir: int) -> None:
         self._db.run("UPDATE reminders SET agent = ? WHERE agent = ?", heir, self._store.scope().id)
@@ -119,6 +131,7 @@ class Reminders:
 
 def agents_due(db: Database, now: float) -> dict[str, str]:
     """The ids of the agents that have something due, each with the zone in which the newest of that was set."""
-    due = "SELECT s.name, r.zone FROM reminders r JOIN scopes s ON s.id = r.agent WHERE r.due <= ? ORDER BY r.id"
+    due = "SELECT s.name, r.zone FROM reminders r JOIN scopes s ON s.id = r.agent WHERE r.due <= ?"
+    due += " AND r.forgotten IS NULL ORDER BY r.id"
     # An import that is under way keeps its copy under a name of this shape.
     return {name: zone for name, zone in db.rows(due, now) if not name.startswith("(import ")}

@@ -1,39 +1,39 @@
 """The tools of archival memory."""
 
-from mempage.errors import ConflictError
+from dataclasses import replace
+
 from mempage.events import MemoryEdit
+from mempage.knowledge.listing import Span, changed_at, known_facts
+from mempage.knowledge.origins import words_in
 from mempage.knowledge.tiers import Knowledge, remembered_passage
+from mempage.language.times import timestamp
 from mempage.search.finding import find_passages
 from mempage.stores.archival.passages import SHARED_TAG, StoredPassage, checked_passage, checked_tags
-from mempage.stores.facts import Fact, stands
-from mempage.tools.hits import page_of, passage_line, results
+from mempage.stores.facts import StoredFact, digest_of
+from mempage.tools.hits import fact_line, page_of, passage_line, results
 from mempage.tools.outcome import Outcome, ToolContext
+from mempage.tools.saving import check_not_newer, check_save, sources_of
 from mempage.tools.tool import Arguments, Page, Tags, Tool
 
 
-def check_not_newer(context: ToolContext, fact: Fact) -> None:
-    """Consolidation reads old messages, which must not undo what was said after them."""
-    if fact.message and context.consolidating_since is not None and fact.since > context.said_at():
-        raise ConflictError(f"Not changed: this is newer than the transcript: {fact.text}")
-
-
-def check_not_ended(context: ToolContext, text: str) -> None:
-    if context.consolidating_since is not None and not stands(context.store.facts.of(text.strip())):
-        raise ConflictError(f"Not saved: this no longer holds: {text}")
+def _tellings(context: ToolContext, text: str, *, shared: bool) -> list[StoredFact]:
+    """What others can read names none of this agent's messages."""
+    sources = [] if shared else sources_of(context, text)
+    return [StoredFact(text, context.said_at(), "", "state", *source) for source in sources or [("", "")]]
 
 
 def file_note(context: ToolContext, content: str, tags: list[str], result: str, shared: str | None = None) -> Outcome:
-    check_not_ended(context, content)
     draft = StoredPassage(checked_passage(content), context.said_at(), checked_tags(tags))
-    archive = context.store.archival.writable(shared)
+    knowledge = Knowledge(context.store, context.author, context.store.archival.writable(shared).scope)
+    check_save(context, content)
 
     def done(stored: list[StoredPassage]) -> None:
-        asked = None if shared else context.store.recall.question_behind(context.step_id)
-        fact = Fact(draft.text, draft.time, "", "state", *(asked.name if asked else ()))
-        Knowledge(context.store, scope=archive.scope).tell(fact)
+        check_save(context, content)
+        for fact in _tellings(context, draft.text, shared=bool(shared)):
+            knowledge.note(fact)
         context.done(result.replace("{id}", stored[0].uid))
 
-    (filed,) = archive.add([draft], done)
+    (filed,) = knowledge.archive.add([draft], done)
     edit = MemoryEdit(tier="archival", target=filed.uid, before="", after=filed.text)
     return Outcome(text=result.replace("{id}", filed.uid), must_read=False, edit=edit)
 
@@ -54,15 +54,26 @@ def archival_memory_insert(context: ToolContext, args: ArchivalInsert) -> Outcom
 
 
 class ArchivalSearch(Arguments):
-    """Search notes and files."""
+    """Search notes and files, or list the facts changed since an ISO date."""
 
     query: str
     tags: Tags = None
+    changed_since: str | None = None
     page: Page = 1
+
+
+def _changes(context: ToolContext, date: str, query: str) -> list[Span]:
+    """Those with the query's words come first, and then those that ended."""
+    since, words = timestamp(date, context.store.settings.timezone), words_in(query)
+    changed = [span for span in known_facts(context.store) if changed_at(span) >= since]
+    return sorted(changed, key=lambda span: (not words & words_in(span[0].text), span[0].until is None))
 
 
 def archival_memory_search(context: ToolContext, args: ArchivalSearch) -> Outcome:
     limit, offset = page_of(context, args.page)
+    if args.changed_since:
+        changed = _changes(context, args.changed_since, args.query)[offset:][:limit]
+        return results(context, [fact_line(context.store, span) for span in changed], None, args.page, limit)
     tags = checked_tags([tag.removeprefix("#") for tag in args.tags or () if tag and not tag.startswith(SHARED_TAG)])
     found = find_passages(context.store, args.query, tags, limit, offset, past=True)
     lines = [passage_line(context.store, hit.scope, hit.filed) for hit in found]
@@ -79,27 +90,23 @@ class ArchivalEdit(Arguments):
 def archival_memory_edit(context: ToolContext, args: ArchivalEdit) -> Outcome:
     content = checked_passage(args.content) if args.content.strip() else None
     text = f"{'Updated' if content else 'Deleted'} {args.id}."
-    store, (_, old) = context.store, remembered_passage(context.store, args.id)
-    archive, said = store.archival.holder_of(args.id), context.said_at()
-    knowledge = Knowledge(store, context.author, archive.scope)
-    check_not_ended(context, args.content)
+    store, (scope, old) = context.store, remembered_passage(context.store, args.id)
+    knowledge = Knowledge(store, context.author, store.archival.holder_of(args.id).scope)
+    check_save(context, args.content)
     check_not_newer(context, knowledge.adopt(old)[-1])
 
     def done(_: object) -> None:
         if content != old.text:
-            asked = store.recall.question_behind(context.step_id) if archive.scope.kind == "archive" else None
-            labels = knowledge.close(old.text, said, content)
-            if content:
-                knowledge.tell(
-                    Fact(content, said, knowledge.adopt(old)[-1].topic, "state", *(asked.name if asked else ()))
-                )
-            for label in labels if content else ():
-                knowledge.put_line(label, str(content), message=context.step_id)
             # The id goes on with the new text. The old one stays as history, under another.
-            archive.keep(old)
+            kept = knowledge.archive.put(
+                replace(old, uid="p" + digest_of(old.uid + old.text)[:12], sources={}, noted=True)
+            )
+            knowledge.facts.change(knowledge.facts.by_uid([old.uid]), uid=kept.uid)
+            new = _tellings(context, content, shared=scope.kind == "shared")[0] if content else None
+            knowledge.replace(old.text, new, context.said_at())
         context.done(text)
 
-    archive.edit(args.id, content, unchanged_since=context.consolidating_since, done=done)
+    knowledge.archive.edit(args.id, content, unchanged_since=context.consolidating_since, done=done)
     edit = MemoryEdit(tier="archival", target=args.id, before=old.text, after=content or "")
     return Outcome(text=text, must_read=False, edit=edit)
 

@@ -2,30 +2,39 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
+from functools import partial
 
 from pydantic import Field
 
 from mempage.entries import storable
 from mempage.errors import ConflictError, EmbeddingError, InputError, StorageError
 from mempage.events import MemoryEdit
-from mempage.knowledge.tiers import Knowledge
+from mempage.knowledge.editing import editing
 from mempage.language.markup import defuse
 from mempage.records import Block
 from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.core import BlockFullError
-from mempage.tools.archival import check_not_ended, check_not_newer, file_note
+from mempage.tools.archival import file_note
 from mempage.tools.outcome import Outcome, ToolContext
+from mempage.tools.saving import check_not_newer, check_save, sources_of
 from mempage.tools.tool import Arguments, Tool
 
 
-def _edit_block(context: ToolContext, label: str, change: Callable[[Block], str], note: str = "") -> Outcome:
+def _edit_block(
+    context: ToolContext, label: str, change: Callable[[Block], str], note: str = "", *, condensing: bool = False
+) -> Outcome:
     def checked(block: Block) -> Block:
         if block.read_only:
             raise InputError(f"Block {label!r} is read-only.")
-        return block.model_copy(update={"value": storable(change(block))})
+        value, known = storable(change(block)), set(block.value.splitlines())
+        for line in value.splitlines():
+            if line not in known:
+                check_save(context, line)
+        return block.model_copy(update={"value": value})
 
-    with context.store.db.transaction():
-        before, after = context.store.core.edit(label, checked, author=context.author, message=context.step_id)
+    store, sources, may_end = context.store, partial(sources_of, context), partial(check_not_newer, context)
+    with editing(store, label, context.said_at(), context.author, sources, condensing=condensing, may_end=may_end):
+        before, after = store.core.edit(label, checked, author=context.author, message=context.step_id)
         context.done(text := f"Saved; {label} is at {len(after.value)}/{after.limit}.{note}")
     if context.seen.get(label) == before.version:
         context.seen[label] = after.version
@@ -41,7 +50,6 @@ class CoreSave(Arguments):
 
 
 def core_memory_save(context: ToolContext, args: CoreSave) -> Outcome:
-    check_not_ended(context, args.memory)
     try:
         return _edit_block(context, args.section, lambda b: f"{b.value}\n{args.memory}" if b.value else args.memory)
     except BlockFullError:
@@ -63,8 +71,6 @@ class CoreReplace(Arguments):
 
 
 def core_memory_replace(context: ToolContext, args: CoreReplace) -> Outcome:
-    check_not_ended(context, args.new)
-
     def replaced(block: Block) -> str:
         # The model quotes the prompt, where markers are defused. That moves no offset.
         text = block.value if args.old in block.value else defuse(block.value)
@@ -77,18 +83,7 @@ def core_memory_replace(context: ToolContext, args: CoreReplace) -> Outcome:
         at = text.index(args.old)
         return block.value[:at] + args.new + block.value[at + len(args.old) :]
 
-    store, knowledge = context.store, Knowledge(context.store, context.author)
-    with store.db.transaction():
-        before = knowledge.lines(args.section)
-        outcome = _edit_block(context, args.section, replaced)
-        after, said = store.core.get(args.section).value, context.said_at()
-        ended = [fact for fact in before if fact.text not in after]
-        new = [fact for fact in knowledge.lines(args.section) if fact.text not in {old.text for old in before}]
-        for old in ended:
-            check_not_newer(context, old)
-            knowledge.close(old.text, said, new[0].text if new else None)
-        knowledge.facts.change(new, since=said)
-    return outcome
+    return _edit_block(context, args.section, replaced)
 
 
 class CoreRewrite(Arguments):
@@ -99,9 +94,6 @@ class CoreRewrite(Arguments):
 
 
 def core_memory_rewrite(context: ToolContext, args: CoreRewrite) -> Outcome:
-    for line in args.memory.splitlines():
-        check_not_ended(context, line)
-
     def rewritten(block: Block) -> str:
         if context.seen.get(block.label) != block.version:
             raise ConflictError(f"Not rewritten: {block.label!r} changed since you saw it. It now says:\n{block.value}")
@@ -116,7 +108,7 @@ def core_memory_rewrite(context: ToolContext, args: CoreRewrite) -> Outcome:
             note = f" It was shown cut, so its old text is kept as {kept.uid}."
         except EmbeddingError:
             note = " It was shown cut; the part that you did not see is gone from it."
-    return _edit_block(context, args.section, rewritten, note)
+    return _edit_block(context, args.section, rewritten, note, condensing=True)
 
 
 TOOLS = [

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from mempage.entries import full_text
 from mempage.errors import InputError
+from mempage.knowledge.listing import Span, id_of
 from mempage.language import tokens
 from mempage.language.markup import defuse
 from mempage.search.excerpt import excerpt
 from mempage.search.query import parse
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage
-from mempage.stores.facts import stands
+from mempage.stores.facts import StoredFact, stands
 from mempage.stores.recall.reader import ThreadMessage
 from mempage.stores.sql.scopes import Scope
 from mempage.tools.outcome import Outcome, ToolContext
@@ -31,7 +32,7 @@ class Line(NamedTuple):
 def message_line(store: AgentStore, message: ThreadMessage) -> Line:
     row, entry = message.row, message.row.entry
     who = f"{entry['role']} {entry['name'][:40]}" if "name" in entry and entry["role"] != "tool" else entry["role"]
-    who += ", outdated" * bool(store.marks.among([message.name], "outdated"))
+    who += ", outdated" * bool(store.recall.outdated([message.name]))
     return Line(f"{row.ref} ({store.local(entry['time']):%Y-%m-%d %H:%M}, {who}): ", full_text(entry))
 
 
@@ -41,8 +42,27 @@ def passage_line(store: AgentStore, scope: Scope, filed: StoredPassage) -> Line:
         about.append(PurePath(path).name[:60] + (f" p.{page}" if page else ""))
     about += [f"shared:{scope.name[:40]}"] if scope.kind == "shared" else []
     about += [f"#{tag[:30]}" for tag in filed.tags[:3]]
-    about += [] if stands(store.facts_in(scope).of(filed.text)) else ["outdated"]
+    tellings = store.facts_in(scope).of(filed.text)
+    about += (
+        _history(store, tellings) if tellings and scope.kind == "archive" else ["outdated"] * (not stands(tellings))
+    )
     return Line(f"{filed.uid} ({', '.join(about)}): ", filed.text)
+
+
+def fact_line(store: AgentStore, span: Span) -> Line:
+    about = [f"{store.local(span[0].since):%Y-%m-%d}", *_history(store, span)]
+    now = store.facts.current(span[0].text) if span[0].until is not None else None
+    return Line(f"{id_of(span)} ({', '.join(about)}): ", span[0].text + (f" Now: {now}" if now else ""))
+
+
+def _history(store: AgentStore, tellings: Sequence[StoredFact]) -> list[str]:
+    """Its dates, and the message that it came from, which the model can read."""
+    last = tellings[-1]
+    ended = None if stands(tellings) else max(fact.until or 0 for fact in tellings)
+    dates = {"happened": last.happened, "until": None if ended else last.lapses, "outdated since": ended}
+    about = [f"{name} {store.local(time):%Y-%m-%d}" for name, time in dates.items() if time is not None]
+    sources = store.recall.by_name({fact.source for fact in tellings if fact.message})
+    return about + [f"from {message.row.ref}" for message in sources[-1:]]
 
 
 def fitted(store: AgentStore, lines: Sequence[Line], query: str | None, limit: int) -> str:

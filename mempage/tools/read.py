@@ -1,13 +1,15 @@
 """The tool that pages through whatever was shown cut."""
 
+from contextlib import suppress
 from functools import lru_cache
 
 from mempage.entries import Entry, full_text, own_args, to_json
 from mempage.errors import InputError, NotFoundError
+from mempage.knowledge.listing import find_fact
 from mempage.knowledge.tiers import remembered_passage
 from mempage.language import tokens
 from mempage.language.markup import defuse
-from mempage.stores.recall.marks import UNSEEN
+from mempage.language.sentences import sentences
 from mempage.tools.hits import HEADING_TOKENS, message_line
 from mempage.tools.outcome import Outcome, ToolContext
 from mempage.tools.tool import Arguments, Page, Tool
@@ -16,7 +18,7 @@ _AROUND = 3
 
 
 class MemoryRead(Arguments):
-    """Read what was cut, or the turns around a hit."""
+    """Read what was cut. around adds the nearby turns, or the sources of a note or block."""
 
     id: str
     around: bool | None = None
@@ -28,16 +30,26 @@ def _whole(entry: Entry) -> str:
     return "\n".join(filter(None, [full_text(entry), entry.get("thoughts"), *calls]))
 
 
+def _origins(context: ToolContext, text: str) -> list[str]:
+    """The messages that its lines came from."""
+    told = context.store.facts.by_text([text, *text.splitlines(), *sentences(text)]).values()
+    sources = context.store.recall.by_name({fact.source for tellings in told for fact in tellings if fact.message})
+    lines = ["".join(message_line(context.store, message)) for message in sources]
+    return ["It came from:", *lines] if lines else ["No message is on record as its source."]
+
+
 def _text_of(context: ToolContext, ref: str, around: bool) -> str:
-    store, browser = context.store, context.store.recall
+    store = context.store
     if block := store.core.all().get(ref):
-        return block.value
-    if (message := browser.by_ref(ref)) and not store.marks.among([message.name], *UNSEEN):
+        return "\n".join([block.value, *_origins(context, block.value)]) if around else block.value
+    if message := store.recall.by_ref(ref):
         if not around:
             return _whole(message.row.entry)
-        near = browser.around(message.row.row, _AROUND, _AROUND)
-        hidden = store.marks.among([other.name for other in near], *UNSEEN)
-        return "\n".join("".join(message_line(store, other)) for other in near if other.name not in hidden)
+        near = store.recall.around(message.row.row, _AROUND, _AROUND)
+        return "\n".join("".join(message_line(store, other)) for other in near)
+    with suppress(NotFoundError):
+        text = find_fact(store, ref)[0].text
+        return "\n".join([text, *_origins(context, text)]) if around else text
     try:
         return remembered_passage(store, ref)[1].text
     except NotFoundError:

@@ -11,11 +11,11 @@ from mempage.entries.schedule import EVERY
 from mempage.records import MAX_BLOCK_LIMIT
 from mempage.stores.archival.passages import MAX_TAGS, checked_passage
 from mempage.stores.core import checked_label
-from mempage.stores.recall.marks import Kind
+from mempage.stores.recall.marks import MessageMark
 from mempage.stores.reminders import MAX_REMINDER_CHARS
 
 FORMAT = "mempage"
-VERSION = 2
+VERSION = 3
 
 # Years 1 to 9999, less a day or two for time zones.
 _EARLIEST, _LATEST = -62_135_400_000, 253_402_000_000
@@ -80,6 +80,7 @@ class ReminderLine(Line):
     every: str = Field(default="", pattern=f"^{EVERY}?$")
     start: str = ""
     zone: Text = ""
+    forgotten: Text | None = None
 
     @model_validator(mode="after")
     def _has_a_start(self) -> Self:
@@ -143,18 +144,21 @@ class FactLine(Line):
     successor: Text | None = None
     forgotten: Text | None = None
     block: Text | None = None
-    subject: str = ""
-    quote: str = ""
-    happened: float | None = None
-    lapses: float | None = None
+    subject: Text = ""
+    quote: Text = ""
+    happened: Time | None = None
+    lapses: Time | None = None
+    uid: Text = ""
+    parent: Text = ""
 
 
 class MarkLine(Line):
     type: Literal["mark"] = "mark"
-    kind: Kind
+    kind: MessageMark
     thread: Name
     message: Text
     cause: Text = ""
+    spans: str = Field(default="", pattern=r"^(\[[0-9]{1,9}(, \[[0-9]{1,9}, [0-9]{1,9}\])*\])?$")
 
 
 class End(Line):

@@ -1,16 +1,18 @@
 """Writes an agent to one file."""
 
+import codecs
 import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, TextIO, get_args
+from contextlib import nullcontext
+from typing import IO, Any, cast, get_args
 
 from mempage.documents.writing import private_file, replaceable
 from mempage.errors import ConflictError, NotFoundError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import Kind
+from mempage.stores.recall.marks import MessageMark
 from mempage.transfer.export_format import FORMAT, VERSION
 from mempage.transfer.export_reader import starts_as_export
 
@@ -19,18 +21,23 @@ Lines = Iterator[dict[str, Any]]
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def export_agent(store: AgentStore, path: str | os.PathLike[str]) -> None:
-    target = replaceable(path, "an export", starts_as_export)
+def export_agent(store: AgentStore, to: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
+    is_stream = hasattr(to, "write")
+    target: Any = to if is_stream else replaceable(cast(str, to), "an export", starts_as_export)
     # A mistyped id must not replace a good backup with an empty one.
     if not store.scope().exists:
         raise NotFoundError(f"There is no agent {store.agent_id!r} to export.")
-    with private_file(target) as file:
+    with nullcontext(_as_text(target)) if is_stream else private_file(target) as file:
         _write(file, [{"format": FORMAT, "version": VERSION, "agent": store.agent_id}])
         count = sum(_write(file, part(store)) for part in (_blocks, _shared, _reminders, _threads, _archive, _facts))
         _write(file, [{"type": "end", "lines": count}])
 
 
-def _write(file: TextIO, lines: Iterable[dict[str, Any]]) -> int:
+def _as_text(stream: Any) -> Any:
+    return stream if hasattr(stream, "encoding") else codecs.getwriter("utf-8")(stream)
+
+
+def _write(file: IO[str], lines: Iterable[dict[str, Any]]) -> int:
     count = 0
     for line in lines:
         text = json.dumps(line, ensure_ascii=False)
@@ -58,7 +65,7 @@ def _shared(store: AgentStore) -> Lines:
 
 
 def _reminders(store: AgentStore) -> Lines:
-    for reminder in store.reminders.all():
+    for reminder in store.reminders.all(forgotten=True):
         fields = reminder._asdict()
         yield {"type": "reminder", "id": fields.pop("uid"), **fields}
 
@@ -83,7 +90,7 @@ def _threads(store: AgentStore) -> Lines:
                 "type": "message",
                 "message": {k: v for k, v in row.entry.items() if k not in ("key", "parent")},
             }
-        for mark in store.marks.of(*get_args(Kind), thread=thread.name):
+        for mark in store.marks.of(*get_args(MessageMark), thread=thread.name):
             yield {"type": "mark", **mark._asdict(), "thread": name}
 
 
@@ -107,5 +114,6 @@ def _archive(store: AgentStore) -> Lines:
 
 
 def _facts(store: AgentStore) -> Lines:
-    for fact in store.facts.all():
+    # In the order in which they were told, since the first telling gives a fact its id.
+    for fact in sorted(store.facts.all(), key=lambda fact: fact.row):
         yield {"type": "fact", **{name: value for name, value in fact._asdict().items() if name != "row"}}

@@ -8,11 +8,11 @@ from itertools import takewhile
 from langchain_core.messages import BaseMessage, UsageMetadata
 from langchain_core.runnables import RunnableConfig
 
-from mempage.entries import FORGET, Entry, chain, is_model_step, opening_of, position
+from mempage.entries import Entry, chain, is_model_step, opening_of, position
 from mempage.entries.convert import link_results
 from mempage.errors import ProviderError
 from mempage.events import Compaction
-from mempage.knowledge.forget import hide_request
+from mempage.knowledge.forget import catch_up
 from mempage.knowledge.pasted import file_pasted
 from mempage.knowledge.prefetch import prefetch
 from mempage.models.caching import cached_tokens
@@ -68,12 +68,8 @@ class Conversation:
         if linked := chain(entries, self.head):
             self.log.append(linked)
             self.head, self.journal = linked[-1]["key"], [*self.journal, *linked]
-            if (
-                any("call_id" in e and e.get("name") == FORGET and "failed" not in e for e in linked)
-                and self.overhead.forgets
-            ):
-                turn = [entry for entry in self._turn() if entry["role"] != "tool" or entry.get("name") != FORGET]
-                hide_request(self.store, self.log.thread.name, turn)
+            if self.store.scope().epoch and (rows := self.window().rows):
+                catch_up(self.log, rows[opening_of(rows)])
 
     def _turn(self) -> list[Entry]:
         rows = self.window().rows

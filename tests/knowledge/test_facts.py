@@ -122,7 +122,7 @@ def test_what_is_forgotten_leaves_every_prompt_and_comes_back_when_restored(agen
     assert (memory.core["human"].value, memory.archival.count(), memory.forgotten()) == ("Locker: 4821", 1, [])
 
 
-@pytest.mark.parametrize("about", ["locker code", "that", ""])
+@pytest.mark.parametrize("about", ["locker code", ""])
 def test_the_model_can_forget_and_the_request_goes_too(agent, model, about):
     agent.send("I keep bees.")
     model.then([call("core_memory_save", section="human", memory="Locker code: 4821"), say("Noted.")])

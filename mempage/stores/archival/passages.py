@@ -350,10 +350,16 @@ class Archive:
                     done([new or old])
         return old, new
 
-    def keep(self, old: StoredPassage) -> None:
-        """Store a passage's former text under a new id, to be embedded later. The caller holds the scope."""
-        copy = replace(old, uid="p" + digest_of(old.uid + old.text)[:12], sources={}, noted=True)
-        self.mark_unembedded([filed.uid for filed in self.index([(None, self._named([copy])[0])])])
+    def put(self, draft: StoredPassage) -> StoredPassage:
+        """Store a new passage in SQL alone, to be embedded later. The caller holds the scope."""
+        (filed,) = self.index([(None, self._named([draft])[0])])
+        self.mark_unembedded([filed.uid])
+        return filed
+
+    def notes(self) -> list[StoredPassage]:
+        """The passages that no file says."""
+        uncited = "SELECT id FROM passages WHERE scope = ? EXCEPT SELECT passage FROM citations WHERE scope = ?"
+        return self._select(f"id IN ({uncited})", self.scope.id, self.scope.id)
 
     def uncite(self, path: str, rows: list[int]) -> int:
         """The file no longer says these passages. Returns how many nothing else says either, which go."""

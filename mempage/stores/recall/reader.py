@@ -1,16 +1,19 @@
 """Reads recall by place and not by words: a message by its id, the turns around it, and the last sitting."""
 
+import re
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from mempage.entries import StoredEntry
+from mempage.stores.facts import Facts, stands
 from mempage.stores.place import Place
-from mempage.stores.recall.marks import Named, identity
+from mempage.stores.recall.marks import UNSEEN, Kind, Marks, Named, identity, without_hidden
 from mempage.stores.sql import codec
 
 SITTING_GAP_SECONDS = 3 * 3600
 _SITTING_MESSAGES = 300
+_CITED = re.compile(r"^m([0-9]{1,16}) \(", re.MULTILINE)
 
 
 class ThreadMessage(NamedTuple):
@@ -23,10 +26,31 @@ class ThreadMessage(NamedTuple):
 
 
 class RecallReader:
-    """Sees the live branches of one agent."""
+    """Sees the live branches of one agent, as a model may: without what is forgotten or was refused."""
 
-    def __init__(self, store: Place) -> None:
-        self._db, self._agent = store.db, store.scope().id
+    def __init__(self, store: Place, hiding: Collection[Kind] = UNSEEN) -> None:
+        self._store, self._db, self._agent, self._hiding = store, store.db, store.scope().id, hiding
+        self._marks = Marks(store, self._agent)
+
+    def including(self, *kinds: Kind) -> "RecallReader":
+        return RecallReader(self._store, [kind for kind in self._hiding if kind not in kinds])
+
+    def shown(self, messages: Iterable[ThreadMessage]) -> list[ThreadMessage]:
+        """Without those that are hidden, and without the forgotten words of the others."""
+        messages = list(messages)
+        marks = self._marks.on((message.name for message in messages), *self._hiding) if self._hiding else {}
+        rows = (without_hidden(message.row, marks.get(message.name, ())) for message in messages)
+        return [ThreadMessage(message.thread, row) for message, row in zip(messages, rows, strict=True) if row]
+
+    def outdated(self, names: Iterable[Named]) -> set[Named]:
+        """Those that told something which has been replaced or corrected since, or has lapsed."""
+        facts, wanted = Facts(self._store), set(names)
+        lapsed = [fact for fact in facts.from_messages(wanted) if fact.lapses and fact.until]
+        return self._marks.among(wanted, "outdated") | {f.source for f in lapsed if not stands(facts.of(f.text))}
+
+    def newest_row(self) -> int:
+        """Of all agents. Whatever is stored later has a higher one."""
+        return self._db.value("SELECT max(id) FROM messages") or 0
 
     def _select(self, condition: str, *params: Any) -> list[ThreadMessage]:
         rows = self._db.rows(
@@ -34,7 +58,7 @@ class RecallReader:
             f"WHERE t.id = d.thread AND t.hidden = 0 AND d.live = 1 AND {condition}",
             *params,
         )
-        return [ThreadMessage(thread, StoredEntry(row, codec.decode(body))) for thread, row, body in rows]
+        return self.shown(ThreadMessage(thread, StoredEntry(row, codec.decode(body))) for thread, row, body in rows)
 
     def by_row(self, rows: Iterable[int]) -> list[ThreadMessage]:
         return self._select("d.id IN (*) AND d.scope + 0 = ? ORDER BY d.id", list(rows), self._agent)
@@ -43,6 +67,11 @@ class RecallReader:
         """By the short id that the model knows."""
         is_ref = ref.startswith("m") and ref[1:].isdecimal() and len(ref) < 18
         return next(iter(self.by_row([int(ref[1:])])), None) if is_ref else None
+
+    def cited_in(self, row: int) -> list[ThreadMessage]:
+        """The messages of a consolidation's transcript."""
+        body = self._db.value("SELECT body FROM messages WHERE id = ?", row)
+        return self.by_row(map(int, _CITED.findall(codec.decode(body)["text"]))) if body else []
 
     def by_id(self, ids: Iterable[str]) -> list[ThreadMessage]:
         """Oldest first."""
@@ -64,19 +93,23 @@ class RecallReader:
         found = self._select(near, thread, ordinal - before + 1 - spoken, ordinal + after)
         return sorted(found + ([] if spoken else self.by_row([row])), key=lambda placed: placed.row.position)
 
-    def question_behind(self, step_id: str) -> ThreadMessage | None:
+    def question_behind(self, step_id: str) -> Named | None:
         """The user's message that a model's step answered."""
-        for step in self.by_id([step_id]):
-            return next((p for p in reversed(self.around(step.row.row, 8, 0)) if p.row.entry["role"] == "user"), None)
+        everything = self.including(*UNSEEN)
+        for step in everything.by_id([step_id]):
+            before = reversed(everything.around(step.row.row, 8, 0))
+            return next((message.name for message in before if message.row.entry["role"] == "user"), None)
         return None
 
     def said_by_user(self) -> list[Named]:
         """All of it, oldest first."""
-        return self._db.rows(
+        hidden = self._marks.hidden(*self._hiding) if self._hiding else set()
+        said = self._db.rows(
             "SELECT t.name, d.uid FROM messages d CROSS JOIN threads t WHERE t.id = d.thread AND d.scope = ? AND "
             "d.searchable = 1 AND d.live = 1 AND d.role = 'user' AND d.uid IS NOT NULL ORDER BY d.time, d.id",
             self._agent,
         )
+        return [name for name in said if name not in hidden]
 
     def last_sitting(self, asking: int) -> list[ThreadMessage]:
         """The conversation before the one that row `asking` is part of. A long pause or another thread parts them."""

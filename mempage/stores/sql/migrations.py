@@ -173,8 +173,16 @@ UPDATE pool_seats SET seat = scope || '-' || generation;
 ALTER TABLE passages RENAME details TO labels;
 ALTER TABLE facts ADD subject TEXT NOT NULL DEFAULT '';
 ALTER TABLE facts ADD quote TEXT NOT NULL DEFAULT '';
+ALTER TABLE facts ADD uid TEXT NOT NULL DEFAULT '';
+ALTER TABLE facts ADD parent TEXT NOT NULL DEFAULT '';
+UPDATE facts SET uid = 'f' || id;
+CREATE INDEX facts_by_uid ON facts (scope, uid);
+ALTER TABLE marks ADD spans TEXT NOT NULL DEFAULT '';
+ALTER TABLE reminders ADD forgotten TEXT;
 ALTER TABLE facts ADD happened DOUBLE PRECISION;
-ALTER TABLE facts ADD lapses DOUBLE PRECISION
+ALTER TABLE facts ADD lapses DOUBLE PRECISION;
+CREATE INDEX facts_lapsing ON facts (scope, digest) WHERE lapses IS NOT NULL;
+CREATE INDEX facts_by_parent ON facts (scope, parent) WHERE parent <> ''
 """
 
 _POSTGRES_3 = _TABLES_3.replace(" TEXT", ' TEXT COLLATE "C"') + _unsampled("facts.subject facts.quote")

@@ -1,0 +1,156 @@
+"""Follows what is forgotten to all that the agent made of it: answers, results, summaries, saves and reminders.
+
+The answer to a message, and what was saved or set in it, go by their place. A later turn leaves no record of which
+memories its reply drew on, so there a repetition is known by its words.
+"""
+
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from mempage.entries import FORGET, LOOKUP_TOOLS, Entry, StoredEntry, full_text, opens_turn, to_json
+from mempage.knowledge.origins import restates, words_in
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import Archive
+from mempage.stores.facts import StoredFact
+from mempage.stores.recall.marks import UNSEEN, Mark, Named, identity, parted, spans_of
+from mempage.stores.recall.reader import ThreadMessage
+
+EVERYTHING = json.dumps("*")
+DONE = "You have forgotten it"
+"""How the tool's result begins when it has hidden something."""
+# A longer text is seldom repeated whole, and is known by its start.
+_COMPARED_CHARS = 300
+_CODE = re.compile(r"(?!(?:19|20)\d\d$|\d0+$|\d+(?:st|nd|rd|th|am|pm)$)(?=.*\d).{4}")
+
+
+def cause_of(asked: Named | str) -> str:
+    """For a message's name, or the id of a passage or a fact."""
+    return json.dumps(asked, ensure_ascii=False)
+
+
+def forgotten_at(store: AgentStore) -> dict[str, int]:
+    """By cause, the newest row of recall at the time. A turn that had begun by then may have read it."""
+    return {mark.cause: int(mark.message) for mark in sorted(store.marks.of("forgotten_at"), key=lambda m: int(m[2]))}
+
+
+def named(store: AgentStore, names: Collection[Named]) -> list[ThreadMessage]:
+    """Hidden or not. A tool's result has no id, and is found by its time."""
+    recall = store.recall.including(*UNSEEN)
+    results = [one for _, name in names if name.startswith("tool:") for one in recall.at(float(name.split(":")[-1]))]
+    return recall.by_name(names) + [result for result in results if result.name in names]
+
+
+def _all_words(entry: Entry) -> str:
+    arguments = (to_json([*call["args"].values()]) for call in entry.get("calls", ()))
+    return " ".join([full_text(entry), entry.get("thoughts", ""), *arguments])
+
+
+class _Root(NamedTuple):
+    """A message that told what is forgotten."""
+
+    cause: str
+    said: str
+    part: str | None
+    """What is forgotten of it, unless that is all."""
+
+
+class Traces:
+    """Of the forgettings with these causes, as they are stored."""
+
+    def __init__(self, store: AgentStore, causes: Collection[str]) -> None:
+        self._store, self._causes = store, causes
+        self._roots: dict[Named, list[_Root]] = {}
+        self._words: list[tuple[str, set[str]]] = []
+        self._refs: list[tuple[str, str]] = []
+        self._at = {cause: row for cause, row in forgotten_at(store).items() if cause in causes}
+        self._all_until = self._at.get(EVERYTHING, 0)
+        asked = {(name[0], name[1]): cause for cause in causes if isinstance(name := json.loads(cause), list)}
+        marks = store.marks.on(asked, "forgotten")
+        for message in named(store, asked):
+            cause, text = asked[message.name], full_text(message.row.entry)
+            own = [mark for mark in marks.get(message.name, ()) if mark.cause == cause and mark.spans]
+            part = " ".join(parted(message.row.entry["text"], own)[1::2]) if own else None
+            self._add_root(message, _Root(cause, text, part))
+            self._add_words(cause, part or text)
+        for scope in store.archival.changeable() if {*causes} - {EVERYTHING} else ():
+            facts = [f for f in store.facts_in(scope).forgotten() if f.forgotten in causes or f.source in asked]
+            self._add_facts(facts, asked, Archive(store, scope))
+
+    def _add_facts(self, facts: list[StoredFact], asked: dict[Named, str], archive: Archive) -> None:
+        sources = {message.name: message for message in named(self._store, {fact.source for fact in facts})}
+        marks, passages = self._store.marks.on(sources, "forgotten"), archive.by_text([fact.text for fact in facts])
+        for fact in facts:
+            cause = str(fact.forgotten if fact.forgotten in self._causes else asked[fact.source])
+            self._add_words(cause, fact.text)
+            self._refs += [(cause, fact.uid), *([(cause, passages[fact.text].uid)] if fact.text in passages else [])]
+            is_hidden = any(mark.cause == cause for mark in marks.get(fact.source, ()))
+            if is_hidden and fact.source not in asked and (message := sources.get(fact.source)):
+                self._add_root(message, _Root(cause, message.row.entry["text"], f"{fact.text} {fact.quote}"))
+
+    def _add_root(self, message: ThreadMessage, root: _Root) -> None:
+        self._roots.setdefault(message.name, []).append(root)
+        self._refs.append((root.cause, message.row.ref))
+
+    def _add_words(self, cause: str, text: str) -> None:
+        if words := words_in(text[:_COMPARED_CHARS]):
+            # A number or code gives itself away, whatever is said around it.
+            self._words += [(cause, words), *((cause, {word}) for word in words if _CODE.match(word))]
+
+    def repeated_in(self, text: str) -> set[str]:
+        words = words_in(text) if self._words else set()
+        return {cause for cause, own in self._words if own <= words}
+
+    def _touched_in(self, text: str, read: Collection[str]) -> set[str]:
+        """Once the model has looked it up, one word is enough."""
+        words = words_in(text) if read else set()
+        return {cause for cause, own in self._words if cause in read and own & words}
+
+    def behind(self, text: str, source: Named, row: int | None = None) -> str | None:
+        """The cause, if this text, which the agent wrote on reading that message, is of something forgotten."""
+        if row is not None and row <= self._all_until:
+            said = "".join(message.row.entry["text"] for message in self._store.recall.by_row([row]))
+            return None if words_in(text) & words_in(said) else EVERYTHING
+        for root in self._roots.get(source, ()):
+            if root.part is None or restates(text, root.part, root.said):
+                return root.cause
+        return min(self.repeated_in(text), default=None)
+
+    def marks_for(self, thread: str, rows: Iterable[StoredEntry]) -> Iterator[Mark]:
+        """Reads a thread, or its last turn, in order."""
+        marked: dict[str, set[str]] = {}
+        for mark in self._store.marks.of("forgotten", thread=thread):
+            marked.setdefault(mark.message, set()).update({mark.cause}.intersection(self._causes))
+        # What the turn answers and has looked up, what its last step holds, and what its next step no longer sees.
+        answering, read, of_step, unseen = set[str](), set[str](), set[str](), set[str]()
+        first_at: dict[str, int] = {}
+        for row in rows:
+            entry, name, text = row.entry, identity(row.entry), row.entry["text"]
+            causes = {EVERYTHING} if row.row <= self._all_until and "notice" not in entry else set()
+            if opens_turn(entry):
+                causes |= self.repeated_in(text) if entry["role"] == "event" else set()
+                answering = causes | {root.cause for root in self._roots.get((thread, name), ())}
+                read, unseen = set(), set()
+            elif entry["role"] == "summary":
+                causes |= self.repeated_in(text) | {cause for cause, at in first_at.items() if at < entry["start"]}
+            elif entry.get("name") == FORGET and text.startswith(DONE) and not (causes or self._cited_in(entry)):
+                # The model has to read this. Only the arguments go.
+                yield from (Mark("forgotten", thread, name, cause, spans_of(text, ())) for cause in of_step)
+                unseen |= of_step
+            elif entry["role"] == "tool":
+                causes |= of_step | self.repeated_in(full_text(entry)) | self._cited_in(entry)
+                read |= causes
+            elif "notice" not in entry:
+                causes |= (answering | self._touched_in(text, read)) - unseen | self.repeated_in(_all_words(entry))
+                of_step = causes | marked.get(name, set()) if "calls" in entry else set()
+                unseen |= {cause for cause, at in self._at.items() if row.row > at}
+            for cause in causes | marked.get(name, set()):
+                first_at.setdefault(cause, row.position)
+            yield from (Mark("forgotten", thread, name, cause) for cause in causes - marked.get(name, set()))
+
+    def _cited_in(self, entry: Entry) -> set[str]:
+        if entry.get("name") not in (*LOOKUP_TOOLS, FORGET):
+            return set()
+        asked = entry.get("args", {}).get("id")
+        return {cause for cause, ref in self._refs if f"{ref} (" in entry["text"] or ref == asked}
