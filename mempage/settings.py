@@ -57,6 +57,12 @@ class PagingOptions(MemoryOptions, total=False):
     learn: bool
     learning_model: ModelChoice | None
     stable_prompt: bool
+    system_events: bool
+    base_url: str | None
+    api_key: str | None
+    temperature: float | None
+    timeout: float
+    max_retries: int
 
 
 class AgentOptions(PagingOptions, total=False):
@@ -70,11 +76,6 @@ class AgentOptions(PagingOptions, total=False):
     reminders: bool
     consolidate_every: int | None
     consolidation_model: ModelChoice | None
-    base_url: str | None
-    api_key: str | None
-    temperature: float | None
-    timeout: float
-    max_retries: int
 
 
 def _from_env(name: str) -> Any:
@@ -163,6 +164,7 @@ class AgentSettings(MemorySettings):
     prefetch: bool = True
     learn: bool = False
     stable_prompt: bool = True
+    system_events: bool = False
     require_approval: frozenset[str] = frozenset()
     tool_rules: dict[str, ToolRule] = {}
     reminders: bool = False

@@ -12,7 +12,7 @@ from langgraph.runtime import Runtime, get_runtime
 
 from mempage.events import Event, Reply, Retract, Text
 from mempage.models.listener import NO_RETRACTING
-from mempage.window.run_context import AgentId, Identity
+from mempage.window.run_context import AgentId, Identity, check_unshared
 
 if TYPE_CHECKING:
     from mempage.agent import Agent
@@ -49,6 +49,8 @@ class AgentRunnable(Runnable[Any, AIMessage]):
                 own = {name: value for name, value in config["configurable"].items() if not name.startswith("__")}
                 runtime = (runtime or Runtime()).override(context=own)
             identity = self._identity
+            if identity.given is None:
+                check_unshared(self._agent.agent_id, config, f"pass agent_id={self._agent.agent_id!r}")
             agent_id = inside.run(identity.asked, runtime, config) if callable(identity.given) else identity.own
         return self._agent._serving(agent_id) if agent_id else self._agent, runtime.context
 

@@ -5,7 +5,7 @@ from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, cast
 
-from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.state import CompiledStateGraph
@@ -13,7 +13,7 @@ from langgraph.types import Command, Interrupt
 from pydantic import TypeAdapter, ValidationError
 
 from mempage.entries import Entry, checked_name, checked_text, is_model_step, new_id, opens_turn, thoughts_of
-from mempage.entries.convert import entry_of, role_of
+from mempage.entries.convert import entry_of, event_message, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
 from mempage.knowledge.learn import take_spent
@@ -27,6 +27,7 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
 from mempage.tools.registry import MEMORY_TOOLS
 from mempage.tools.respond import stored_format
+from mempage.window.caller_prompt import NO_TURN, is_prompt
 from mempage.window.intake import take_in
 from mempage.window.spec import AgentSpec
 
@@ -132,9 +133,12 @@ class Turn:
 
     def message(self, given: Input, message_id: str | None) -> dict[str, Any]:
         self._answer_in()
-        messages = [message.model_copy() for message in _messages(given)]
+        everything, settings = [message.model_copy() for message in _messages(given)], self._spec.settings
+        prompts = [message for message in everything if is_prompt(message, settings)]
+        if not (messages := [message for message in everything if not is_prompt(message, settings)]):
+            raise InputError(NO_TURN)
         messages[-1].id = self._message_id = message_id or messages[-1].id or new_id()
-        for message in messages:
+        for message in everything:
             # Refused here, a message leaves no checkpoint behind.
             entry_of(message, 0)
         if role_of(messages[-1]) not in ("user", "event"):
@@ -143,7 +147,8 @@ class Turn:
             raise ConflictError(
                 "Calls on this thread wait for approval, and an event would drop them. Resume it first."
             )
-        return {"messages": messages if isinstance(given, str) and not message_id else self._unheard(messages)}
+        unheard = messages if isinstance(given, str) and not message_id else self._unheard(messages)
+        return {"messages": [*prompts, *unheard]}
 
     def _unheard(self, messages: list[BaseMessage]) -> list[BaseMessage]:
         """Without most of what the thread has already, which each checkpointed input would store again."""
@@ -161,7 +166,7 @@ class Turn:
         return [message for at, message in enumerate(messages) if message.id in new or at >= max(old, default=0)]
 
     def event(self, text: str, event_id: str | None = None) -> dict[str, Any]:
-        source = self.message(SystemMessage(_words(text, "The event")), None)
+        source = self.message(event_message(_words(text, "The event")), None)
         # Set afterwards, because a second attempt under this id may have other words.
         source["messages"][-1].id = self._message_id = event_id or self._message_id
         return source

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Self
 
-from langchain_core.messages import SystemMessage
-
 from mempage.agent import Agent
 from mempage.agent.reminders import duration
 from mempage.cli.opening import open_agent, piped_reader
 from mempage.cli.reminders import show_reminders, waking
 from mempage.cli.turns import decision_of
+from mempage.entries.convert import event_message
 from mempage.errors import InputError, MempageError
 from mempage.events import Reply
 from mempage.records import ToolUse
@@ -128,7 +127,7 @@ def chat(args: Namespace) -> int:
         ask, failed = _reader(agent, args.thread), False
         model = agent._spec.models.get().name
         terminal.note(f"Agent {agent.agent_id!r}, thread {args.thread!r}, model {model}. /help lists commands.")
-        line: Any = SystemMessage(login_event(agent)) if args.greet and not agent.pending(args.thread) else ""
+        line: Any = event_message(login_event(agent)) if args.greet and not agent.pending(args.thread) else ""
         while line not in ("/quit", "/exit"):
             try:
                 if isinstance(line, str) and line.startswith("/") and line.split()[0][1:].isalpha():

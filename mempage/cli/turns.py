@@ -6,10 +6,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import SystemMessage
-
 from mempage.agent import Agent
 from mempage.cli.opening import open_agent, open_lease, output, text_of
+from mempage.entries.convert import event_message
 from mempage.errors import InputError
 from mempage.events import Reply
 from mempage.records import ToolUse
@@ -29,7 +28,7 @@ def notify(args: Namespace) -> int:
     if not event.strip():
         raise InputError("The event is empty.")
     with open_agent(args) as agent:
-        return _take_turn(args, agent, SystemMessage(event))
+        return _take_turn(args, agent, event_message(event))
 
 
 def _take_turn(args: Namespace, agent: Agent, message: Any) -> int:

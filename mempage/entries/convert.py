@@ -86,13 +86,18 @@ def split_content(content: str | list[Any]) -> tuple[str, list[dict[str, Any]]]:
 
 
 def role_of(message: BaseMessage) -> Role:
-    """A caller's system message is an event: the prompt has room for one system message only."""
+    """Whatever is neither speech nor a tool's result is an event."""
     if isinstance(message, HumanMessage | AIMessage | ToolMessage):
         return (
             "user" if isinstance(message, HumanMessage) else "tool" if isinstance(message, ToolMessage) else "assistant"
         )
     role = message.role if isinstance(message, ChatMessage) else message.type
     return _ROLES.get(role, "tool" if role in ("tool", "function") else "event")
+
+
+def event_message(text: str) -> BaseMessage:
+    """Its role is none that LangChain reads from JSON, so an app's users cannot send one."""
+    return ChatMessage(content=text, role="event")
 
 
 def entry_of(message: BaseMessage, time: float) -> Entry:

@@ -21,7 +21,7 @@ from mempage.window.spec import chat_spec
 def build_graph(
     agent_id: AgentId | None = None,
     *,
-    require_agent_id: bool = False,
+    require_agent_id: bool | None = None,
     state_schema: type | None = None,
     checkpointer: Checkpointer = None,
     **options: Unpack[AgentOptions],
@@ -29,6 +29,7 @@ def build_graph(
     """The agent as a bare LangGraph graph. It takes `Agent`'s options.
 
     A run names its agent with `context={"agent_id": ...}`, unless `agent_id` is a function of the runtime.
+    A run with no id is an error, unless `agent_id` is a text or `require_agent_id` is False.
     `state_schema` has the app's own keys, which tools may read and update. Leave `checkpointer` out for Studio.
     """
     given: dict[str, Any] = dict(options)

@@ -6,10 +6,10 @@ Each piece runs on a scratch thread named after the place where it ends, so a la
 from collections.abc import Iterator
 from typing import Any
 
-from langchain_core.messages import SystemMessage
 from langchain_core.runnables import RunnableConfig
 
 from mempage.entries import EDIT_TOOLS, is_searchable
+from mempage.entries.convert import event_message
 from mempage.events import Consolidation, MemoryEdit
 from mempage.graph.guard import AgentGraph
 from mempage.graph.wiring import wire
@@ -105,7 +105,7 @@ class Consolidator:
             read = next(one for one in threads.all() if one.id == int(thread))
             last = next(Log(store, read).entries(int(end) - 1), None)
             config["configurable"][TRANSCRIPT_ENDS] = last and last.entry["time"]
-            source: Any = {"messages": [SystemMessage("\n".join(lines))]} if lines else None
+            source: Any = {"messages": [event_message("\n".join(lines))]} if lines else None
             context = {"agent_id": store.agent_id}
             for mode, event in self._graph.stream(source, config, context=context, stream_mode=["custom", "updates"]):
                 if mode == "custom" and event["type"] == "memory_edit":

@@ -13,7 +13,7 @@ from mempage.errors import InputError
 from mempage.nodes.run import RESUMED, THREAD_NAME, Node, spec_of_turn
 from mempage.runtime.flow import in_thread, relayed
 from mempage.stores.locks import HELD_TURNS, turn_lock, turns_in_hand
-from mempage.window.run_context import NOT_YOURS, OwnContext, RunContext
+from mempage.window.run_context import NOT_YOURS, SHARED_ID, OwnContext, RunContext
 from mempage.window.spec import AgentSpec
 
 # A step passes at most seven nodes, and overflows and edits add a few.
@@ -69,19 +69,17 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         ours = self.checkpointer is lease.storage.saver
         if plan.thread_id is None or (self.checkpointer and not ours):
             return
-        if of_agent := spec_of_turn(plan.config):
-            asked = of_agent.identity.own
-        else:
-            identity, config = self._spec.identity, merge_configs(self.config, plan.config)
-            with set_config_context(config) as inside:
-                asked = inside.run(identity.asked, Runtime(context=context, store=self.store), config) or identity.own
-        threads = lease.store(asked or "default").threads
+        of_agent, config = spec_of_turn(plan.config), merge_configs(self.config, plan.config)
+        identity, runtime = (of_agent or self._spec).identity, Runtime(context=context, store=self.store)
+        with set_config_context(config) as inside:
+            asked = (None if of_agent else inside.run(identity.asked, runtime, config)) or identity.own
+        threads = lease.store(asked or SHARED_ID).threads
         owners = threads.owners(plan.thread_id, ours=ours)
-        if owners and asked and asked not in owners:
+        if not asked:
+            # With no checkpointer, no state remembers the owner.
+            plan.config["configurable"]["agent_id"] = identity.otherwise(owners[0] if owners else None)
+        elif owners and asked not in owners:
             raise InputError(NOT_YOURS)
-        if owners and not asked:
-            # With no checkpointer, no state remembers it.
-            plan.config["configurable"]["agent_id"] = owners[0]
         if ours and not owners:
             threads.open(plan.thread_id, plan.name, ours=True)
 

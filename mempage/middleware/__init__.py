@@ -1,6 +1,5 @@
 """mempage's memory for an agent made with LangChain's `create_agent`."""
 
-import logging
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Annotated, Any, NotRequired, Unpack, cast
@@ -41,24 +40,13 @@ from mempage.window.after_turn import AfterTurn
 from mempage.window.conversation import Conversation
 from mempage.window.initial_memory import InitialMemory
 from mempage.window.overhead import PromptOverhead
-from mempage.window.run_context import NOT_YOURS, AgentId, Identity
+from mempage.window.run_context import NOT_YOURS, SHARED_ID, AgentId, Identity
 from mempage.window.threadless import open_log
 
-log = logging.getLogger("mempage")
-
-_GRAPH_ONLY = (
-    "model",
-    "tools",
-    "instructions",
-    "max_steps",
-    "consolidate_every",
-    "consolidation_model",
-    "reminders",
-    "tool_rules",
-)
 _INSTEAD = {
     "require_approval": "Add LangChain's HumanInTheLoopMiddleware",
-    "response_format": "Give it to create_agent",
+    "instructions": "Give them to create_agent as system_prompt",
+    **dict.fromkeys(["model", "tools", "response_format"], "Give it to create_agent"),
 }
 
 
@@ -70,8 +58,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
     """Core memory in the prompt, the memory tools, prefetch, and compaction that loses nothing.
 
     All callers of one agent id share its memory. For many users, make `agent_id` a function of the runtime, or give
-    `agent_id` in each run's context or `configurable`. Messages that compaction evicts leave the app's state and stay
-    in recall. With `paging=False`, the app's history goes to the model as it is.
+    `agent_id` in each run's context or `configurable`. A run with no id is an error. Messages that compaction evicts
+    leave the app's state and stay in recall.
+
+    With `paging=False`, the app's history goes to the model as it is.
     """
 
     state_schema = MemoryState
@@ -80,17 +70,16 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self,
         agent_id: AgentId | None = None,
         *,
-        require_agent_id: bool = False,
+        require_agent_id: bool | None = None,
         paging: bool = True,
         **options: Unpack[PagingOptions],
     ) -> None:
         self._identity, self._paging = Identity(agent_id, require_agent_id), paging
+        for name, value in options.items():
+            if value is not None and name not in PagingOptions.__annotations__:
+                instead = _INSTEAD.get(name, f"Its options are {', '.join(PagingOptions.__annotations__)}")
+                raise ConfigError(f"MemoryMiddleware has no option {name!r}. {instead}.")
         self._settings = settings = AgentSettings.resolve(options)
-        for name, instead in _INSTEAD.items():
-            if getattr(settings, name):
-                raise ConfigError(f"MemoryMiddleware has no {name}. {instead}.")
-        if ignored := [name for name in _GRAPH_ONLY if dict(options).get(name) is not None]:
-            log.warning("MemoryMiddleware ignores %s: create_agent runs the loop.", ", ".join(ignored))
         self._initial_memory = InitialMemory(settings)
         self._summariser = ChatModel(settings.summary_model, settings) if settings.summary_model else None
         self._overhead = PromptOverhead(
@@ -102,7 +91,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             stable=settings.stable_prompt,
         )
         self._lease = Lease(settings)
-        self._lease.finish_erasures(self._identity.own or "default")
+        self._lease.finish_erasures(self._identity.own or SHARED_ID)
         self._after_turn = AfterTurn(settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
@@ -132,14 +121,14 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
     def _agent_id(self, state: Mapping[str, Any], runtime: Runtime[Any]) -> str:
         owner: str | None = state.get("mempage", {}).get("agent_id")
         try:
-            asked = self._identity.asked(runtime, get_config())
-            if owner and asked not in (None, owner):
+            asked = self._identity.asked(runtime, get_config()) or self._identity.otherwise(owner)
+            if owner not in (None, asked):
                 raise InputError(NOT_YOURS)
         except InputError as error:
             if owner:
-                note_refusal(self._lease.store(owner), state, str(error))
+                note_refusal(self._lease.store(owner), state, self._settings, str(error))
             raise
-        return owner or asked or self._identity.otherwise(runtime.context)
+        return asked
 
     def _open(self, state: Mapping[str, Any], runtime: Runtime[Any], model: ChatModel | None = None) -> AppThread:
         """Only to record, any model will do."""
@@ -150,7 +139,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         overhead = replace(self._overhead, forgets=seen.get("forgets", True))
         conversation = Conversation(AppLog(store, thread), overhead, model, **kept)
         conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
-        return AppThread(conversation, state)
+        return AppThread(conversation, state, self._settings)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -198,7 +187,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
     def _admit(self, request: ToolCallRequest) -> None:
         """A run that resumes a pause comes here first. A tool may raise or hand off, so its step is recorded now."""
         state, runtime = request.state, cast(Any, get_runtime)()
-        request.runtime.config["configurable"][CALLER] = self._agent_id(state, runtime)
+        request.runtime.config["configurable"][CALLER] = self._identity.as_caller(self._agent_id(state, runtime))
         step = next((m for m in reversed(state["messages"]) if isinstance(m, AIMessage)), None)
         if step and [call["id"] for call in step.tool_calls[:1]] == [request.tool_call["id"]]:
             thread = self._open(state, runtime)

@@ -1,6 +1,6 @@
 """Keeps recall in step with an app's state."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
@@ -9,7 +9,9 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from mempage.entries import Entry, new_id, opening_of, opens_turn, position
 from mempage.entries.convert import entry_of
 from mempage.middleware.history import AppLog, History, is_summary
+from mempage.settings import AgentSettings
 from mempage.stores.agent_store import AgentStore
+from mempage.window.caller_prompt import is_prompt, standing_prompts, text_of
 from mempage.window.conversation import Conversation
 from mempage.window.intake import fingerprint
 from mempage.window.run_context import NOT_YOURS
@@ -25,18 +27,28 @@ def _refusal_key(thread_id: str, message: BaseMessage) -> str:
     return f"refused:{thread_id}:{message.id}"
 
 
-def note_refusal(store: AgentStore, state: Mapping[str, Any], why: str) -> None:
+def _said(messages: Sequence[BaseMessage], settings: AgentSettings) -> list[BaseMessage]:
+    """Those that recall records."""
+    return [message for message in messages if not (is_summary(message) or is_prompt(message, settings))]
+
+
+def _after(messages: Sequence[BaseMessage], heard: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    return messages[next((at + 1 for at, message in enumerate(messages) if heard and message is heard[-1]), 0) :]
+
+
+def note_refusal(store: AgentStore, state: Mapping[str, Any], settings: AgentSettings, why: str) -> None:
     """The refused input is in the state already, and a run that raises cannot take it out. The owner's next does."""
     seen = state["mempage"]
-    unheard = [m for m in state["messages"][seen["heard"][0] :] if m.type != "tool" and m.id != seen.get("step")]
+    heard = _said(state["messages"], settings)[: seen["heard"][0]]
+    unheard = [m for m in _after(state["messages"], heard) if m.type != "tool" and m.id != seen.get("step")]
     store.keep_receipts({_refusal_key(seen["thread"], message): why for message in unheard})
 
 
 class AppThread:
     """A model's step is recorded one hook later than it is made, when other middleware has had its say."""
 
-    def __init__(self, conversation: Conversation, state: Mapping[str, Any]) -> None:
-        self.conversation, self.seen = conversation, dict(state.get("mempage", {}))
+    def __init__(self, conversation: Conversation, state: Mapping[str, Any], settings: AgentSettings) -> None:
+        self.conversation, self.seen, self._settings = conversation, dict(state.get("mempage", {})), settings
         self.held: list[BaseMessage] = list(state["messages"])
         self._name_unnamed()
         self._gone = {message.id for message in self._refused()}
@@ -53,14 +65,14 @@ class AppThread:
         if "heard" not in self.seen:
             return []
         store, thread_id, (count, _) = self.conversation.store, self.seen["thread"], self.seen["heard"]
-        unheard = self.held[count if fingerprint(self._own[:count]) == self.seen["heard"] else 0 :]
+        unheard = _after(self.held, heard if fingerprint(heard := self._own[:count]) == self.seen["heard"] else ())
         whys = [(m, store.receipt(_refusal_key(thread_id, m))) for m in unheard if m.type != "tool"]
         # A run that only lacked its id may send its message again.
         return [message for message, why in whys if why == NOT_YOURS or (why and message is not self.held[-1])]
 
     @property
     def _own(self) -> list[BaseMessage]:
-        return [message for message in self.held if not is_summary(message)]
+        return _said(self.held, self._settings)
 
     def without_refused(self, messages: list[Any]) -> list[BaseMessage]:
         return [message for message in messages if message.id not in self._gone]
@@ -109,7 +121,11 @@ class AppThread:
             self.seen.setdefault("since", last.position - 1)
         since = self.seen.setdefault("since", position(conversation.head))
         opened = self.take_in()
-        history = History(self.held, self.without_refused(asked), since, paging=paging)
+        prompts, asked = self._prompt_ids(), self.without_refused(asked)
+        if paging and prompts:
+            conversation.overhead = conversation.overhead.with_prompt(text_of(self._standing(asked, prompts)))
+        held, asked = ([message for message in side if message.id not in prompts] for side in (self.held, asked))
+        history = History(held, asked, since, paging=paging)
         self._move_start(history)
         log.history = history
         rows = conversation.window().rows
@@ -117,6 +133,14 @@ class AppThread:
             conversation.begin_turn()
             self.seen["prefixes"] = {}
         return history
+
+    def _prompt_ids(self) -> set[str | None]:
+        """Of the state's system messages. One that other middleware adds to a request stays where it is."""
+        return {message.id for message in self.held if is_prompt(message, self._settings)}
+
+    def _standing(self, messages: list[BaseMessage], ids: set[str | None]) -> list[BaseMessage]:
+        ours = [message for message in messages if message.id in ids or not is_prompt(message, self._settings)]
+        return standing_prompts(ours, self._settings, self.conversation.model.window)
 
     def _move_start(self, history: History) -> None:
         """Or a thread that the app keeps short would cost more with each turn."""
@@ -133,6 +157,8 @@ class AppThread:
         window = self.conversation.window()
         if window.summary and "notice" not in window.summary.entry:
             evicted = history.asked.keys() - {row.entry["id"] for row in window.rows}
+            if prompts := self._prompt_ids():
+                evicted |= set(map(str, prompts - {message.id for message in self._standing(self.held, prompts)}))
             self._gone |= {name for name in evicted if not name.startswith(_GIVEN)}
             self.held = [message for message in self.held if message.id not in self._gone]
 

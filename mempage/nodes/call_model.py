@@ -29,7 +29,7 @@ def call_model(run: Run) -> Flow[Update]:
             return run.then("compile_context", overflows=attempt)
         if conversation.head == view.window.head:
             raise
-        return run.then("compile_context", refusal=str(fault), filtered=True)
+        return run.then("refuse", refusal=str(fault), filtered=True)
 
     blank = Entry(id="", role="assistant", text="", time=conversation.now())
     step = step_of(answer, blank, view.window.call_ids, speaks=speaks)

@@ -1,20 +1,10 @@
 """Builds the prompt, and decides whether the window has to be compacted first."""
 
-from langgraph.errors import ParentCommand
-from langgraph.types import Command
-
-from mempage.errors import InputError, ProviderError
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 
 
 def compile_context(run: Run) -> Update:
-    if refusal := run.turn.get("refusal"):
-        raise (ProviderError if run.turn.get("filtered") else InputError)(refusal)
-    if command := run.turn.get("command"):
-        raise ParentCommand(
-            Command(graph=Command.PARENT, goto=command["goto"], update=list(map(tuple, command["update"])))
-        )
     if not run.is_up_to_date:
         return run.then("receive")
     view = run.conversation.view()

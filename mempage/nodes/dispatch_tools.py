@@ -1,28 +1,25 @@
-"""Runs every call of the model's step, and asks the heartbeat whether the turn goes on."""
+"""Runs every call of the model's step, and decides by the heartbeat whether the turn goes on."""
 
-import logging
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langgraph.graph import END
 from langgraph.types import Command
 
-from mempage.entries import SEND, Call, Entry, opening_of, own_args, replies, to_json
+from mempage.entries import HEARTBEAT, SEND, Call, Entry, opening_of, own_args, replies, to_json
 from mempage.entries.convert import public_message, sent_args
-from mempage.events import ToolCall, ToolResult
-from mempage.nodes.heartbeat import stop_reason
+from mempage.events import StopReason, ToolCall, ToolResult
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.nodes.voice import Voice
 from mempage.runtime.flow import Flow
 from mempage.tools.outcome import Outcome, ToolContext, failure, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
+from mempage.tools.results import checked_update
 from mempage.tools.rules import Ruling
 from mempage.tools.user import side_by_side
 from mempage.window.conversation import Conversation
 from mempage.window.prompt import NO_ANSWER
-
-log = logging.getLogger("mempage")
 
 _HANDED_OVER = "The conversation was handed over to another agent."
 
@@ -39,10 +36,8 @@ def dispatch_tools(run: Run) -> Flow[Update | Command[Any]]:
     for text in (text for outcome in outcomes.values() for text in outcome.says):
         _say(run, text)
     writes = [(key, value) for outcome in outcomes.values() if outcome.goto is None for key, value in outcome.update]
-    if lost := {key for key, _ in writes} - run.spec.app_keys:
-        log.warning("A tool's Command updates %s, which the state lacks. Give build_graph a state_schema.", lost)
     update = _hand_off(run, outcomes.values()) or _go_on(run, step, list(outcomes.values()))
-    return Command(update=[*update.items(), *(pair for pair in writes if pair[0] not in lost)]) if writes else update
+    return Command(update=[*update.items(), *writes]) if writes else update
 
 
 def _hand_off(run: Run, outcomes: Collection[Outcome]) -> Update | None:
@@ -53,14 +48,14 @@ def _hand_off(run: Run, outcomes: Collection[Outcome]) -> Update | None:
     run.conversation.notice("handoff", _HANDED_OVER)
     run.spec.after_turn(run.conversation)
     update = [["messages", said], *(pair for outcome in leaving for pair in outcome.update)]
-    return run.then("compile_context", command={"goto": leaving[0].goto, "update": update})
+    return run.then("hand_off", command={"goto": leaving[0].goto, "update": update})
 
 
 def _go_on(run: Run, step: Entry, outcomes: list[Outcome]) -> Update:
     conversation, waiting = run.conversation, run.turn["waiting"]
     left, replied = run.spec.settings.max_steps - run.turn["steps"], bool(replies(conversation.journal))
     ruling = Ruling(run.spec.settings.tool_rules, conversation.journal)
-    reason = stop_reason(step.get("calls", ()), outcomes, ruling, user_waits=waiting, replied=replied, steps_left=left)
+    reason = _heartbeat(step.get("calls", ()), outcomes, ruling, user_waits=waiting, replied=replied, steps_left=left)
     if not reason:
         if (waiting or ruling.insists) and not outcomes:
             nudge = ruling.demand if ruling.insists else NO_ANSWER
@@ -71,6 +66,25 @@ def _go_on(run: Run, step: Entry, outcomes: list[Outcome]) -> Update:
             _say(run, outcome.answer)
     run.spec.after_turn(conversation)
     return run.then(END, stop_reason=reason)
+
+
+def _heartbeat(
+    calls: Sequence[Call],
+    outcomes: Collection[Outcome],
+    ruling: Ruling,
+    *,
+    user_waits: bool,
+    replied: bool,
+    steps_left: int,
+) -> StopReason | None:
+    """After its calls have run, the model gets another step unless there is a reason to stop."""
+    unread = [outcome for outcome in outcomes if outcome.must_read]
+    if unread and all(outcome.answer is not None for outcome in unread):
+        return "reply"
+    requested = any(call["args"].get(HEARTBEAT) in (True, "true", "True") for call in calls)
+    if not ruling.ends and (requested or user_waits or ruling.insists or unread):
+        return None if steps_left > 0 else "max_steps"
+    return "reply" if replied else "silent"
 
 
 def _say(run: Run, text: str) -> None:
@@ -103,8 +117,9 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
             names = ", ".join(schema["function"]["name"] for schema in spec.schemas_for(run.conversation.model))
             outcomes[at] = failure(f"there is no tool {call['name']!r}. The tools are: {names}.")
     if own := [at for at in calls if at not in outcomes]:
-        flows = [spec.user_tools[calls[at]["name"]].run(calls[at], dict(run.state), run.agent_id) for at in own]
-        outcomes |= zip(own, (yield from side_by_side(flows)), strict=True)
+        flows = [spec.user_tools[calls[at]["name"]].run(calls[at], dict(run.state), run.caller) for at in own]
+        for at, outcome in zip(own, (yield from side_by_side(flows)), strict=True):
+            outcomes[at] = checked_update(calls[at]["name"], outcome, spec.app_keys)
     return outcomes
 
 

@@ -8,11 +8,12 @@ from langgraph.types import Overwrite
 
 from mempage.entries import is_model_step, is_spoken, opening_of
 from mempage.entries.convert import public_message, role_of
-from mempage.errors import InputError
+from mempage.errors import ConfigError, InputError
 from mempage.nodes.run import RESUMED, Run
 from mempage.nodes.state import Update
 from mempage.stores.core import SETTINGS_AUTHOR
 from mempage.tools.reminders import hint_for
+from mempage.window.caller_prompt import NO_TURN, is_prompt, standing_prompts, text_of
 from mempage.window.intake import Intake, fingerprint
 
 TAIL_MESSAGES = 40
@@ -32,19 +33,22 @@ def receive(run: Run) -> Update:
         tail = [public_message(row.entry) for row in run.conversation.log.last_spoken(TAIL_MESSAGES)]
         return {
             "messages": Overwrite(tail if run.conversation.head else []),
-            "turn": {"next": "compile_context", "refusal": str(error)},
+            "turn": {"next": "refuse", "refusal": str(error)},
         }
 
 
 def _receive(run: Run) -> Update:
-    conversation, messages = run.conversation, run.state["messages"]
+    mid_turn, given = run.turn.get("next") == "receive", run.state["messages"]
+    messages = [message for message in given if not is_prompt(message, run.spec.settings)]
+    has_prompt = len(messages) < len(given)
+    caller_prompt = _take_prompt(run) if has_prompt else run.state.get("caller_prompt", "") if mid_turn else ""
+    conversation = run.conversation
     if not conversation.head:
         _adopt(run)
     _prepare_blocks(run)
     _retry_event(run)
-    mid_turn = run.turn.get("next") == "receive"
     intake = conversation.read(messages, run.turn.get("heard"), ask_again=not mid_turn)
-    if mid_turn and conversation.head and not (intake.new or intake.rewritten):
+    if mid_turn and conversation.head and not (intake.new or intake.rewritten or has_prompt):
         # As after a redaction during a pause: the turn itself goes on.
         return run.then("compile_context", heard=fingerprint(messages))
     for entry in () if run.spec.speaks else intake.new:
@@ -63,14 +67,28 @@ def _receive(run: Run) -> Update:
         conversation.begin_turn()
         _hint(run)
         update = run.then("compile_context", waiting=waiting, heard=fingerprint(kept), recalled=conversation.recalled)
+    elif has_prompt and not intake.new and is_prompt(given[-1], run.spec.settings):
+        raise InputError(NO_TURN)
     else:
         update = run.then(END, heard=fingerprint(kept), stop_reason="reply")
     staying = {message.id for message in kept}
-    if gone := [RemoveMessage(id=str(message.id)) for message in messages if message.id not in staying]:
+    if gone := [RemoveMessage(id=str(message.id)) for message in given if message.id not in staying]:
         update["messages"] = gone
     if "owner" not in run.state:
         update["owner"] = {"agent_id": run.agent_id, "thread": run.conversation.log.thread.name}
+    if caller_prompt != run.state.get("caller_prompt", ""):
+        update["caller_prompt"] = caller_prompt
     return update | {"journal": conversation.journal}
+
+
+def _take_prompt(run: Run) -> str:
+    window = run.spec.models.for_measuring.window
+    text = text_of(standing_prompts(run.state["messages"], run.spec.settings, window))
+    try:
+        run.instruct(text)
+    except ConfigError as error:
+        raise InputError(f"The system message is too long. {error}") from None
+    return text
 
 
 def _takes_over(run: Run) -> bool:

@@ -1,6 +1,7 @@
 """What one node's run has to work with."""
 
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
@@ -51,13 +52,20 @@ class Run:
         owner = state["owner"]["agent_id"] if "owner" in state else None
         try:
             asked = (None if of_agent else identity.asked(self._runtime, config)) or identity.own
-            self.refusal = NOT_YOURS if owner and asked not in (None, owner) else None
+            asked = asked or identity.otherwise(owner)
+            self.refusal = NOT_YOURS if owner not in (None, asked) else None
         except InputError as error:
             if not owner:
                 raise
-            asked, self.refusal = None, str(error)
-        self.agent_id = owner or asked or identity.otherwise(self._runtime.context)
+            asked, self.refusal = owner, str(error)
+        self.agent_id = owner or asked
+        self.caller = spec.identity.as_caller(self.agent_id)
         self._said: list[BaseMessage] = []
+
+    def instruct(self, caller_prompt: str) -> None:
+        """Call this before `conversation` is used."""
+        if caller_prompt:
+            self.spec = replace(self.spec, overhead=self.spec.overhead.with_prompt(caller_prompt))
 
     @property
     def node_of_parent(self) -> str | None:
@@ -131,8 +139,11 @@ class Node(Runnable[State, Update]):
 
     def _flow(self, state: State, config: RunnableConfig | None) -> flow.Flow[Any]:
         run = Run(self.spec, state, ensure_config(config))
-        if run.refusal and self.name != "receive":
-            raise InputError(run.refusal)
+        # `receive` opens the turn, and sees to both itself.
+        if self.name != "receive":
+            if run.refusal:
+                raise InputError(run.refusal)
+            run.instruct(state.get("caller_prompt", ""))
         result = self._step(run)
         return (yield from result) if isinstance(result, Generator) else result
 

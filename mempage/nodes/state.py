@@ -15,7 +15,7 @@ class Owner(TypedDict):
 
 class Progress(TypedDict, total=False):
     next: str
-    """The node that runs next. `graph/edges.py` gives each of these ways its name."""
+    """The node that runs next. `graph/wiring.py` gives each of these ways its name."""
     steps: int
     waiting: bool
     """The user has no reply yet."""
@@ -28,13 +28,13 @@ class Progress(TypedDict, total=False):
     decisions: dict[str, Any]
     """Approvals for the step in hand, by call id."""
     refusal: str
-    """Why the run must fail. A node that has to clean up first leaves raising to the next."""
+    """Why the run must fail. `refuse` raises it."""
     filtered: bool
     stop_reason: str
     format: str
     """The JSON schema of the answer, for whoever resumes the turn."""
     command: dict[str, Any]
-    """A hand-off to the parent graph. It too is left to the next node, so that its results are stored first."""
+    """What `hand_off` sends to the parent graph."""
 
 
 class State(MessagesState, total=False):
@@ -49,6 +49,8 @@ class State(MessagesState, total=False):
     """This turn's entries, whole. A thread's checkpoints together hold all of its messages."""
     turn: Progress
     scale: float
+    caller_prompt: str
+    """The system messages that came with this turn."""
     prompt: dict[str, str]
     blocks: dict[str, dict[str, Any]]
     tokens: dict[str, int]

@@ -1,7 +1,7 @@
 """Reads what a user's tool gave back: a message, LangGraph `Command`s, or `ToolNode`'s update with those."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import is_dataclass
 from typing import Any
 
@@ -67,3 +67,14 @@ def outcome_of(tool: BaseTool, result: Any, history: Sequence[BaseMessage], *, i
     if goto or (tool.return_direct and not outcome.failed):
         outcome.answer = outcome.text if results and not outcome.says else ""
     return outcome
+
+
+def checked_update(name: str, outcome: Outcome, app_keys: Collection[str]) -> Outcome:
+    """An update that the state cannot take fails the call, or the model would report a change that was dropped."""
+    lost = [key for key, _ in outcome.update if key not in app_keys] if outcome.goto is None else []
+    if not lost:
+        return outcome
+    return _unusable(
+        f"{name} ran, but its update was not applied: the state has no key {lost[0]!r}. "
+        "The app has to declare it with build_graph(state_schema=...)."
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from langchain_core.messages import AIMessage
 from langchain_core.runnables import RunnableConfig
@@ -25,9 +25,16 @@ from mempage.tools.outcome import Outcome, failure
 from mempage.tools.results import outcome_of
 from mempage.tools.tool import unwrapped
 
-# In a tool's config: whose memory its caller uses, so that a sub-agent does not take that id for its own.
 CALLER = "__mempage_caller"
 State = dict[str, Any]
+
+
+class Caller(NamedTuple):
+    """Whose memory a tool's caller uses. A sub-agent finds it in its config, under `CALLER`."""
+
+    agent_id: str
+    is_one_of_many: bool
+    """The id came with the run, so other runs bring others."""
 
 
 class UserTool:
@@ -52,18 +59,18 @@ class UserTool:
 
             self._runner = ToolNode([self._tool], handle_tool_errors=False)
 
-    def run(self, call: Call, state: State, agent_id: str) -> Flow[Outcome]:
+    def run(self, call: Call, state: State, caller: Caller) -> Flow[Outcome]:
         args = unwrapped(sent_args(call), self.schema["function"].get("parameters", {}))
         given: Any = {"type": "tool_call", "id": call["id"], "name": self.name, "args": args}
         if self._runner is not self._tool:
             given = state | {"messages": [*state["messages"], AIMessage("", tool_calls=[given])]}
         # A tool may call models of its own, whose words are not the agent's.
-        config = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM], "configurable": {CALLER: agent_id}})
+        config = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM], "configurable": {CALLER: caller}})
         try:
             result = yield Wait(partial(self._invoke, given, config), partial(self._ainvoke, given, config))
             is_node = "|" in config["configurable"].get("checkpoint_ns", "")
             return outcome_of(self._tool, result, given.get("messages", ()), is_node=is_node)
-        except GraphBubbleUp:
+        except (GraphBubbleUp, ConfigError):
             raise
         except ValidationError as error:
             return failure(f"bad arguments for {self.name}. {explain(error)}")

@@ -1,7 +1,7 @@
 """What every request carries besides memory and messages, and so the budget for those."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mempage.errors import ConfigError
 from mempage.language import tokens
@@ -34,6 +34,10 @@ class PromptOverhead:
     @cached_property
     def instruction_tokens(self) -> int:
         return tokens.estimate(self.instructions) + 2 * tokens.MESSAGE_OVERHEAD + self.reserved
+
+    def with_prompt(self, text: str) -> "PromptOverhead":
+        """With a caller's system prompt after the instructions."""
+        return replace(self, instructions=f"{self.instructions}\n\n{text}") if text else self
 
     def has_spare_room(self, model: ChatModel) -> bool:
         fixed = self.instruction_tokens + self.tool_tokens + self.spare_tool_tokens

@@ -1,6 +1,5 @@
 """Whose run it is, and what else a run may choose."""
 
-import logging
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,13 +11,15 @@ from langgraph.runtime import Runtime
 from pydantic import BaseModel, ConfigDict, Field
 
 from mempage.entries import checked_name
-from mempage.errors import InputError
-from mempage.tools.user import CALLER
-
-log = logging.getLogger("mempage")
+from mempage.errors import ConfigError, InputError
+from mempage.tools.user import CALLER, Caller
 
 NOT_YOURS = "This thread belongs to another agent id. Use a new thread."
-_HOW = "Give agent_id in the run's context or `configurable`, or pass a function of the runtime as agent_id."
+SHARED_ID = "default"
+_HOW = (
+    'Give one for each user, as in context={"agent_id": "ada"} or in `configurable`, or pass agent_id= as a text or as '
+    'a function of the runtime. With require_agent_id=False, all runs without one share the memory "default".'
+)
 
 AgentId = str | Callable[[Runtime[Any]], Any]
 
@@ -41,12 +42,7 @@ class RunContext(BaseModel):
 
 
 class OwnContext(dict[str, Any]):
-    """A context that was given to the graph itself, not to a parent. It also reads like a `RunContext`."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in RunContext.model_fields:
-            raise AttributeError(name)
-        return self.get(name)
+    """A context that was given to the graph itself. A parent's may use the same keys for other things."""
 
 
 def choices_in(context: Any) -> RunContext:
@@ -68,18 +64,32 @@ def _named(context: Any, config: RunnableConfig) -> str | None:
         context = {"agent_id": context.agent_id} if hasattr(context, "agent_id") else {}
     given = [place["agent_id"] for place in (context, config.get("configurable", {})) if "agent_id" in place]
     usable = [str(one) for one in given if one not in (None, "")]
-    # Under `langgraph dev`, Studio's form sends a blank for a field that was left out.
-    is_form = os.environ.get("LANGSMITH_LANGGRAPH_API_VARIANT") == "local_dev"
-    return _checked((usable or given)[0]) if usable or (given and not is_form) else None
+    return _checked((usable or given)[0]) if usable or (given and not _is_dev_server()) else None
 
 
-@dataclass
+def _is_dev_server() -> bool:
+    """Under `langgraph dev` there is one user, whose form sends a blank for a field that was left out."""
+    return os.environ.get("LANGSMITH_LANGGRAPH_API_VARIANT") == "local_dev"
+
+
+def check_unshared(own: str, config: RunnableConfig, how_to_share: str) -> None:
+    """An agent with a fixed id, inside a run that is one user's of many, would tell each what the others said."""
+    configurable = config.get("configurable", {})
+    caller = configurable.get(CALLER) or Caller(configurable.get("agent_id") or own, is_one_of_many=True)
+    if caller.is_one_of_many and str(caller.agent_id) != own:
+        raise ConfigError(
+            f"The agent {own!r} is called for the user {caller.agent_id!r}, and would keep one memory for all users. "
+            f"Give it a function of the runtime as agent_id. If they are meant to share it, {how_to_share}."
+        )
+
+
+@dataclass(frozen=True)
 class Identity:
     """Tells whose memory a run uses."""
 
     given: AgentId | None = None
-    required: bool = False
-    _warned: bool = False
+    required: bool | None = None
+    """True if each run must name its id, and False if one memory may serve everybody."""
 
     def __post_init__(self) -> None:
         if not (self.given is None or callable(self.given)):
@@ -90,28 +100,29 @@ class Identity:
         return self.given if isinstance(self.given, str) else None
 
     def asked(self, runtime: Runtime[Any], config: RunnableConfig) -> str | None:
-        """The id that this run gives, if it gives one."""
+        """The id that this run gives, or that its caller has, if there is one."""
         if callable(self.given):
             try:
                 return _checked(self.given(runtime))
             except (LookupError, AttributeError, TypeError) as error:
                 raise InputError(f"The agent_id function found no id in this run: {error!r}.") from error
         named = _named(runtime.context, config)
-        if self.own and named not in (None, self.own) and named == config.get("configurable", {}).get(CALLER):
-            self._warn(f"The sub-agent {self.own!r} has one memory for all users. Give it a function as its id.")
-            return self.own
         if self.required and not named:
             raise InputError(f"This run names no agent id. {_HOW}")
+        caller: Caller | None = config.get("configurable", {}).get(CALLER)
+        if caller and named in (None, caller.agent_id):
+            if self.own and self.required is not False:
+                check_unshared(self.own, config, "pass require_agent_id=False")
+            return self.own or caller.agent_id
         return named
 
-    def otherwise(self, context: Any) -> str:
-        """For a new thread whose run gives no id."""
-        if not self.own:
-            keys = f" (its context has {', '.join(map(str, context))})" if isinstance(context, Mapping) else ""
-            self._warn(f'A run names no agent id{keys}, so it gets "default", whose memory all such runs share. {_HOW}')
-        return self.own or "default"
+    def otherwise(self, owner: str | None) -> str:
+        """For a run that gives no id. `owner` is that of its thread, if it has one."""
+        if (agent_id := owner or self.own or SHARED_ID) != SHARED_ID or self.own:
+            return agent_id
+        if self.required is False or _is_dev_server():
+            return SHARED_ID
+        raise InputError(f"This run names no agent id. {_HOW}")
 
-    def _warn(self, text: str) -> None:
-        if not self._warned:
-            self._warned = True
-            log.warning("%s", text)
+    def as_caller(self, agent_id: str) -> Caller:
+        return Caller(agent_id, is_one_of_many=agent_id not in (self.own, SHARED_ID))

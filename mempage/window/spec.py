@@ -49,9 +49,7 @@ class AgentSpec:
         if unknown := approvals - MEMORY_TOOLS.keys() - self.user_tools.keys() - self.reminder_tools.keys():
             raise ConfigError(f"require_approval names {min(unknown)!r}, which is not one of the agent's tools.")
         check_rules(self.settings.tool_rules, [schema["function"]["name"] for schema in self._all_schemas])
-        self.overhead.check_fit(model := self.models.for_measuring)
-        if self.reminder_tools and not self.overhead.has_spare_room(model):
-            logging.getLogger("mempage").warning("A window of %d has no room for the reminder tools.", model.window)
+        self.overhead.check_fit(self.models.for_measuring)
 
     @cached_property
     def _all_schemas(self) -> list[Schema]:
@@ -98,10 +96,13 @@ def chat_spec(
     overhead = replace(overhead, learns=settings.learn, forgets=FORGET not in own, stable=settings.stable_prompt)
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
     overhead = replace(overhead, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
+    models = Models(settings)
+    if spare and not overhead.has_spare_room(model := models.for_measuring):
+        logging.getLogger("mempage").warning("A window of %d has no room for the reminder tools.", model.window)
     return AgentSpec(
         settings,
         lease,
-        Models(settings),
+        models,
         overhead,
         schemas,
         InitialMemory(settings),

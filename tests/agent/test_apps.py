@@ -1,7 +1,6 @@
 """Many users, shared memory, structured output, hand-offs and context, and the two examples."""
 
 import operator
-from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from typing import Annotated
@@ -77,35 +76,6 @@ def test_a_function_of_the_runtime_keeps_users_apart_and_refuses_nobody(serve, m
         with pytest.raises(errors.InputError, match=r"agent.id"):
             tell("Hello", context)
     assert set(memory.agents()) - {"bot"} == {"ada", "0"}
-
-
-@dataclass
-class Context:
-    agent_id: str | None = None
-
-
-@pytest.mark.parametrize("form", ["middleware", "graph"])
-def test_an_empty_id_is_refused_and_a_missing_one_warns_once_or_is_an_error(options, caplog, form):
-    def make(**more):
-        model = FakeModel(default="ok")
-        if form == "graph":
-            return build_graph(model=model, **options, **more)
-        return create_agent(model, middleware=[MemoryMiddleware(**options, **more)])
-
-    app, hello = make(), {"messages": ["Hello"]}
-    for how in (
-        {"context": {"agent_id": None}},
-        {"context": Context()},
-        {"config": {"configurable": {"agent_id": ""}}},
-    ):
-        with pytest.raises(errors.InputError, match="names nobody"):
-            app.invoke(hello, **how)
-    app.invoke(hello, ADA, context=Context())
-    assert not caplog.text
-    app.batch([hello] * 2, {"max_concurrency": 1})
-    assert caplog.text.count('gets "default"') == 1
-    with pytest.raises(errors.InputError, match="names no agent id"):
-        make(require_agent_id=True).invoke(hello)
 
 
 def test_options_attach_shared_blocks_and_archives(make_agent, make_memory):
@@ -249,7 +219,7 @@ def test_a_hand_off_with_no_parent_is_an_error_for_the_model_and_a_warning(make_
     assert "not a node" in caplog.text
 
 
-def test_a_plain_command_updates_the_apps_state(options, make_agent, caplog):
+def test_a_plain_command_updates_the_apps_state(options, make_agent):
     def buy(item: str, runtime: ToolRuntime) -> Command:
         """Buys."""
         result = ToolMessage(f"Had {runtime.state.get('basket')}", tool_call_id=runtime.tool_call_id)
@@ -264,8 +234,8 @@ def test_a_plain_command_updates_the_apps_state(options, make_agent, caplog):
     output = graph.invoke({"messages": ["Shop"], "basket": ["bread"]})
     assert (output["basket"], texts(output)) == (["bread", "tea", "jam"], ["Shop", "Goodbye"])
     assert model.requests[1].last.text == "Had ['bread']"
-    make_agent(model=FakeModel([call("buy", item="tea"), "ok"]), tools=[buy]).send("Shop")
-    assert "state_schema" in caplog.text
+    model = FakeModel([call("buy", item="tea"), lambda request: say(request.last.text)])
+    assert "was not applied" in make_agent(model=model, tools=[buy]).send("Shop").text
 
 
 def test_as_a_node_it_answers_after_another_has_spoken_and_only_once(options):

@@ -88,7 +88,13 @@ def test_a_new_message_drops_the_calls_that_wait(make_agent, tools, ran):
 def test_on_the_bare_graph_a_bad_decision_asks_again(storage, tools, ran):
     model, config = FakeModel([call("pay", amount=1), say("OK")]), {"configurable": {"thread_id": "t"}}
     graph = build_graph(
-        model=model, tools=tools, require_approval=["pay"], checkpointer=InMemorySaver(), embeddings=False, **storage
+        "ada",
+        model=model,
+        tools=tools,
+        require_approval=["pay"],
+        checkpointer=InMemorySaver(),
+        embeddings=False,
+        **storage,
     )
     graph.invoke({"messages": ["Pay"]}, config)
     assert "A decision is" in graph.invoke(Command(resume="perhaps"), config)["__interrupt__"][0].value["error"]

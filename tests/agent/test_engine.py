@@ -21,10 +21,10 @@ def test_stored_entries_know_each_tool_as_an_edit_or_a_lookup():
     assert sorted([*EDIT_TOOLS, *LOOKUP_TOOLS]) == sorted(MEMORY_TOOLS)
 
 
-def test_the_middleware_says_which_options_it_cannot_honour(storage, caplog):
+def test_the_middleware_says_which_options_it_cannot_honour(storage):
     with pytest.raises(errors.ConfigError, match="HumanInTheLoopMiddleware"):
         MemoryMiddleware(require_approval=["core_memory_save"], **storage)
     MemoryMiddleware(base_url="http://127.0.0.1:1/v1", timeout=5, **storage).close()
-    assert not caplog.text
-    MemoryMiddleware(model="offline", max_steps=3, **storage).close()
-    assert "ignores model, max_steps" in caplog.text
+    for name in ("model", "max_steps", "misspelt"):
+        with pytest.raises(errors.ConfigError, match=f"no option '{name}'"):
+            MemoryMiddleware(**{name: "offline"}, **storage)

@@ -190,11 +190,6 @@ def test_another_agent_id_is_refused_and_leaves_no_trace(graph, memory, make_mem
     assert make_memory("eve").threads() == []
 
 
-def test_a_new_thread_without_an_agent_id_is_the_default_agents(graph, make_memory):
-    tell(graph, "Hello", context=None)
-    assert heard(make_memory("default")) == ["Hello"]
-
-
 def test_an_oversized_message_does_not_wedge_the_thread(make_graph, memory):
     graph = make_graph(InMemorySaver())
     with pytest.raises(errors.InputError, match="limit is 20,000,000"):
@@ -278,11 +273,6 @@ def test_without_a_checkpointer_a_thread_keeps_its_agent_too(make_graph, memory)
     with pytest.raises(errors.InputError, match="another agent"):
         tell(graph, "Intruding", context={"agent_id": 7})
     assert heard(memory) == ["Mine", "Still mine"]
-
-
-def test_a_context_with_no_agent_id_but_other_keys_is_warned_of(make_graph, caplog):
-    tell(make_graph(), "Hello", context={"user_id": "ada"})
-    assert "user_id" in caplog.text
 
 
 def test_without_a_thread_the_trimmed_output_leads_back_to_its_conversation(make_graph, memory):

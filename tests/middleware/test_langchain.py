@@ -43,11 +43,11 @@ async def test_the_runnable_survives_fifteen_heartbeats_in_a_pipe_in_all_six_for
         assert "".join(chunks) == "All done here"
         assert len([chunk for chunk in chunks if chunk]) > 1
     roles = [message.role for message in agent.memory.recall.messages()]
-    assert (roles.count("user"), roles.count("event")) == (8, 1)
+    assert (roles.count("user"), roles.count("event")) == (8, 0)
 
 
 def test_the_bare_graph_survives_them_in_a_pipe_too(storage):
-    graph = build_graph(model=FakeModel(fifteen_heartbeats), embeddings=False, **storage)
+    graph = build_graph("ada", model=FakeModel(fifteen_heartbeats), embeddings=False, **storage)
     chain = RunnableLambda(lambda text: {"messages": [text]}) | graph
     assert chain.invoke("Go", THREAD)["messages"][-1].text == "All done here"
 
@@ -208,7 +208,7 @@ def test_middleware_passes_on_reasoning_and_images_from_tools(storage):
 
     look = AIMessage([thinking], tool_calls=call("screenshot").tool_calls)
     model = FakeModel([look, call("core_memory_save", section="human", memory="Saw it"), "Done"])
-    app = create_agent(model, [screenshot], middleware=[MemoryMiddleware(embeddings=False, **storage)])
+    app = create_agent(model, [screenshot], middleware=[MemoryMiddleware("ada", embeddings=False, **storage)])
     app.invoke({"messages": ["Look"]})
     step, result = model.requests[1].messages[-2:]
     assert (step.content, result.content[-1]) == ([thinking], picture)

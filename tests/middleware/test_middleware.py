@@ -325,7 +325,7 @@ def test_another_user_cannot_resume_a_pause(make_app):
 )
 async def test_a_sub_agent_has_its_own_thread_and_id(make_app, make_memory, memory, own, passed, expected):
     inner = FakeModel(default="Sub-answer")
-    sub = make_app(inner, agent_id=own, saver=False, prefetch=False)
+    sub = make_app(inner, agent_id=own, saver=False, prefetch=False, require_agent_id=False)
 
     def research() -> str:
         """Researches."""

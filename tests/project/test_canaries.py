@@ -119,7 +119,7 @@ def test_only_a_nested_graph_is_given_a_checkpoint_namespace():
 
 async def test_every_way_to_run_a_copy_of_the_graph_passes_the_guard(storage):
     """graph/wiring.py swaps the compiled graph's class, and graph/guard.py overrides only the two streams."""
-    graph = mempage.build_graph(model=FakeModel(default=say("OK")), embeddings=False, **storage)
+    graph = mempage.build_graph("ada", model=FakeModel(default=say("OK")), embeddings=False, **storage)
     copy, hello = graph.with_config(tags=["x"]).copy({"checkpointer": InMemorySaver()}), {"messages": ["Hello"]}
     with mock.patch.object(AgentGraph, "_claim", autospec=True, side_effect=AgentGraph._claim) as claim:
         copy.invoke(hello, THREAD)

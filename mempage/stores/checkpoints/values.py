@@ -7,7 +7,15 @@ import hashlib
 from typing import Any
 
 import ormsgpack
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    HumanMessage,
+    RemoveMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from mempage.entries.convert import MAX_NESTING
@@ -16,7 +24,14 @@ from mempage.stores.sql.database import Database
 
 _REFERENCE, _MESSAGE, _OPAQUE = 1, 2, 3
 # Part of the stored format: only ever add to the end.
-_MESSAGE_TYPES: tuple[type[BaseMessage], ...] = (HumanMessage, AIMessage, SystemMessage, ToolMessage, RemoveMessage)
+_MESSAGE_TYPES: tuple[type[BaseMessage], ...] = (
+    HumanMessage,
+    AIMessage,
+    SystemMessage,
+    ToolMessage,
+    RemoveMessage,
+    ChatMessage,
+)
 _ROW_BYTES = 64
 _MAX_DEPTH = 40
 _UNSET: tuple[Any, ...] = (None, [], {})
