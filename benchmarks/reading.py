@@ -20,7 +20,6 @@ from mempage import Memory
 from mempage.documents.chunks import chunks
 from mempage.documents.readers import blocks_of, reader_for
 from mempage.language.tokens import estimate
-from mempage.transfer.importing import import_file
 from tests.support.documents import odt, pdf, saved, shown, word, zipped
 
 
@@ -80,7 +79,7 @@ def read(path):
 
 def load(path):
     with tempfile.TemporaryDirectory() as data, Memory(data_dir=data, embeddings="off") as memory:
-        return import_file(memory._store, path, progress=False).messages
+        return memory.load(path, progress=False).messages
 
 
 def measured(action, small, path):

@@ -28,18 +28,17 @@ def export(args: Namespace) -> None:
 
 
 def import_(args: Namespace) -> None:
-    from mempage.transfer.importing import agent_name_in, import_file
+    from mempage.transfer.importing import agent_name_in
 
     args.agent = args.agent or args.source_agent or agent_name_in(args.path, args.encoding)
     with open_memory(args) as memory:
-        report = import_file(
-            memory._store,
+        report = memory.load(
             args.path,
             thread=args.thread,
             overwrite=args.overwrite,
             source_agent=args.source_agent,
             encoding=args.encoding,
-            day_first=args.date_order and args.date_order == "dmy",
+            date_order=args.date_order,
         )
     output(args, report, lambda report: terminal.show_import(report, memory.agent_id))
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, Self, Unpack
+from typing import IO, Any, Literal, Self, Unpack
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
@@ -173,15 +173,23 @@ class Memory:
         await in_thread(self.export, path)
 
     def load(
-        self, path: str | os.PathLike[str], *, overwrite: bool = False, source_agent: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        source_agent: str | None = None,
+        thread: str | None = None,
+        encoding: str | None = None,
+        date_order: Literal["dmy", "mdy"] | None = None,
+        progress: bool | None = None,
     ) -> ImportReport:
-        """Become the agent in a mempage export or a Letta Agent File.
+        """Become the agent in a mempage export or a Letta Agent File, or add another program's chat history.
 
-        `source_agent` picks one from a file that has several.
+        `source_agent` picks one agent from a file that has several. `thread` takes all of a history.
         """
-        from mempage.transfer.importing import import_agent
+        from mempage.transfer.importing import import_file
 
-        return import_agent(self._store, path, overwrite=overwrite, source_agent=source_agent)
+        return import_file(self._store, path, overwrite, source_agent, thread, encoding, date_order, progress)
 
     def inspect(self, path: str | os.PathLike[str]) -> Path:
         """Write one HTML page that shows all of this memory. It replaces only an empty file or such a page."""

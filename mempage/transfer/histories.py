@@ -6,7 +6,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from mempage.documents.blocks import Heading
+from mempage.documents.chunks import chunks
 from mempage.documents.progress import Show, progress_bar
+from mempage.documents.readers import markdown
 from mempage.entries import Entry, storable, to_json
 from mempage.entries.convert import link_results
 from mempage.errors import InputError
@@ -33,14 +36,14 @@ def import_history(
 ) -> ImportReport:
     """The file is read to its end first, so that a flaw anywhere in it adds nothing."""
     check_embedder(store, store.scope())
-    with progress_bar(progress, lambda: file.size, "Importing", "messages") as show:
+    with progress_bar(progress, lambda: file.download.size, "Importing", "messages") as show:
         try:
             _check(store, file, day_first)
         except AmbiguousDate as error:
             # Another date in the file may settle it.
             orders = [order for order in (True, False) if _passes(store, file, order)]
             if len(orders) != 1:
-                raise InputError(f"{error} Or give the order: --date-order dmy or mdy.") from None
+                raise InputError(f"{error} Or give date_order (--date-order): dmy or mdy.") from None
             day_first = orders[0]
         run = _Run(store, thread, day_first, lambda _, added: show(file.done, added))
         for chat in file.chats():
@@ -51,7 +54,7 @@ def import_history(
         messages=run.messages,
         passages=run.passages,
         undated=run.undated,
-        left_out=tuple(f"{count:,} {what}" for what, count in run.left_out.items() if count),
+        left_out=(*(f"{count:,} {what}" for what, count in run.left_out.items()), *file.missing()),
     )
 
 
@@ -59,7 +62,7 @@ def _check(store: AgentStore, file: HistoryFile, day_first: bool | None) -> None
     found = False
     for number, chat in enumerate(file.chats(), 1):
         try:
-            found |= bool(deque(_read(store, chat, day_first), maxlen=1) or list(_passages(store, chat, day_first)))
+            found |= bool([*deque(_read(store, chat, day_first), maxlen=1), *_passages(store, chat, day_first)])
         except InputError as error:
             if chat.apart:
                 raise type(error)(
@@ -83,11 +86,13 @@ def _read(store: AgentStore, chat: Chat, day_first: bool | None) -> Iterator[Rea
 
 
 def _passages(store: AgentStore, chat: Chat, day_first: bool | None) -> Iterator[tuple[StoredPassage, bool]]:
-    for memory in chat.memories:
-        if memory["text"].strip():
-            time = time_of(store, memory["time"], day_first)
-            text, tags = checked_passage(memory["text"]), checked_tags(memory["tags"])
-            yield StoredPassage(text, time or store.now().timestamp(), tags), time is not None
+    for note in chat.notes:
+        time, tags, texts = time_of(store, note.time, day_first), checked_tags(note.tags), [note.text]
+        if note.title:
+            blocks = [Heading(0, note.title), *markdown.read(note.text)]
+            texts = [text for _, text in chunks(blocks, store.embedder.count_tokens)]
+        for text in filter(str.strip, texts):
+            yield StoredPassage(checked_passage(text), time or store.now().timestamp(), tags), time is not None
 
 
 class _Run:
@@ -107,6 +112,8 @@ class _Run:
         remaining = _read(self._store, chat, self._day_first)
         if batch := list(islice(remaining, _BATCH + OPENING_MESSAGES)):
             self._add_chat(chat, batch, remaining)
+        elif chat.title or chat.id:
+            self.left_out["conversation(s) in which no message was found"] += 1
         if len(self._drafts) >= _BATCH:
             self.flush()
         self._show(0, self.messages)

@@ -1,68 +1,139 @@
-"""The chats in a file, a zip or an unpacked export, read as a stream."""
+"""The chats in a download, read as a stream, and what it shows to be missing."""
 
 import io
-import os
-import re
 import zipfile
 import zlib
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from itertools import chain, groupby, islice
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
-from mempage.documents.files import MEGABYTE, checked_encoding, encoding_of, misencoded, opened
+from mempage.documents.files import MEGABYTE, checked_encoding, encoding_of, misencoded
 from mempage.documents.json_text import JsonStream
 from mempage.errors import InputError
-from mempage.transfer.chats import Chat, chat_in
-from mempage.transfer.chats.plain import messages_in
+from mempage.transfer.chats import UNKNOWN, Chat, chatgpt, claude, open_webui, plain, takeout
+from mempage.transfer.downloads import Download
 
-MAX_UNPACKED = 20_000 * MEGABYTE
-MAX_PACKING = 200
-_HISTORY = re.compile(r"conversations(-\d+)?\.json")
 _WRAPPERS = ("conversations", "chats", "sessions", "threads", "results", "memories", "data")
+_READERS: dict[str, Callable[[Any], Chat]] = {
+    "chatgpt": chatgpt.read,
+    "claude": claude.read,
+    "claude memory": claude.read_memory,
+    "claude project": claude.read_project,
+    "open webui": open_webui.read,
+    "mem0": plain.read_mem0,
+    "plain": plain.read,
+    "empty": lambda value: plain.named(value, []),
+}
+# How many memories mem0's `get_all` gives by default, now and in earlier versions.
+_MEM0_DEFAULTS = (20, 100)
+
+
+def _format_of(value: Any) -> str | None:
+    if isinstance(value, list):
+        return "plain" if value and all(isinstance(item, dict | list) for item in value) else "message"
+    if not isinstance(value, dict):
+        return None
+    signs = {
+        "message": plain.is_message(value),
+        "chatgpt": isinstance(value.get("mapping"), dict),
+        "claude": "chat_messages" in value,
+        "claude memory": not value.keys().isdisjoint({"conversations_memory", "project_memories", "memory_files"}),
+        "claude project": "uuid" in value and ("docs" in value or "prompt_template" in value),
+        "open webui": any(isinstance(value.get(key), dict) and "messages" in value[key] for key in ("chat", "history"))
+        or (isinstance(value.get("chat"), dict) and "history" in value["chat"]),
+        "takeout": "header" in value and ("products" in value or "safeHtmlItem" in value),
+        "mem0": isinstance(value.get("memory"), str),
+        "plain": "chunkedPrompt" in value or any(isinstance(value.get(key), list) for key in plain.MESSAGE_LISTS),
+        "empty": not value.keys().isdisjoint({"title", "name", "id", "uuid", "conversation_id"})
+        and value.keys().isdisjoint({"content", "text", "message"}),
+    }
+    return next((name for name, fits in signs.items() if fits), None)
+
+
+@contextmanager
+def _read_as(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(f"It starts like the {name} format, and then differs: {error!r:.100}.") from error
 
 
 class HistoryFile:
     def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self._path, self._encoding = path, checked_encoding(encoding)
-        self.size = self.done = 0
+        self.download, self._encoding = Download(path), checked_encoding(encoding)
+        self.done = 0
         """In bytes."""
+        self._pages: list[tuple[int, Any, bool]] = []
+        """Of an API's results: how many each has, how many there are in all, and whether more follow."""
 
     def chats(self) -> Iterator[Chat]:
         """Each must be read before the next is asked for."""
+        self._pages = []
         values = self._unwrapped()
         start = list(islice(values, 2))
         alone = len(start) == 1 and not start[0][1]
-        read = ((value, chat_in(value)) for value, _ in chain(start, values))
-        for loose, run in groupby(read, key=lambda pair: pair[1] is None):
-            if loose:
-                yield Chat(messages_in(value for value, _ in run), apart=False)
-                continue
-            for value, chat in run:
-                assert chat
-                chat.apart &= not alone or "mapping" in value or "chat_messages" in value
-                yield chat
+        numbered = enumerate((value for value, _ in chain(start, values)), 1)
+        names = set()
+        for name, run in groupby(numbered, key=lambda pair: _format_of(pair[1])):
+            if name is None:
+                raise InputError(f"Item {next(run)[0]} is no message or chat." if names - {"empty"} else UNKNOWN)
+            names.add(name)
+            with _read_as(name):
+                if name == "message":
+                    yield Chat(plain.messages_in(value for _, value in run), apart=False)
+                elif name == "takeout":
+                    yield from takeout.read([value for _, value in run])
+                else:
+                    for _, value in run:
+                        chat = _READERS[name](value)
+                        chat.apart &= not (alone and name == "plain")
+                        yield chat
+        if names == {"empty"}:
+            raise InputError(UNKNOWN)
+
+    def missing(self) -> Iterator[str]:
+        """Once the chats have been read."""
+        if self._pages:
+            held, (last, total, has_more) = sum(count for count, _, _ in self._pages), self._pages[-1]
+            if type(total) is int and total > held:
+                yield f"{total - held:,} of {total:,} items, which are on other pages: fetch and import those too"
+            elif has_more and total is None:
+                yield "the further pages that the file points to: fetch and import those too"
+            elif total is None and last == held in _MEM0_DEFAULTS:
+                yield f"any beyond these {held}, where mem0's get_all stops unless it is given a larger top_k"
+        if names := self.download.passed_over:
+            yield f"{len(names):,} other file(s): {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
+        if names := self.download.parts_beside():
+            yield f"{', '.join(names)} in the same folder: to get every part of an export, import its folder"
 
     def _unwrapped(self) -> Iterator[tuple[Any, bool]]:
-        for value, listed in self.values():
-            lists = (value.get(key) for key in _WRAPPERS) if isinstance(value, dict) and not listed else ()
-            inner = next((items for items in lists if isinstance(items, list) and items and chat_in(items[0])), None)
-            if inner or value == []:
-                yield from ((item, True) for item in inner or ())
-            else:
-                yield value, listed
+        for value, listed in self._values():
+            if not isinstance(value, dict) or _format_of(value) not in (None, "plain", "empty"):
+                yield from [(value, listed)] * (value != [])
+                continue
+            if "data_files" in value:
+                raise InputError("It only lists the parts of an export. Download its zips, and import their folder.")
+            lists = [items for key in _WRAPPERS if isinstance(items := value.get(key), list)]
+            inner = [item for items in lists if _holds_chats(items) for item in items]
+            has_more = bool(value.get("next") or value.get("has_more"))
+            if has_more or (inner and "results" in value):
+                self._pages.append((len(inner), value.get("count") if inner else None, has_more))
+            yield from [(item, True) for item in inner] or [(value, listed)]
 
     def first(self) -> Any:
-        with closing(self.values()) as values:
+        with closing(self._values()) as values:
             for value, _ in values:
                 return value
         raise InputError("It is empty.")
 
-    def values(self) -> Generator[tuple[Any, bool]]:
+    def _values(self) -> Generator[tuple[Any, bool]]:
         before = 0
         try:
-            for raw in self._members():
+            for raw in self.download.histories():
                 encoding = self._encoding or encoding_of(raw.read(MEGABYTE))
                 raw.seek(0)
                 with io.TextIOWrapper(raw, encoding) as file:
@@ -77,31 +148,8 @@ class HistoryFile:
         except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
             raise InputError(f"It is a broken zip, perhaps cut short: {error}. Download it again.") from None
 
-    def _members(self) -> Iterator[IO[bytes]]:
-        # Some browsers unpack a download.
-        paths = [path for path in sorted(self._path.glob("*.json")) if _HISTORY.fullmatch(path.name)] or [self._path]
-        for path in paths:
-            with opened(path) as file:
-                self.size = sum(map(os.path.getsize, paths))
-                is_zip = file.read(4) == b"PK\3\4"
-                file.seek(0)
-                yield from self._zipped(file) if is_zip else [file]
 
-    def _zipped(self, file: IO[bytes]) -> Iterator[IO[bytes]]:
-        with zipfile.ZipFile(file) as archive:
-            names = [name for name in sorted(archive.namelist()) if not PurePosixPath(name).name.startswith(".")]
-            wanted = [name for name in names if _HISTORY.fullmatch(PurePosixPath(name).name)]
-            if not wanted and len(wanted := [name for name in names if name.endswith((".json", ".jsonl"))]) != 1:
-                raise InputError("It is a zip with no conversations.json. Unpack it, and import the history in it.")
-            members = list(map(archive.getinfo, wanted))
-            # zipfile never unpacks more than a member declares.
-            limit = min(MAX_UNPACKED, max(50 * MEGABYTE, MAX_PACKING * self.size))
-            self.size = sum(member.file_size for member in members)
-            if self.size > limit:
-                raise InputError(
-                    f"It is too large: it unpacks to {self.size // MEGABYTE:,} MB, and the limit for a zip of its "
-                    f"size is {limit // MEGABYTE:,} MB. Unpack it, and import the history in it."
-                )
-            if any(member.flag_bits & 1 for member in members):
-                raise InputError("It is encrypted. Unpack it, and import the history in it.")
-            yield from map(archive.open, members)
+def _holds_chats(items: list[Any]) -> bool:
+    """ShareGPT's `conversations` are the messages of one chat."""
+    names = (name for item in items if (name := _format_of(item)) != "empty")
+    return next(names, None) not in (None, "message")

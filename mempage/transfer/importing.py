@@ -50,13 +50,12 @@ FilePath = str | os.PathLike[str]
 def import_file(
     store: AgentStore,
     path: FilePath,
-    *,
-    thread: str | None = None,
-    overwrite: bool = False,
-    source_agent: str | None = None,
-    encoding: str | None = None,
-    day_first: bool | None = None,
-    progress: bool | None = None,
+    overwrite: bool,
+    source_agent: str | None,
+    thread: str | None,
+    encoding: str | None,
+    date_order: str | None,
+    progress: bool | None,
 ) -> ImportReport:
     """History is added, all of it to `thread` if one is named.
 
@@ -64,21 +63,12 @@ def import_file(
     """
     if thread is not None:
         checked_name(thread, "A thread's name")
+    if date_order not in (None, "dmy", "mdy"):
+        raise InputError(f'date_order is "dmy" or "mdy", not {date_order!r}.')
     with _naming(path) as file:
         if isinstance(content := _read(file, encoding), HistoryFile):
+            day_first = date_order == "dmy" if date_order else None
             return import_history(store, content, thread, day_first, progress)
-        return _load(store, _agent(store, content, source_agent), overwrite)
-
-
-def import_agent(
-    store: AgentStore, path: FilePath, *, overwrite: bool = False, source_agent: str | None = None
-) -> ImportReport:
-    with _naming(path) as file:
-        if isinstance(content := _read(file), HistoryFile):
-            raise InputError(
-                "It is neither a mempage export nor a Letta Agent File. "
-                "For chat history, use recall.add or `mempage import`."
-            )
         return _load(store, _agent(store, content, source_agent), overwrite)
 
 

@@ -9,7 +9,7 @@ import pytest
 from mempage import Block
 from mempage.errors import ConflictError, InputError, NotFoundError, StorageError
 from mempage.stores.place import agent_ids
-from mempage.transfer.importing import agent_name_in, import_file
+from mempage.transfer.importing import agent_name_in
 from tests.support.embeddings import WordEmbeddings
 
 
@@ -78,7 +78,7 @@ def test_an_agent_arrives_whole_under_another_id(ada, exported, make_memory):
 def test_exporting_the_copy_gives_the_same_file(exported, make_memory, tmp_path):
     assert agent_name_in(exported) == "ada"
     copy = make_memory("copy")
-    import_file(copy._store, exported)
+    copy.load(exported)
     copy.export(tmp_path / "copy.jsonl")
     first, second = (sorted(p.read_bytes().splitlines()[1:]) for p in (exported, tmp_path / "copy.jsonl"))
     assert first == second

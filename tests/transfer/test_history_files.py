@@ -6,7 +6,7 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, messages_to_dict
 
 from mempage.errors import InputError
-from mempage.transfer.importing import agent_name_in, import_file
+from mempage.transfer.importing import agent_name_in
 from tests.support.documents import zipped
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Málaga"}'}}
@@ -46,7 +46,7 @@ def load(memory, tmp_path):
     def run(content, encoding="utf-8", **options):
         text = content if isinstance(content, str) else json.dumps(content)
         (tmp_path / "chat").write_bytes(text.encode(encoding))
-        return import_file(memory._store, tmp_path / "chat", **options)
+        return memory.load(tmp_path / "chat", **options)
 
     return run
 
@@ -125,7 +125,12 @@ def test_old_and_broken_tool_calls_are_kept(memory, load):
         ("Dear diary", "Line 1, column 1"),
         (lines(OPENAI)[:-20], "Line 4.*cut short"),
         ('[{"role": "user", "content": "x"},]', "Remove the comma"),
-        ("[1, 2, 3]", "neither"),
+        ("[1, 2, 3]", "format is not known"),
+        ([{"id": 1, "name": "Oars"}], "format is not known"),
+        ([{"speaker": "Ada", "text": "Hi"}], "format is not known"),
+        ({"messages": [{"sender_name": "Ada", "content": "Hi"}]}, "format is not known"),
+        ([*user("fine"), {"text": "Hi"}], "Item 2 is no message"),
+        ({"total_files": 1, "data_files": [{"filename": "memories-000.zip"}]}, "only lists the parts"),
         ("[" * 100_000, "nested"),
         ([*user("fine"), {"role": "user"}], "Message 2 .* `content`"),
         ([*user("fine"), {"role": "narrator", "content": "x"}], "Message 2 .*'narrator'"),
@@ -142,12 +147,11 @@ def test_a_bad_file_names_the_cause_and_adds_nothing(memory, load, content, caus
     assert memory.threads() == []
 
 
-def test_history_is_not_an_agent(memory, load, tmp_path):
+def test_history_is_added_even_with_overwrite(memory, load, tmp_path):
     load(OPENAI)
     assert agent_name_in(tmp_path / "chat") is None
-    with pytest.raises(InputError, match=r"recall\.add"):
-        memory.load(tmp_path / "chat", overwrite=True)
-    assert len(said(memory)) == 3
+    load(user("More."), overwrite=True)
+    assert len(said(memory)) == 4
 
 
 def chatgpt(title, id, *texts):
@@ -177,9 +181,9 @@ def test_chatgpt_gives_a_thread_per_conversation_along_its_live_branch(memory, t
     (tmp_path / "zip").write_bytes(zipped({f"export/{name}": text for name, text in parts.items()}))
     for name, text in parts.items():
         (folder / name).write_text(text)
-    report = import_file(memory._store, tmp_path / packing)
+    report = memory.load(tmp_path / packing)
     assert (report.threads, report.messages, report.undated) == (2, 3, 0)
-    assert report.left_out == ("2 message(s) on discarded branches", "2 step(s) of reasoning or tool use")
+    assert report.left_out[:2] == ("2 message(s) on discarded branches", "2 step(s) of reasoning or tool use")
     assert sorted(by_thread(memory).values()) == [["A name?"], ["A name?", "Moss."]]
     assert [message.time for message in memory.recall.messages("Pets")] == [NINE, NINE.replace(minute=1)]
 
@@ -217,6 +221,12 @@ CLAUDE = [
         "content": [{"type": "thinking"}, {"text": "Yes."}],
     },
 ]
+NODES = {
+    "1": {"id": "1", "parentId": None, "role": "user", "content": "Bees?"},
+    "2": {"id": "2", "parentId": "1", "role": "assistant", "content": '<details type="reasoning">Hm.</details>\nYes.'},
+    "3": {"id": "3", "parentId": "1", "role": "assistant", "content": "Discarded."},
+}
+WEBUI = {"title": "Hives", "history": {"currentId": "2", "messages": NODES}, "messages": []}
 FORMATS = {
     "claude": ([{"uuid": "c", "name": "Hives", "created_at": NINE.isoformat(), "chat_messages": CLAUDE}], 0),
     "claude with a gap": ({"chat_messages": [CLAUDE[0], CLAUDE[2] | {"parent_message_uuid": "gone"}]}, 2),
@@ -240,6 +250,8 @@ FORMATS = {
         ],
         0,
     ),
+    "open webui": ([{"id": "w", "title": "Hives", "created_at": NINE.timestamp(), "chat": WEBUI}], 0),
+    "open webui, older": ([WEBUI | {"timestamp": 1000 * NINE.timestamp()}], 0),
     "gradio": ([["Bees?", None], [None, "Yes."]], 2),
     "pairs": ([["user", "Bees?"], ["assistant", "Yes."]], 2),
     "dated chat": ({"created_at": NINE.isoformat(), "messages": [["user", "Bees?"], ["ai", "Yes."]]}, 0),
@@ -290,7 +302,7 @@ def test_mem0_memories_become_dated_passages(memory, load):
 def test_times_under_other_names_and_in_other_spellings(make_memory, tmp_path, fields):
     memory = make_memory(timezone="UTC")
     (tmp_path / "chat").write_text(json.dumps([{"role": "user", "content": "x", **fields}]))
-    assert import_file(memory._store, tmp_path / "chat").undated == 0
+    assert memory.load(tmp_path / "chat").undated == 0
     assert memory.recall.messages("import")[0].time == NINE
 
 
@@ -307,7 +319,7 @@ def test_one_date_settles_the_order_for_the_file(memory, load):
 
     load(dated("02/03/2026", "14/03/2026"), thread="a")
     load(dated("03/02/2026", "03/14/2026"), thread="b")
-    load(dated("02/03/2026"), thread="c", day_first=True)
+    load(dated("02/03/2026"), thread="c", date_order="dmy")
     assert {f"{memory.recall.messages(name)[0].time:%F}" for name in "abc"} == {"2026-03-02"}
 
 
@@ -327,9 +339,100 @@ def test_a_zip_that_cannot_be_imported_says_why(memory, tmp_path):
     causes = {
         zipped({"chat.html": ""}): "no conversations.json",
         zipped({"conversations.json": bytes(51_000_000)}): "unpacks to 51 MB",
+        zipped({"a.zip": zipped({"b.zip": zipped({"c.zip": whole})})}): "over 3 deep",
+        zipped({"a.zip": zipped({"conversations.json": bytes(51_000_000)})}): "unpacks to 51 MB",
         whole[:-30]: "broken zip",
     }
     for content, cause in causes.items():
         (tmp_path / "a.zip").write_bytes(content)
         with pytest.raises(InputError, match=cause):
-            import_file(memory._store, tmp_path / "a.zip")
+            memory.load(tmp_path / "a.zip")
+
+
+@pytest.mark.parametrize(
+    "empty", [{"title": "Draft", "id": "e"}, {"title": "Draft", "mapping": None}, {"id": "e", "mapping": {}}]
+)
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_an_empty_conversation_is_counted_and_the_rest_arrive(load, empty, wrapped):
+    chats = [empty, chatgpt("Pets", "a", "A name?"), empty]
+    report = load({"conversations": chats} if wrapped else chats)
+    assert report.messages == 1
+    assert "2 conversation(s) in which no message was found" in report.left_out
+
+
+def page(numbers, **more):
+    return {"results": [{"id": str(n), "memory": f"Owns hive {n}"} for n in numbers], **more}
+
+
+@pytest.mark.parametrize(
+    ("content", "passages", "missing"),
+    [
+        (page(range(2), count=5, next="page=2"), 2, "3 of 5"),
+        (page([4], count=5, next=None), 1, "4 of 5"),
+        (page(range(20)), 20, "top_k"),
+        ({"data": user("Hi"), "has_more": True}, 0, "further pages"),
+        ([page(range(2), count=3, next="page=2"), page([2], count=3, next=None)], 3, None),
+        ({"chats": [{"title": "A", "messages": user("Hi")}], "memories": page([1])["results"]}, 1, None),
+    ],
+)
+def test_a_page_is_not_taken_for_the_whole(load, content, passages, missing):
+    report = load(content)
+    assert report.passages == passages
+    assert [missing in note for note in report.left_out] == [True] * bool(missing)
+
+
+MADE = {"type": "tool_use", "name": "create_file", "input": {"path": "/plan.md", "file_text": "Sow leeks."}}
+CLAUDE_PARTS = {
+    "conversations": {
+        "conversations.json": [{"uuid": "c", "chat_messages": [{"sender": "assistant", "content": [MADE]}]}]
+    },
+    "memories": {"memories/a.json": {"conversations_memory": "Rows daily.", "project_memories": {"p": "Owns oars."}}},
+    "projects": {
+        "projects/p.json": {"uuid": "p", "name": "Bees", "docs": [{"filename": "h.md", "content": "Nine hives."}]}
+    },
+    "light_metadata": {"users.json": [{"uuid": "u", "full_name": "Ines"}]},
+}
+
+
+@pytest.mark.parametrize("packing", ["one zip", "parts", "parts in a zip"])
+def test_all_of_claudes_export_arrives_however_it_is_packed(memory, tmp_path, packing):
+    texts = {part: {name: json.dumps(value) for name, value in files.items()} for part, files in CLAUDE_PARTS.items()}
+    zips = {f"{part}-000.zip": zipped(files) for part, files in texts.items()}
+    (folder := tmp_path / "parts").mkdir()
+    for name, content in zips.items():
+        (folder / name).write_bytes(content)
+    (tmp_path / "one zip").write_bytes(zipped({name: text for files in texts.values() for name, text in files.items()}))
+    (tmp_path / "parts in a zip").write_bytes(zipped({f"Activity/{name}": part for name, part in zips.items()}))
+    report = memory.load(tmp_path / packing)
+    assert list(by_thread(memory).values()) == [["Sow leeks."]]
+    assert {(passage.text, *passage.tags) for passage in memory.archival.search()} == {
+        ("Claude's memory\n\nRows daily.", "claude:memory"),
+        ("Claude's memory\n\nOwns oars.", "claude:memory"),
+        ("Bees: h.md\n\nNine hives.", "project:Bees"),
+    }
+    assert [note.partition(":")[0] for note in report.left_out] == ["1 other file(s)"]
+    one_part = memory.load(folder / "memories-000.zip")
+    assert one_part.passages == 0
+    assert one_part.left_out[0].startswith("conversations-000.zip, projects-000.zip in the same folder")
+
+
+@pytest.mark.parametrize("label", ["Prompted ", "Eingegebener Prompt: ", "送信したメッセージ: ", "Ai întrebat ", ""])
+def test_takeout_is_grouped_into_chats_in_any_language(memory, tmp_path, label):
+    def activity(minute, title, chat=None, reply=None):
+        return (
+            {"header": "Gemini アプリ", "products": [], "title": title, "time": f"2026-03-01T09:0{minute}:00Z"}
+            | ({"details": [{"url": f"https://gemini.google.com/app/{chat}"}]} if chat else {})
+            | ({"safeHtmlItem": [{"html": f"<p>{reply}"}]} if reply else {})
+        )
+
+    prompts = ["Note: bees", "Wasps?", "Oars?", "Masts?", "Hulls?"]
+    activities = [activity(at, label + prompt, "ab"[at % 2], "Yes.") for at, prompt in enumerate(prompts)]
+    activities += [activity(6, label + "Sails?", "b"), activity(7, "Feedback")]
+    (tmp_path / "a.zip").write_bytes(
+        zipped({"Takeout/活動/活動.json": json.dumps(activities[::-1]), "Takeout/x.json": "{}"})
+    )
+    assert memory.load(tmp_path / "a.zip").left_out[0] == "1 activities without a prompt"
+    assert by_thread(memory) == {
+        "Note: bees": ["Note: bees", "Yes.", "Oars?", "Yes.", "Hulls?", "Yes."],
+        "Wasps?": ["Wasps?", "Yes.", "Masts?", "Yes.", "Sails?"],
+    }

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from mempage.errors import ConflictError, InputError
-from mempage.transfer.importing import agent_name_in, import_file
+from mempage.transfer.importing import agent_name_in
 
 
 def packed(**fields):
@@ -99,7 +99,7 @@ def prompt_of(agent):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_blocks_history_and_summary_arrive(make_memory, save, layout):
     memory, path = make_memory(timezone="Asia/Tokyo"), save(LAYOUTS[layout])
-    report = import_file(memory._store, path)
+    report = memory.load(path)
     assert (agent_name_in(path), report.blocks, report.threads, report.messages) == ("bea", 2, 1, 6)
     assert (memory.core["human"].value, memory.core["human"].limit) == ("Name: Ines", 5000)
     assert (memory.core["persona"].read_only, memory.core["persona"].description) == (True, "Who I am")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from mempage.transfer.chats import Chat, live_branch
+from mempage.transfer.chats import DISCARDED, STEPS, Chat, live_branch
 
 # Its interface draws citations and cards from marks in private-use characters. An entity's mark holds its name.
 _ENTITY = re.compile('\ue200(?:entity|product_entity)\ue202\\["[^"]*", ?"([^"]*)"[^\ue200\ue201]*\ue201')
@@ -19,7 +19,7 @@ def read(value: dict[str, Any]) -> Chat:
     messages: list[dict[str, Any]] = []
     chat = Chat(messages, value.get("title") or "", value.get("conversation_id") or value.get("id") or "")
     chat.time = value.get("create_time")
-    chat.left_out["message(s) on discarded branches"] = sum(bool(nodes[id]) for id in nodes.keys() - set(branch))
+    chat.left_out[DISCARDED] = sum(bool(nodes[id]) for id in nodes.keys() - set(branch))
     for id in branch:
         if not (message := nodes[id]):
             continue
@@ -28,7 +28,7 @@ def read(value: dict[str, Any]) -> Chat:
             continue
         content = message.get("content") or {}
         if role == "tool" or message.get("recipient") not in (None, "all") or "parts" not in content:
-            chat.left_out["step(s) of reasoning or tool use"] += 1
+            chat.left_out[STEPS] += 1
             continue
         files = (f"[file: {file['name']}]" for file in details.get("attachments") or () if file.get("name"))
         text = "\n".join(filter(None, [*map(_text, content["parts"] or ()), *files]))
