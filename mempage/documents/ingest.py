@@ -29,7 +29,7 @@ _BATCH = 1024
 _BATCH_CHARS = 150_000
 _UNFINISHED = ""
 # Goes up when the readers improve, so that files are read again.
-_READING = 3
+_READING = 4
 _NAMED_PARTS = 20
 
 

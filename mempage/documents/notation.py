@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import chain, cycle
 
 from mempage.entries import storable
 
@@ -20,6 +21,12 @@ _PLAIN = {
 }
 _DISGUISED = re.compile(f"[{''.join(map(chr, _PLAIN))}]")
 _NO_POWER = re.compile(r"(?i)st|nd|rd|th|ère|ème|er|re|tm|\[.*\]|[^\w+−-]*|[ºª]")
+# By font, the characters that show a ticked box, an empty box, a tick and a cross.
+_TICKS = {
+    "": ("☑☒✅🗹🗷", "☐□⬜🔲", "✓✔", "✗✘❌"),
+    "wingdings": ("þýx", "¨o", "ü", "û"),
+    "wingdings2": ("QRST", "£*", "P", "O"),
+}
 _ROMAN = list(
     zip((1000, 900, 500, 400, 100, 90, 50, 40, 10, 9, 5, 4, 1), "m cm d cd c xc l xl x ix v iv i".split(), strict=True)
 )
@@ -49,6 +56,21 @@ def lowered(text: str, before: str) -> str:
 
 def struck(text: str) -> str:
     return text.replace(core, f"~~{core}~~") if (core := text.strip()) else text
+
+
+def box(is_ticked: object) -> str:
+    return "[x]" if is_ticked else "[ ]"
+
+
+def tick(char: str, font: str = "") -> str:
+    """The mark of a checklist that a bullet or a symbol shows, if it shows one."""
+    family = re.search("wingdings[23]?|$", re.sub(r"\W", "", font.lower()))
+    # Programs also store a symbol font's characters in the private range from U+F000.
+    char = chr(ord(char) & 0xFF) if len(char) == 1 and "\uf020" <= char <= "\uf0ff" else char.rstrip("\ufe0f")
+    shapes = chain(_TICKS[""], _TICKS.get(family[0] if family else "", ()))
+    return next(
+        (mark for chars, mark in zip(shapes, cycle((box(True), box(False), "✓", "✗"))) if char in set(chars)), ""
+    )
 
 
 def numeral(number: int, style: str) -> str:

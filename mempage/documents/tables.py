@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, groupby, pairwise, zip_longest
+from itertools import chain, compress, groupby, pairwise, zip_longest
 
 from mempage.documents.blocks import Block, Row, Table
 from mempage.errors import InputError
@@ -11,7 +11,11 @@ MAX_CELLS = 20_000_000
 MAX_NAME_CHARS = 200
 _SAMPLE_ROWS = 50
 _HEADER_ROWS = 3
+_NOTE_ROWS = 5
 _YEAR = re.compile(r"(19|20)\d\d")
+_REMARK = re.compile(r"[:：].|^[(（]|\d{4}")
+_MEASURES = re.compile(r"(?i)\A(units?|period|单位|.*[:：])$|^[%$€£¥]$", re.MULTILINE)
+_BOX = re.compile(r"\[[x ]\]|[☐☑☒]|True|False")
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d\s.,:/'’TZ+-]*([eE][-+]?\d+)?[%$€£¥)]?")
 
 Cells = Sequence[str]
@@ -30,17 +34,18 @@ def checked_cells(count: int) -> int:
 def sheet_blocks(rows: Iterable[Cells]) -> Iterator[Block]:
     """A CSV file or a worksheet. After an empty row, another table may begin."""
     held: list[Cells] = []
-    for filled, run in groupby(map(_trimmed, rows), key=bool):
-        if filled:
-            group = list(run)
-            top = _titles(group)
-            # One row above is the header or a title of these, unless it is a pair, as a pivot table's filter is.
-            is_pair = len(held) == 1 and len(held[0]) == 2 and group[top][0] and not _titles([*held, *group])
-            is_whole = is_pair or len(held) > _titles(held) + 1
-            if is_whole and _stands_over_figures(group[top : top + _HEADER_ROWS + 1]):
-                yield from table_blocks(held, presumed=True)
-                held = []
-            held += group
+    groups = (list(run) for filled, run in groupby(map(_trimmed, rows), key=bool) if filled)
+    for group, following in pairwise(chain(groups, [[]])):
+        # An empty row may also set a header off from its figures.
+        opening = group if len(group) > _NOTE_ROWS else group + following[:_SAMPLE_ROWS]
+        top = _titles(opening)
+        # One row above is the header or a title of these, unless it is a pair, as a pivot table's filter is.
+        is_pair = len(held) == 1 and len(held[0]) == 2 and opening[top][0] and not _titles([*held, *opening])
+        is_whole = is_pair or len(held) > _titles(held) + 1
+        if is_whole and _stands_over_figures(opening[top : top + _HEADER_ROWS + 1]):
+            yield from table_blocks(held, presumed=True)
+            held = []
+        held += group
     yield from table_blocks(held, presumed=True)
 
 
@@ -117,8 +122,48 @@ def _titles(rows: Sequence[Cells], table: Sequence[Cells] = ()) -> int:
         has_header_below = any(len(other) > 2 and all(map(_is_label, other)) for other in below)
         is_pair = len(row) == 2 < width and (width > 3 or row[0].endswith((":", "：")) or _is_figure(row[1]))
         if not (alone or (is_pair and has_header_below)) or at == len(table or rows) - 1:
-            return at
+            return at + _notes(rows[at : at + _SAMPLE_ROWS])
     return len(rows) if table and len(rows) == 1 else 0
+
+
+def _notes(rows: Sequence[Cells]) -> int:
+    """How many rows with gaps, such as "in euros ... March 2026", stand above a header that needs none of them."""
+    for at, row in enumerate(rows[: min(_NOTE_ROWS, len(rows) - 1)]):
+        columns = _columns(rows[at + 1 :])
+        if all(row[place : place + 1] not in ((), ("",)) for place in columns if place):
+            break
+    else:
+        return 0
+    if (
+        not at
+        or not _is_whole_header(row, columns)
+        or _own(rows[at - 1]) != rows[at - 1]
+        or _groups(rows[at - 1], row, columns)
+    ):
+        return 0
+    is_remark = any(map(_REMARK.search, rows[at - 1])) and not any(map(_is_figure, rows[at - 1][1:]))
+    return at if _stands_over_figures(rows[at:]) or (is_remark and not any(columns.values())) else 0
+
+
+def _columns(rows: Sequence[Cells]) -> dict[int, bool]:
+    """The places of those that have any values, each with whether they are all figures."""
+    values = (list(filter(None, column)) for column in zip_longest(*rows, fillvalue=""))
+    return {at: all(map(_is_figure, column)) for at, column in enumerate(values) if column}
+
+
+def _is_whole_header(row: Cells, columns: dict[int, bool]) -> bool:
+    names = [row[at] for at in columns if at < len(row) and row[at]]
+    return len(set(names)) == len(names) > 1 and all(map(_is_label, names))
+
+
+def _groups(upper: Cells, header: Cells, columns: dict[int, bool]) -> bool:
+    """Whether each label in `upper` reaches over several columns of one kind, as a merged cell that CSV has split."""
+    starts = [at for at, cell in enumerate(upper) if cell and (at or header[0] not in ("", cell))]
+    spans = [[columns[at] for at in range(*ends) if at in columns] for ends in pairwise([*starts, len(header)])]
+    leaves_figures = any(is_figures for at, is_figures in columns.items() if 0 < at < min(starts, default=0))
+    if not upper[0] and not leaves_figures:
+        return True
+    return all(len(span) > 1 and len(set(span)) == 1 for span in spans) and not (upper[0] and leaves_figures)
 
 
 def _is_figure(cell: str) -> bool:
@@ -160,7 +205,9 @@ def _header_rows(rows: Sequence[Cells], presumed: bool) -> int:
     is_dated = len(figures) > 1 and all(re.search(r"\d[-/:]\d", cell) for cell in figures)
     alike = all(_is_figure(a) == _is_figure(b) for a, b in zip(first, rows[1], strict=False) if a and b)
     is_dated = is_dated and not re.search(r"\d[-/:]\d", "".join(rows[1][len(first) - 1 : len(first)]))
-    is_data = figures and alike and not (is_series or is_dated)
+    is_data = (
+        (figures and alike and not (is_series or is_dated)) or _BOX.fullmatch(first[0]) or _BOX.fullmatch(first[-1])
+    )
     return int(not is_data and max(map(len, first)) <= 5 * MAX_NAME_CHARS)
 
 
@@ -173,11 +220,21 @@ def _subdivides(upper: Cells, lower: Cells, below: Cells) -> bool:
     """Whether `lower` names the columns within groups that `upper` names, as months do within years."""
     if not all(map(_is_label, lower)):
         return False
+    if _gives_measures(upper, lower, below):
+        return True
     pairs = list(zip_longest(upper, lower, fillvalue=""))
     spans = any(a and b and d and b != d and c in ("", a) for (a, b), (c, d) in pairwise(pairs))
     named = list(filter(None, lower))
     repeats = lower[0] in ("", upper[0]) or len(set(named)) < len(named)
     return spans and (repeats or _stands_over_figures([lower, below]))
+
+
+def _gives_measures(upper: Cells, header: Cells, below: Cells) -> bool:
+    """Whether `upper` has a unit or a period for each single column of the header under it."""
+    columns, measures = _columns([below]), upper[1:]
+    is_measure = len(set(measures)) < len(measures) or _MEASURES.search("\n".join(upper))
+    is_worded = header[0] and all(re.search(r"[^\W\d]", cell) for cell in header if cell)
+    return bool(is_measure and is_worded and sum(columns.values()) > 1 and _is_whole_header(header, columns))
 
 
 def _gives_units(rows: Sequence[Cells]) -> bool:

@@ -133,6 +133,27 @@ def test_csv_rows_carry_their_column_names(table):
         ("Figs,Nuts,,\n4,9,Hill,upper", "Figs: 4; Nuts: 9; Hill; upper"),
         ("```csv\nname,age\n\x1b[32mAda\x1b[0m,36\n```\n", "name: Ada; age: 36"),
         ("name,age,town\nAda,36,", "name: Ada; age: 36/Empty columns: town"),
+        ("in EUR,,,2025\nItem,Q1,Q2,Q3\nRent,1,2,3", "in EUR 2025/Item: Rent; Q1: 1; Q2: 2; Q3: 3"),
+        ("in EUR,,March,\nItem,A,B,C\nRent,1,2,3", "in EUR March/Item: Rent; A: 1; B: 2; C: 3"),
+        (
+            "Acme,,,Draft\nPeriod:,May,June\nItem,A,B,C\nRent,1,2,3",
+            "Acme Draft/Period: May June/Item: Rent; A: 1; B: 2; C: 3",
+        ),
+        ("单位：元,,2025年3月\n姓名,部门,职位\n李,财务,经理", "单位：元 2025年3月/姓名: 李; 部门: 财务; 职位: 经理"),
+        ("Unit,kg,m\nItem,Mass,Length\nOar,1,2", "Unit Item: Oar; kg Mass: 1; m Length: 2"),
+        (
+            ",Crops,,Stock,\nFarm,Fig,Nut,Cow,Pig\nHill,1,2,3,4",
+            "Farm: Hill; Crops Fig: 1; Crops Nut: 2; Stock Cow: 3; Stock Pig: 4",
+        ),
+        (
+            "Farm,Crops,,Stock,\n,Fig,Nut,Cow,Pig\nHill,1,2,3,4",
+            "Farm: Hill; Crops Fig: 1; Crops Nut: 2; Stock Cow: 3; Stock Pig: 4",
+        ),
+        ("name,fee,age\nAda,n/a,n/a\nBo,3,4", "name: Ada; fee: n/a; age: n/a/name: Bo; fee: 3; age: 4"),
+        (
+            "Boxes,,,2026\n,Fig,Nut,,Oat\n\nHill,1,2,,3\n\nBoxes,,,2025\n,Fig,Nut,,Oat\n\nHill,4,5,,6",
+            "Boxes 2026/Hill; Fig: 1; Nut: 2; Oat: 3/Boxes 2025/Hill; Fig: 4; Nut: 5; Oat: 6",
+        ),
         ("name,age", "name | age"),
         ("name\nAda", "name/Ada"),
     ],

@@ -13,15 +13,18 @@ from openpyxl.cell.rich_text import CellRichText
 from openpyxl.utils import range_boundaries
 
 from mempage.documents.blocks import Block, Heading, Unread
-from mempage.documents.notation import struck
+from mempage.documents.files import decode
+from mempage.documents.notation import box, struck, tick
 from mempage.documents.readers import checked_length
 from mempage.documents.readers.html import html_blocks, html_text
+from mempage.documents.readers.html_tree import html_tree
 from mempage.documents.readers.office import office_html
 from mempage.documents.readers.package import Package, attribute
 from mempage.documents.tables import Covered, checked_cells, sheet_blocks
 from mempage.errors import InputError
 
 _LAST_ROW = 1_048_576
+_ROW_PIXELS = 20
 # openpyxl tells of neither when it streams a sheet, and otherwise takes 50 times the sheet's size in memory.
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _UNCALCULATED = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
@@ -39,7 +42,7 @@ def read(data: bytes) -> Iterator[Block]:
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         try:
             book = load_workbook(io.BytesIO(plain), read_only=True, data_only=True, rich_text=True, keep_links=False)
-            sheets = [(s.title, _sheet(s, package.read(part[1]))) for s in book.worksheets if (part := parts[s.title])]
+            sheets = [(s.title, _sheet(s, package, part[1])) for s in book.worksheets if (part := parts[s.title])]
         except InputError:
             raise
         except (LookupError, TypeError, ValueError):
@@ -50,7 +53,8 @@ def read(data: bytes) -> Iterator[Block]:
         yield from [Heading(1, name), *blocks] if blocks else [Unread(f"sheet {name!r}")]
 
 
-def _sheet(sheet: Any, xml: bytes) -> list[Block]:
+def _sheet(sheet: Any, package: Package, name: str) -> list[Block]:
+    xml = package.read(name)
     # Some programs state a wrong size.
     sheet.reset_dimensions()
     rows: list[list[str]] = []
@@ -62,6 +66,11 @@ def _sheet(sheet: Any, xml: bytes) -> list[Block]:
         rows.append(["" if cell.value is None else _shown(cell) for cell in row])
         # Any number of cells can share one long text.
         length = checked_length(length + sum(map(len, rows[-1])))
+    for down, across, text in _check_boxes(package, name):
+        size = checked_cells(size + max(down - len(rows), 0) + across)
+        rows += ([] for _ in range(len(rows), down + 1))
+        rows[down] += [""] * (across + 1 - len(rows[down]))
+        rows[down][across] = f"{text} {rows[down][across]}"
     width = max(map(len, rows), default=0)
     for merged in _MERGED.findall(xml):
         left, top, right, bottom = (edge or 1 for edge in range_boundaries(merged.decode()))
@@ -78,6 +87,20 @@ def _sheet(sheet: Any, xml: bytes) -> list[Block]:
     return blocks
 
 
+def _check_boxes(package: Package, name: str) -> Iterator[tuple[int, int, str]]:
+    """They float above a sheet. Each comes with the row and the column under it."""
+    drawings = (part for kind, part in package.links(name).values() if kind == "vmlDrawing")
+    # Excel does not keep these well-formed as XML.
+    for shape in (shape for part in drawings for shape in html_tree(decode(package.read(part))).iter("v:shape")):
+        fields = {node.tag: node for node in shape.iter()}
+        if "x:anchor" in fields and fields["x:clientdata"].get("objecttype") in ("Checkbox", "Radio"):
+            left, _, top, lower, _, _, bottom, lowest = map(int, (fields["x:anchor"].text or "").split(","))
+            middle = (top + bottom + min(lower / _ROW_PIXELS, 1) + min(lowest / _ROW_PIXELS, 1)) / 2
+            label = "".join(fields["v:textbox"].itertext()) if "v:textbox" in fields else ""
+            is_on = "x:checked" in fields and fields["x:checked"].text != "0"
+            yield int(middle), left, f"{box(is_on)} {label}"
+
+
 def _shown(cell: Any) -> str:
     value = cell.value
     if isinstance(value, CellRichText):
@@ -90,6 +113,8 @@ def _shown(cell: Any) -> str:
         text = _number(value, (cell.number_format or "").split(";")[0])
     else:
         text = str(value)
+    if len(text) == 1 and cell.has_style and "Wingdings" in (font := cell.font.name or ""):
+        text = tick(text, font) or text
     return struck(text) if cell.has_style and cell.font.strike else text
 
 

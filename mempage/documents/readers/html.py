@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from mempage.documents.blocks import Block, Heading
-from mempage.documents.notation import grouped, lowered, numeral, raised, struck
+from mempage.documents.notation import box, grouped, lowered, numeral, raised, struck
 from mempage.documents.readers.html_tree import html_tree
 from mempage.documents.tables import Covered, checked_cells, table_blocks
 from mempage.errors import InputError
@@ -110,6 +110,11 @@ class _Text:
             is_block = tag in _BLOCKS or (is_list and not self._lists)
             gap = _BREAK if is_block else _LINE * (tag in _LINES or tag in _HEADINGS)
             self._end(gap)
+            # At the start of a line, a box waits for its words, which may stand in another element.
+            if (drawn := _drawn_box(node)) and any(text.strip() for _, text in self._runs):
+                self._add(f" {drawn}", style)
+            else:
+                self._marker += drawn
             self._lists += is_list
             self._content(node, style._replace(verbatim=True) if tag == "pre" else style)
             self._lists -= is_list
@@ -172,7 +177,7 @@ def _value(node: Element, style: _Style) -> str | None:
     kind = node.get("type", "").lower()
     if node.tag == "input":
         if kind in ("checkbox", "radio"):
-            return " [x] " if "checked" in node.attrib else " [ ] "
+            return f" {box('checked' in node.attrib)} "
         return "" if kind in ("hidden", "password", "submit", "button", "reset") else f" {node.get('value', '')} "
     if node.tag == "select":
         options = list(node.iter("option"))
@@ -182,6 +187,17 @@ def _value(node: Element, style: _Style) -> str | None:
         # Elsewhere it mostly names logos and icons.
         return f" {node.get('alt', '')} " if style.in_cell or "math" in node.get("class", "") else ""
     return _formula(node) if node.tag in _MATH or node.tag in ("msqrt", "mtable", "mtr", "mfenced") else None
+
+
+def _drawn_box(node: Element) -> str:
+    """Editors draw a checklist's boxes by style, and keep their state in an attribute."""
+    if not node.attrib or node.tag in ("ul", "ol"):
+        return ""
+    states = {node.get(name) for name in ("aria-checked", "data-checked", "data-list")}
+    states |= {name for name in node.get("class", "").split() if node.tag == "li" or name.startswith("checkbox-")}
+    is_on = states & {"true", "checked", "checkbox-on"}
+    is_drawn = (is_on or states & {"false", "unchecked", "checkbox-off"}) and node.find(".//input") is None
+    return f"{box(is_on)} " if is_drawn else ""
 
 
 def _formula(node: Element) -> str:

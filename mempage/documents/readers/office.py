@@ -14,7 +14,7 @@ from latex2mathml.converter import convert
 from lxml import etree
 
 from mempage.documents.blocks import Block, Heading, Unread
-from mempage.documents.notation import numeral
+from mempage.documents.notation import box, numeral
 from mempage.documents.readers.html import html_blocks
 from mempage.documents.readers.package import Node, Package
 from mempage.errors import InputError
@@ -127,7 +127,7 @@ class _Writer:
             return f"[{self._numbers.setdefault(id, len(self._numbers) + 1)}]"
         if inline.kind == "math":
             return _math(inline.text or "")
-        signs = {"line_break": "<br>", "checkbox": "[x] " if inline.checked else "[ ] "}
+        signs = {"line_break": "<br>", "checkbox": f"{box(inline.checked)} "}
         return signs.get(inline.kind) or self._inlines(inline.content or [])
 
 

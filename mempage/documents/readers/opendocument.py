@@ -5,6 +5,7 @@ from itertools import chain
 from lxml import etree
 
 from mempage.documents.blocks import Block
+from mempage.documents.notation import box, tick
 from mempage.documents.readers.office import enclose, office_blocks, tag
 from mempage.documents.readers.package import Node, Package, attribute
 from mempage.errors import InputError
@@ -36,6 +37,7 @@ def read(data: bytes) -> list[Block]:
     for heading in content.findall(".//{*}h"):
         for paragraph in heading.xpath(".//*[local-name()='text-box' or local-name()='custom-shape']/*"):
             heading.addprevious(paragraph)
+    _spell_boxes(content)
     _number_lists(content, {attribute(style, "name"): style for part in parts for style in part.iter("{*}list-style")})
     styles = {attribute(style, "name"): style for part in parts for style in part.iter("{*}style")}
     for span in content.iter("{*}span"):
@@ -51,6 +53,18 @@ def read(data: bytes) -> list[Block]:
     return office_blocks(package, "odt")
 
 
+def _spell_boxes(content: Node) -> None:
+    """The check boxes of a form, and those that came from Word."""
+    boxes = {attribute(node, "id"): node for node in content.iter("{*}checkbox", "{*}radio")}
+    for node in content.iter("{*}control", "{*}fieldmark"):
+        if (field := boxes.get(attribute(node, "control"))) is not None:
+            is_on = attribute(field, "current-state") == "checked" or attribute(field, "current-selected") == "true"
+            node.tail = f"{box(is_on)} {attribute(field, 'label')} {node.tail or ''}"
+        elif attribute(node, "type").endswith("FORMCHECKBOX"):
+            is_on = any(param.values() == ["Checkbox_Checked", "true"] for param in node)
+            node.tail = f"{box(is_on)} {node.tail or ''}"
+
+
 def _number_lists(content: Node, styles: dict[str, Node]) -> None:
     """Gives each item its number, since anydoc loses count in a list that goes on after a break."""
     lists: dict[str, dict[int, int]] = {}
@@ -58,13 +72,17 @@ def _number_lists(content: Node, styles: dict[str, Node]) -> None:
         style = attribute(outer, "style-name")
         earlier = attribute(outer, "continue-list") or (attribute(outer, "continue-numbering") == "true" and style)
         counts = lists[style] = lists[attribute(outer, "id") or style] = lists.get(earlier, {}) if earlier else {}
-        starts = {attribute(level, "level"): attribute(level, "start-value") for level in styles.get(style, ())}
+        levels = {attribute(level, "level"): level for level in styles.get(style, ())}
         for item in outer.iter("{*}list-item"):
             depth = sum(1 for _ in item.iterancestors("{*}list"))
+            level = levels.get(str(depth), outer)
+            font = "".join(value for look in level for value in look.values())
+            if (mark := tick(attribute(level, "bullet-char"), font)) and (first := item.find("{*}p")) is not None:
+                first.text = f"{mark} {first.text or ''}"
             if depth not in counts or not len(item) or not item[0].tag.endswith("}list"):
-                following = counts[depth] + 1 if depth in counts else starts.get(str(depth)) or 1
+                following = counts[depth] + 1 if depth in counts else attribute(level, "start-value") or 1
                 counts[depth] = int(attribute(item, "start-value") or following)
-                for deeper in [level for level in counts if level > depth]:
+                for deeper in [other for other in counts if other > depth]:
                     del counts[deeper]
             item.set(f"{_TEXT}start-value", str(counts[depth]))
 

@@ -13,7 +13,7 @@ import pypdfium2 as pdfium
 from pypdfium2 import raw
 
 from mempage.documents.blocks import Block, Heading, Page, Unread
-from mempage.documents.notation import normalised
+from mempage.documents.notation import box, normalised
 from mempage.documents.readers.hyphens import BREAK, Hyphens
 from mempage.documents.readers.pdf_lines import Line, lines_on
 from mempage.documents.tables import Covered, table_blocks
@@ -63,6 +63,7 @@ def _opened(data: bytes) -> Any:
 
 
 def _fields(document: Any, page: Any, layer: Any) -> Iterator[str]:
+    widgets = []
     for index in range(raw.FPDFPage_GetAnnotCount(page)):
         note = raw.FPDFPage_GetAnnot(page, index)
         kind = raw.FPDFAnnot_GetSubtype(note)
@@ -70,16 +71,27 @@ def _fields(document: Any, page: Any, layer: Any) -> Iterator[str]:
             yield _string(_ENTRY, note, b"Contents")
         elif kind == raw.FPDF_ANNOT_WIDGET:
             # Some files have fields but no form.
-            value, tip, name = (
+            texts = [
                 _string(get, document.formenv, note) if document.formenv else _string(_ENTRY, note, key)
                 for key, get in _FIELD.items()
-            )
-            if value not in ("", "Off"):
-                raw.FPDFAnnot_GetRect(note, box := raw.FS_RECTF())
-                beside = layer.get_text_bounded(0, min(box.bottom, box.top), box.left, max(box.bottom, box.top))
-                label = re.search(r"([^:：\n]{1,80})[:：][\s_.]*$", beside)
-                yield f"{(tip or (label[1] if label else name)).strip(' _:：')}: {value}"
+            ]
+            raw.FPDFAnnot_GetRect(note, place := raw.FS_RECTF())
+            widgets.append((place, _string(_ENTRY, note, b"AS"), texts))
         raw.FPDFPage_CloseAnnot(note)
+    for place, state, (value, tip, name) in widgets:
+        low, high = sorted((place.bottom, place.top))
+        found = re.search(r"([^:：\n]{1,80})[:：][\s_.]*$", layer.get_text_bounded(0, low, place.left, high))
+        label = (tip or (found[1] if found else "")).strip(" _:：")
+        if state:
+            # A check box. Its words follow it, up to the next field.
+            later = (p.left for p, *_ in widgets if p.left > place.left and low < (p.top + p.bottom) / 2 < high)
+            words = layer.get_text_bounded(place.right, low, min(later, default=page.get_width()), high).split()
+            value = " ".join([box(state != "Off"), *(words or [state] * (state not in ("Off", "Yes", "On")))])
+            if words and not label:
+                yield value
+                continue
+        if value not in ("", "Off"):
+            yield f"{label or name}: {value}"
 
 
 def _string(get: Callable[..., int], *of: Any) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from pypdfium2 import raw
 
-from mempage.documents.notation import lowered, normalised, raised, struck
+from mempage.documents.notation import lowered, normalised, raised, struck, tick
 from mempage.documents.readers.hyphens import BREAK
 from mempage.documents.readers.pdf_rules import Cell, Rule, grids, rules_on
 
@@ -77,6 +77,9 @@ def _chars(layer: Any) -> Iterator[_Char]:
         if abs(y.value - baseline) > 0.5:
             raw.FPDFText_GetMatrix(handle, index, matrix)
             baseline, size = y.value, raw.FPDFText_GetFontSize(handle, index) * math.hypot(matrix.c, matrix.d)
+        if char in "þý¨üû" or "\uf020" <= char <= "\uf0ff":
+            raw.FPDFText_GetFontInfo(handle, index, font := ctypes.create_string_buffer(128), len(font), None)
+            char = tick(char, font.value.decode("latin-1")) or char
         yield _Char(gap, BREAK if char in "\x02\ufffe" else char, x.value, baseline, size)
         gap = ""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from lxml import etree
 
 from mempage.documents.blocks import Block, Heading, Page, Unread
+from mempage.documents.notation import tick
 from mempage.documents.readers.html import html_blocks
 from mempage.documents.readers.office import enclose, mend_charts, office_html, tag
 from mempage.documents.readers.package import Node, Package
@@ -40,6 +41,11 @@ def _mark(part: Node) -> None:
             enclose(look.itersiblings("{*}t"), "sup" if shift > 0 else "sub")
     for look in part.iterfind(".//{*}tblPr[@firstRow='1']"):
         enclose(look.getparent().iterfind("{*}tr[1]//{*}t"), "header-row")
+    for bullet in part.iterfind(".//{*}p/{*}pPr/{*}buChar"):
+        font = "".join(node.get("typeface", "") for node in bullet.itersiblings("{*}buFont", preceding=True))
+        text = bullet.getparent().getparent().find("{*}r/{*}t")
+        if (mark := tick(bullet.get("char", ""), font)) and text is not None:
+            text.text = f"{mark} {text.text or ''}"
     # Without its role, a footer is read like any text.
     for node in part.findall(".//{*}ph[@type='ftr']"):
         node.getparent().remove(node)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import accumulate
 
 from mempage.documents.blocks import Block
+from mempage.documents.notation import box, tick
 from mempage.documents.readers.html import html_blocks
 from mempage.documents.readers.office import office_html, tag
 from mempage.errors import InputError
@@ -15,6 +16,12 @@ _TAGS = {"super": "sup", "up": "sup", "sub": "sub", "dn": "sub", "v": "template"
 _SWITCH = re.compile(r"\\\\|\\(i|ls|listtext|super|up|sub|dn|v|deleted|nosupersub)(?![a-zA-Z])(\d*) ?")
 _SKIPPED = re.compile(r"(\\\\|\{\s*\\\*(?!\\do\\))|\\\*(?:\\do(?=\\))?")
 _HEADER_ROW = re.compile(r"(?s)\\trhdr(?:(?!\\row|\\trhdr).)*?(?=\\cell(?![a-z]))")
+_SYMBOL_FONT = re.compile(r"\\f(\d+)(?:[^{};]|\{[^{}]*\}){0,200}?(Wingdings[^;{]*)")
+_SYMBOL = re.compile(
+    r"(?P<start>\\f(?P<font>\d+)(?:\\(?!u-?\d)[a-z]+-?\d*|\s){0,20}+)"
+    r"(?:\\'(?P<byte>[0-9a-f]{2})|\\u(?P<unit>-?\d+) ?(?:\\'..|\?)?)"
+)
+_FIELD = re.compile(r"(?s)\{\\field(?:(?!\\field|\\fldrslt).)*+")
 _HEADING_STYLE = re.compile(r"(?i)(\{\\s\d+)(?=[^{};]*heading ([1-6]);)")
 
 
@@ -34,13 +41,32 @@ def read(data: bytes) -> list[Block]:
     if min(depths) > 0:
         raise InputError("It is broken: it is cut short.")
     # anydoc skips Word 95's text boxes and the rest of a group after a stray \*, and forgets the default font.
-    text = _SKIPPED.sub(lambda found: found[1] or "", text)
+    text = _SKIPPED.sub(lambda found: found[1] or "", _with_ticks(text))
     if font := re.search(r"\\deff(\d+)", text[:200]):
         text = re.sub(r"(?<!\\)\\plain(?![a-z]) ?", rf"\\plain\\f{font[1]} ", text)
     # LibreOffice marks a heading only by the name of its style.
     text = _HEADING_STYLE.sub(lambda found: f"{found[1]}\\outlinelevel{int(found[2]) - 1}", text)
     text = _HEADER_ROW.sub(lambda found: found[0] + _escaped(tag("header-row")), _SWITCH.sub(_as_italics, text))
     return html_blocks("".join(_from_italics(office_html(text.encode("latin-1"), "rtf"))))
+
+
+def _with_ticks(text: str) -> str:
+    """anydoc drops check boxes, and reads a symbol font's characters as letters."""
+    fonts = dict(_SYMBOL_FONT.findall(text))
+
+    def symbol(found: re.Match[str]) -> str:
+        code = int(found["byte"], 16) if found["byte"] else int(found["unit"]) % 0x10000
+        mark = tick(chr(code), fonts.get(found["font"], ""))
+        return found["start"] + _escaped(mark) if mark else found[0]
+
+    def field(found: re.Match[str]) -> str:
+        if shown := re.search(r'SYMBOL (\d{1,5}) \\\\f "([^"]*)', found[0]):
+            return _escaped(tick(chr(int(shown[1])), shown[2])) + found[0]
+        # A result of 25 stands for the default.
+        is_on = re.search(r"\\ffres1\b" if re.search(r"\\ffres[01]\b", found[0]) else r"\\ffdefres1", found[0])
+        return _escaped(f"{box(is_on)} ") * ("FORMCHECKBOX" in found[0]) + found[0]
+
+    return _FIELD.sub(field, _SYMBOL.sub(symbol, text) if fonts else text)
 
 
 def _escaped(text: str) -> str:
