@@ -1,151 +1,224 @@
-"""The tokens that a chat is billed for, beside create_agent with a summariser and beside resending all history.
+"""The bill for a chat under each provider's rule for caching, beside that of create_agent with a summariser.
 
-A request counts as cached as far as it repeats the start of the one before. A token is four characters here.
-With --base-url, it times the turn after a core edit on a real model instead.
+    python -m benchmarks.bill [--turns 500] [--chat PATH] [--sitting 20] [--ways agent middleware light]
+
+The model is scripted, and all else has its defaults. Each request is marked and laid out as for the provider's own
+LangChain class, and billed by benchmarks/caches.py. A turn comes every minute, the model edits core memory every fifth,
+and every tenth message asks about something that has left the window, if anything has. PATH is a .jsonl file of
+stores, as benchmarks.search takes, whose chats and questions replace the made-up ones.
 """
 
 import argparse
 import json
 import random
-import statistics
 import tempfile
-import time
-from bisect import bisect_left
-from collections import Counter
+import threading
+from collections import Counter, defaultdict
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware
+from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_openai import ChatOpenAI
 
+from benchmarks.caches import OUTPUT, Cache, ClaudeCache, GptCache
 from benchmarks.sentences import sentences
-from mempage import Agent
-from mempage.testing import FakeModel, call, say
+from mempage import Agent, MemoryMiddleware
+from mempage.models.caching import marked
+from mempage.models.scripted import ScriptedModel, call, say
 
-WINDOW = 32_000
-EDIT_EVERY = 5
-CACHED_PRICE = 0.1
+EDIT_EVERY, ASK_EVERY, CORE_LINES = 5, 10, 40
+# Learning's timer runs out after five minutes, which are five turns here.
+LEARN_EVERY = 5
+START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 _SENTENCES = sentences(20_000)
+_GPT = ChatOpenAI(model="gpt-6.1-terra", api_key="none", use_responses_api=True)
+_CLAUDE = ChatAnthropic(model="claude-sonnet-5-6", api_key="none")
+RULES = {"gpt": (_GPT, GptCache), "claude": (_CLAUDE, ClaudeCache), "prefix": (_GPT, Cache)}
 
 
 def text(characters, *key):
     return " ".join(random.Random(repr(key)).choices(_SENTENCES, k=characters // 10))[:characters]
 
 
-def chat(turns):
-    return [(text(200, "user", turn), text(600, "assistant", turn)) for turn in range(turns)]
+def made_up_chat(turns):
+    """200 characters from the user and 600 in reply."""
+    said = [text(200, "user", turn) for turn in range(turns)]
+    for turn in range(ASK_EVERY - 1, turns, ASK_EVERY):
+        earlier = said[random.Random(turn).randrange(max(turn - 100, 1))]
+        said[turn] = f'What did I tell you about "{" ".join(earlier.split()[:6])}"?'
+    return [(message, text(600, "assistant", turn)) for turn, message in enumerate(said)]
 
 
-def shared_start(one, other):
-    return bisect_left(range(len(one) + 1), True, key=lambda size: not other.startswith(one[:size])) - 1
+def chat_in(path, turns):
+    exchanges = []
+    for store in map(json.loads, path.read_text("utf-8").rstrip().split("\n")):
+        heard, questions = set(), list(store["questions"])
+        for said, reply in pairwise(store["messages"]):
+            heard.add(said["id"])
+            if (said["role"], reply["role"]) == ("user", "assistant"):
+                exchanges.append((said["content"], reply["content"]))
+                due = [one for one in questions if heard & set(one["evidence"])]
+                if due and len(exchanges) % ASK_EVERY == ASK_EVERY - 1:
+                    questions.remove(due[0])
+                    exchanges.append((due[0]["question"], text(300, "answer", len(exchanges))))
+    return exchanges[:turns]
 
 
-class Till:
-    def __init__(self):
-        self.characters, self._last = Counter(), ""
-
-    def charged(self, answer, cached=True):
-        """`answer` as a model that is billed. Those for summaries and learning are too short or rare to be cached."""
-
-        def model(request):
-            parts = [[m.type, m.text, [c["args"] for c in getattr(m, "tool_calls", ())]] for m in request.messages]
-            prompt = json.dumps([request.tools, parts])
-            repeated = shared_start(prompt, self._last) if cached else 0
-            self._last = prompt if cached else self._last
-            result = answer(request)
-            written = [step.tool_calls[0]["args"] for step in result] if isinstance(result, list) else result
-            self.characters.update(cached=repeated, fresh=len(prompt) - repeated, output=len(str(written)))
-            return result
-
-        return model
-
-    @property
-    def repeated(self):
-        return self.characters["cached"] / (self.characters["cached"] + self.characters["fresh"])
-
-
-def learned(request):
+def learned(messages):
     """One fact from every message, which is more than a real chat gives."""
-    if request.last.text.startswith("OLD"):
+    if messages[-1].text.startswith("OLD"):
         return json.dumps({"reason": "The two are about separate matters.", "verdict": "still true"})
-    lines = request.last.text.splitlines()
+    lines = messages[-1].text.splitlines()
     return json.dumps(
         {"facts": [{"fact": line[2:].split(". ")[0], "topic": "other", "kind": "state"} for line in lines]}
     )
 
 
-def mempage(exchanges, **options):
-    till, answers = Till(), iter(enumerate(answer for _, answer in exchanges))
+class Till:
+    """Keeps the time, and bills each request under each rule."""
 
-    def step(_):
-        turn, answer = next(answers)
-        edit = call("core_memory_save", section="human", memory=text(18, "fact", turn))
-        return [edit, say(answer)] if turn % EDIT_EVERY == EDIT_EVERY - 1 else [say(answer)]
+    def __init__(self, rules, sitting, *, is_peer=False):
+        self.turn, self._sitting, self._is_peer, self._lock = 0, sitting, is_peer, threading.Lock()
+        self._caches = {rule: RULES[rule][1]() for rule in rules}
+        self.bills = {rule: defaultdict(Counter) for rule in rules}
+        """By rule, and then by purpose and turn."""
 
-    model = FakeModel(till.charged(step), summary=till.charged(lambda _: text(2000, "summary"), False), record=False)
-    tutor = FakeModel(summary=till.charged(learned, False), record=False)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Agent(model=model, learning_model=tutor, data_dir=folder, context_window=WINDOW, **options) as agent,
-    ):
-        for message, _ in exchanges:
+    def now(self):
+        return START + timedelta(days=self.turn // self._sitting, minutes=self.turn % self._sitting)
+
+    def charge(self, purpose, messages, tools, answer_format, answer):
+        written = len(answer.text + "".join(json.dumps(c["args"]) for c in answer.tool_calls)) / 4
+        with self._lock:
+            bodies = {id(RULES[rule][0]): RULES[rule][0] for rule in self._caches}
+            bodies = {key: self._body(client, purpose, messages, tools) for key, client in bodies.items()}
+            for rule, cache in self._caches.items():
+                body = bodies[id(RULES[rule][0])] | {"tools": tools, "response_format": answer_format}
+                bill = cache.bill(body, self.now().timestamp())
+                self.bills[rule][purpose, self.turn].update(bill, output=written * OUTPUT, calls=1)
+
+    def _body(self, client, purpose, messages, tools):
+        if self._is_peer:
+            # As AnthropicPromptCachingMiddleware does. OpenAI marks the end by itself.
+            arguments = {"cache_control": {"type": "ephemeral"}} if client is _CLAUDE and purpose == "chat" else {}
+        else:
+            is_agent = any(tool["function"]["name"] == "send_message" for tool in tools)
+            messages, arguments = marked(client, messages, {}, tools, may_split=is_agent)
+        return client._get_request_payload(messages, **arguments)
+
+    def total(self, rule, purposes=("chat", "summary", "learning"), turns=None):
+        bills = self.bills[rule].items()
+        return sum((b for (why, turn), b in bills if why in purposes and (not turns or turn in turns)), Counter())
+
+
+class Billed(ScriptedModel):
+    """Gives the steps in `script` for a turn, and summaries and facts when it is asked for those."""
+
+    till: Any
+    script: list = []
+    summarises: bool = False
+    disable_streaming: bool = True
+    profile: Any = {"structured_output": True}
+
+    def _answer(self, messages, tools):
+        return self.script.pop(0) if self.script else AIMessage("Done.")
+
+    def _generate(self, messages, stop=None, run_manager=None, tools=(), response_format=None, **_):
+        if response_format:
+            purpose, answer = "learning", AIMessage(learned(messages))
+        elif self.summarises:
+            purpose, answer = "summary", AIMessage(text(2000, "summary", self.till.turn))
+        else:
+            purpose, answer = "chat", self._answer(messages, tools)
+        self.till.charge(purpose, messages, list(tools), response_format, answer)
+        return ChatResult(generations=[ChatGeneration(message=answer)])
+
+
+def edits_in(turn):
+    """Core memory grows to CORE_LINES lines. After that, each new one replaces the oldest."""
+    number, is_due = turn // EDIT_EVERY, turn % EDIT_EVERY == EDIT_EVERY - 1
+    old, new = (text(30, "fact", at).strip() for at in (number - CORE_LINES, number))
+    if number < CORE_LINES:
+        return [call("core_memory_save", section="human", memory=new)] * is_due
+    return [call("core_memory_replace", section="human", old=old, new=new)] * is_due
+
+
+def play_agent(exchanges, till, options):
+    model = Billed(till=till)
+    with Agent(model=model, **options) as agent:
+        for till.turn, (message, reply) in enumerate(exchanges):
+            calls = [c for step in (*edits_in(till.turn), say(reply)) for c in step.tool_calls]
+            model.script = [AIMessage("", tool_calls=calls)]
             agent.send(message)
-            agent._afterwork.finish(60)
-    return till
+            if till.turn % LEARN_EVERY == LEARN_EVERY - 1:
+                agent._after_turn.finish(600)
 
 
-def peer(exchanges, *, summarising):
-    till, answers = Till(), iter(answer for _, answer in exchanges)
-    writer = FakeModel(summary=till.charged(lambda _: text(2000, "summary"), False), record=False)
+def play_app(exchanges, till, memory=None, *, summarises=True):
+    model, writer = Billed(till=till), Billed(till=till, summarises=True)
     # Fills and empties its window at the same marks as mempage does.
-    middleware = [SummarizationMiddleware(writer, trigger=("tokens", 22_000), keep=("tokens", 10_000))] * summarising
-    model = FakeModel(summary=till.charged(lambda _: next(answers)), record=False)
+    limits = {"trigger": ("tokens", 22_000), "keep": ("tokens", 10_000)}
+    middleware = [SummarizationMiddleware(writer, **limits)] * summarises + [memory] * bool(memory)
     app, messages = create_agent(model, middleware=middleware), []
-    for message, _ in exchanges:
-        messages = app.invoke({"messages": [*messages, message]})["messages"]
+    for till.turn, (message, reply) in enumerate(exchanges):
+        model.script = [*(edits_in(till.turn) if memory else ()), AIMessage(reply)]
+        messages = app.invoke({"messages": [*messages, message]}, {"configurable": {"thread_id": "main"}})["messages"]
+        if memory and till.turn % LEARN_EVERY == LEARN_EVERY - 1:
+            memory._after_turn.finish(600)
+
+
+def play(way, exchanges, args):
+    till = Till(args.rules, args.sitting or len(exchanges), is_peer=way == "peer")
+    with tempfile.TemporaryDirectory() as folder:
+        helper = Billed(till=till, summarises=True)
+        options = {"data_dir": folder, "clock": till.now, "summary_model": helper, "learning_model": helper}
+        options |= json.loads(args.options)
+        if way == "peer":
+            play_app(exchanges, till)
+        elif way == "agent":
+            play_agent(exchanges, till, options)
+        else:
+            with closing(MemoryMiddleware("ada", paging=way != "light", **options)) as memory:
+                play_app(exchanges, till, memory, summarises=way == "light")
     return till
 
 
-def timed(base_url, name):
-    model = ChatOpenAI(model=name, base_url=base_url, api_key="none", temperature=0, max_tokens=12)
-    for stable in (True, False):
-        seconds = {True: [], False: []}
-        options = {"model": model, "context_window": 8192, "embeddings": False, "stable_prompt": stable, "timeout": 900}
-        with tempfile.TemporaryDirectory() as folder, Agent(data_dir=folder, **options) as agent:
-            for turn, (message, _) in enumerate(chat(7 if stable else 3)):
-                if edited := turn > 0 and turn % 2 == 0:
-                    agent.memory.core.append("human", text(40, "fact", turn))
-                start = time.monotonic()
-                agent.send(message)
-                seconds[edited] += [time.monotonic() - start] if turn else []
-        ordinary, after = (statistics.median(seconds[edited]) for edited in (False, True))
-        print(f"stable_prompt={stable}: {ordinary:.1f} s a turn, {after:.1f} s after an edit, {after / ordinary:.2f}×")
+def report(way, till, peer, turns):
+    for rule in till.bills:
+        whole, chat, learning = till.total(rule), till.total(rule, ["chat"]), till.total(rule, ["learning"])
+        theirs = peer.total(rule)
+        figures = [f"{chat['read'] / chat['prompt']:7.1%}", f"{(chat['prompt'] - chat['read']) / turns:9,.0f}"]
+        for parts in (["cost"], ["cost", "output"]):
+            ours, peers, learnings = (sum(bill[part] for part in parts) for bill in (whole, theirs, learning))
+            figures.append(f"{ours / 1000:9,.0f}{ours / peers:8.2f}{learnings / (ours - learnings):10.0%}")
+        print(f"{way:11}{rule:7}{''.join(figures)}{learning['calls']:7}", flush=True)
+        if turns >= 1000:
+            fifths = (range(at * turns // 5, (at + 1) * turns // 5) for at in range(5))
+            print(f"{'':18}a turn, by fifths:", *(f"{till.total(rule, turns=r)['cost'] / len(r):,.0f}" for r in fifths))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--turns", type=int, default=500)
-    parser.add_argument("--base-url")
-    parser.add_argument("--model", default="local")
+    parser.add_argument("--chat", type=Path)
+    parser.add_argument("--sitting", type=int, help="pause for a day after so many turns, so that all caches lapse")
+    parser.add_argument("--ways", nargs="+", default=["agent"], choices=["agent", "middleware", "light"])
+    parser.add_argument("--rules", nargs="+", default=list(RULES), choices=list(RULES))
+    parser.add_argument("--options", default="{}", help='for mempage, as JSON, such as {"prefetch": false}')
     args = parser.parse_args()
-    if args.base_url:
-        return timed(args.base_url, args.model)
-    for stable in (False, True):
-        print(f"60 turns, stable_prompt={stable}: {mempage(chat(60), stable_prompt=stable).repeated:.1%} repeated")
-    exchanges = chat(args.turns)
-    tills = {
-        "mempage": mempage(exchanges),
-        "mempage, stable_prompt": mempage(exchanges, stable_prompt=True),
-        "mempage, stable_prompt, learn": mempage(exchanges, stable_prompt=True, learn=True),
-        "create_agent with a summariser": peer(exchanges, summarising=True),
-        "the whole history": peer(exchanges, summarising=False),
-    }
-    print(
-        f"{f'{args.turns} turns, thousands of tokens':34}{'cached':>9}{'fresh':>9}{'output':>9}{'input, as billed':>18}"
-    )
-    for name, till in tills.items():
-        cached, fresh, output = (till.characters[part] / 4000 for part in ("cached", "fresh", "output"))
-        print(f"{name:34}{cached:9,.0f}{fresh:9,.0f}{output:9,.0f}{fresh + cached * CACHED_PRICE:18,.0f}")
-    return None
+    exchanges = chat_in(args.chat, args.turns) if args.chat else made_up_chat(args.turns)
+    print(f"{len(exchanges)} turns. `unread` is tokens a turn; `input` is thousands of tokens, each at its price.")
+    print(f"{'':18} cached   unread    input  × peer  learning + output  × peer  learning  calls")
+    peer = play("peer", exchanges, args)
+    report("peer", peer, peer, len(exchanges))
+    for way in args.ways:
+        report(way, play(way, exchanges, args), peer, len(exchanges))
 
 
 if __name__ == "__main__":

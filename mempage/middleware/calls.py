@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, cast
 
@@ -10,6 +9,7 @@ from langchain.agents.middleware.types import (
     ModelRequest,
     ModelResponse,
 )
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
@@ -20,6 +20,7 @@ from mempage.language import tokens
 from mempage.middleware.originals import Originals, without_stale_thinking
 from mempage.middleware.request import MemoryRequest, extended
 from mempage.middleware.thread import AppThread
+from mempage.models.caching import with_notes
 from mempage.models.chat import ChatModel
 from mempage.models.faults import Refused
 from mempage.runtime import flow
@@ -47,13 +48,10 @@ def _cost(tool: Any) -> int:
 def _ask(
     request: ModelRequest[Any], handler: Callable[..., Any], model: ChatModel, memory: str, messages: list[BaseMessage]
 ) -> flow.Flow[ModelResponse[Any]]:
-    while True:
-        ask = partial(handler, MemoryRequest.of(request, model, memory, messages))
-        try:
-            return cast(ModelResponse[Any], (yield flow.Wait(ask, ask)))
-        except Exception as error:
-            if not model.adapts_to(error):
-                raise
+    def send(adapted: BaseChatModel, may_mark: bool) -> Any:
+        return handler(MemoryRequest.of(request, memory, messages, adapted, may_mark))
+
+    return model.relay(request.model, send)
 
 
 def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread) -> flow.Flow[Called]:
@@ -63,7 +61,7 @@ def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppTh
     if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
         messages.insert(0, HumanMessage(view.notes))
     else:
-        messages[at] = extended(messages[at], view.notes)
+        messages[at] = with_notes(messages[at], view.notes)
     sent = [extended(request.system_message, view.system), *messages]
     fresh = without_stale_thinking(sent, thread.seen.get("prefixes", {}))[1:]
     response = yield from _ask(request, handler, conversation.model, view.system, fresh)

@@ -1,6 +1,7 @@
 """Gives an app's own messages back to its model, where mempage's rendering of them would drop something.
 
 That is providers' reasoning fields, and images in tool results. Only the turn in hand needs them.
+OpenAI's `phase` goes back with every message that had one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from mempage.entries.convert import split_content
 from mempage.language import tokens
-from mempage.models.reasoning import prefix_digest
+from mempage.models.reasoning import phased, prefix_digest
 
 _SIGNED = ("thinking", "redacted_thinking")
 
@@ -39,6 +40,13 @@ class Originals:
             for message in messages
             if (notes := {k: v for k, v in message.response_metadata.items() if k.startswith("langchain_")})
         }
+        self._phased = {
+            message.text.strip(): texts
+            for message in messages
+            if message.type == "ai" and isinstance(message.content, list)
+            for texts in [[phased(b) for b in message.content if isinstance(b, dict) and b.get("type") == "text"]]
+            if any("phase" in text for text in texts)
+        }
         for message in reversed(messages):
             if message.type == "human":
                 break
@@ -50,8 +58,10 @@ class Originals:
         """`prefixes` has the digest of the prompt that each step answered."""
         restored = list(rendered)
         for at, shown in enumerate(rendered):
+            if self._phased and shown.type == "ai" and (texts := self._phased.get(shown.text.strip())):
+                restored[at] = shown.model_copy(update={"content": texts})
             if _key(shown) and (notes := self._notes.get(_key(shown))):
-                restored[at] = shown.model_copy(update={"response_metadata": notes})
+                restored[at] = restored[at].model_copy(update={"response_metadata": notes})
             if original := self._by_key.get(_key(shown)):
                 blocks = [block for block in original.content if isinstance(block, dict)]
                 if isinstance(original, ToolMessage):

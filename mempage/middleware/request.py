@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from langchain.agents.middleware.types import ModelRequest
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from mempage.models.chat import ChatModel
+from mempage.models.caching import marked
 from mempage.window.prompt import MEMORY_GUIDE
-
-_MARK = "cache_control"
-_MAX_MARKS = 4
 
 
 def extended(message: BaseMessage | None, text: str) -> Any:
@@ -22,42 +20,44 @@ def extended(message: BaseMessage | None, text: str) -> Any:
     return message.model_copy(update={"content": content})
 
 
-def _marks(request: ModelRequest[Any]) -> int:
-    contents = [message.content for message in (request.system_message, *request.messages) if message]
-    blocks = [block for content in contents if isinstance(content, list) for block in content]
-    tools = [tool if isinstance(tool, dict) else tool.extras for tool in request.tools]
-    places = [*blocks, *tools, request.model_settings, request.model_settings.get("extra_body")]
-    return sum(isinstance(place, dict) and (_MARK in place or "cachePoint" in place) for place in places)
-
-
 class MemoryRequest(ModelRequest[Any]):
-    """Keeps memory in the system prompt when a later middleware replaces that, and leaves room for its cache marks."""
+    """Whatever a later middleware changes, memory stays in the system prompt, and the cache marks suit the model."""
 
     _memory: str
-    _unmarked: dict[int, BaseMessage]
-    """By the identity of a message that got one of our marks."""
+    _may_mark: bool
+    _replaced: dict[int, tuple[Any, Any]]
+    """Each message or setting with a mark of ours, and what it was before, by the identity of the former."""
 
     @classmethod
     def of(
-        cls, request: ModelRequest[Any], model: ChatModel, memory: str, messages: Sequence[BaseMessage]
+        cls,
+        request: ModelRequest[Any],
+        memory: str,
+        messages: Sequence[BaseMessage],
+        model: BaseChatModel,
+        may_mark: bool,
     ) -> ModelRequest[Any]:
-        plain = [extended(request.system_message, memory), *messages]
-        chat, marked, settings = model.prepared(request.model, plain, request.model_settings)
         ours = cls(**{name: getattr(request, name) for name in cls.__dataclass_fields__})
-        unmarked = {id(new): old for new, old in zip(marked, plain, strict=True) if new is not old}
-        # The marked messages are held too, so that no other object gets their identity.
-        vars(ours).update(_memory=memory, _unmarked=unmarked, _marked=marked)
-        return ours.override(model=chat, system_message=marked[0], messages=marked[1:], model_settings=settings)
+        vars(ours).update(_memory=memory, _may_mark=may_mark, _replaced={})
+        return ours.override(model=model, system_message=extended(request.system_message, memory), messages=messages)
 
     def override(self, **overrides: Any) -> ModelRequest[Any]:
         new = super().override(**overrides)
+        system = self._unmarked(new.system_message)
+        if MEMORY_GUIDE[:60] not in (system.text if system else ""):
+            system = extended(system, self._memory)
+        plain = [system, *map(self._unmarked, new.messages)]
+        own = {
+            k: self._unmarked(v) for k, v in new.model_settings.items() if v is None or self._unmarked(v) is not None
+        }
+        can_mark = self._may_mark and isinstance(new.model, BaseChatModel)
+        messages, settings = marked(new.model, plain, own, new.tools) if can_mark else (plain, own)
+        pairs = [*zip(messages, plain, strict=True), *((value, own.get(name)) for name, value in settings.items())]
+        replaced = self._replaced | {id(now): (now, before) for now, before in pairs if now is not before}
         # Past `__setattr__`, which warns.
-        fields = vars(new)
-        fields.update({name: value for name, value in vars(self).items() if name.startswith("_")})
-        if MEMORY_GUIDE[:60] not in (new.system_message.text if new.system_message else ""):
-            fields["system_message"] = extended(new.system_message, self._memory)
-        if self._unmarked and _marks(new) > _MAX_MARKS:
-            fields["system_message"], *fields["messages"] = (
-                self._unmarked.get(id(message), message) for message in (new.system_message, *new.messages)
-            )
+        vars(new).update(system_message=messages[0], messages=messages[1:], model_settings=settings)
+        vars(new).update(_memory=self._memory, _may_mark=self._may_mark, _replaced=replaced)
         return new
+
+    def _unmarked(self, value: Any) -> Any:
+        return self._replaced.get(id(value), (value, value))[1]

@@ -1,60 +1,151 @@
-"""Marks the parts of a prompt that Claude is to cache. It caches nothing unasked; other models need no marks."""
+"""Marks the parts of a prompt that a provider is to cache.
+
+Claude, and GPT from 5.6 on, keep a prompt only up to a mark. Other models reuse any repeated start, and get no marks.
+"""
 
 import re
-from bisect import bisect
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, UsageMetadata
+from langchain_core.messages import BaseMessage, HumanMessage, UsageMetadata
 
-from mempage.models.choosing import is_a
+from mempage.models.choosing import is_a, is_recent_gpt, name_of
 
-_FIELD = "cache_control"
+_CONTROL, _POINT, _BREAKPOINT = "cache_control", "cachePoint", "prompt_cache_breakpoint"
+_OPTIONS = "prompt_cache_options"
+_NOTES = "mempage_notes"
+_MAX_MARKS = 4
 _TAKE_THE_ARGUMENT = ("ChatAnthropic", "ChatOpenRouter", "ChatBedrock", "ChatBedrockConverse")
+_SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 12 * 3600, "24h": 24 * 3600}
+
+Blocks = list[Any]
 
 
-def _takes_marks(model: BaseChatModel, name: str) -> bool:
+def with_notes(message: BaseMessage, notes: str) -> BaseMessage:
+    """The notes are gone by the next turn, so the message remembers where they begin."""
+    notes = f"\n\n{notes}" if message.content else notes
+    content = message.content + notes if isinstance(message.content, str) else [*message.content, _text(notes)]
+    metadata = message.response_metadata | {_NOTES: notes}
+    return message.model_copy(update={"content": content, "response_metadata": metadata})
+
+
+def rule_of(model: BaseChatModel) -> Literal["claude", "gpt", "prefix"]:
+    name = name_of(model)
     if is_a(model, "BaseChatOpenAI", "ChatOpenRouter"):
-        return bool(re.match("~?anthropic/", name))
-    names = f"{name} {getattr(model, 'base_model_id', '')}"
-    return is_a(model, "ChatAnthropic") or (is_a(model, *_TAKE_THE_ARGUMENT) and "claude" in names)
+        return "claude" if re.match("~?anthropic/", name) else "gpt" if is_recent_gpt(name) else "prefix"
+    is_claude = is_a(model, *_TAKE_THE_ARGUMENT) and "claude" in f"{name} {getattr(model, 'base_model_id', '')}"
+    return "claude" if is_claude or is_a(model, "ChatAnthropic") else "prefix"
 
 
-def _places(model: BaseChatModel, messages: list[BaseMessage], turns: int) -> set[int]:
-    # ChatOpenAI drops a mark from a tool's result.
-    dropped = "tool" if is_a(model, "BaseChatOpenAI") else None
-    fit = [at for at, m in enumerate(messages) if m.content and isinstance(m.content, str) and m.type != dropped]
-    ends = [0, *[at - 1 for at, message in enumerate(messages) if message.type == "human"][-turns:]]
-    if is_a(model, "ChatBedrockConverse"):
-        # It joins a result and the user's next message into one, and adds no second mark to that.
-        ends.append(len(messages))
-    return {at for end in ends for at in fit[: bisect(fit, end)][-1:]}
+def _extra_body(model: BaseChatModel, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
+    return arguments.get("extra_body") or getattr(model, "extra_body", None) or {}
+
+
+def _setting(name: str, model: BaseChatModel, arguments: Mapping[str, Any]) -> Any:
+    """The user's own, wherever the client takes it."""
+    places = (arguments, _extra_body(model, arguments), getattr(model, "model_kwargs", None) or {}, vars(model))
+    return next((place[name] for place in places if place.get(name)), None)
+
+
+def lifetime(model: BaseChatModel, arguments: Mapping[str, Any]) -> int:
+    """The seconds for which the provider keeps a prompt. An hour if that is not known."""
+    if (rule := rule_of(model)) == "prefix":
+        profile: Any = getattr(model, "profile", None) or {}
+        implicit = profile.get("cache", {}).get("implicit")
+        lives = implicit.get("ttl", ()) if isinstance(implicit, dict) else ()
+    else:
+        own = _setting(_CONTROL if rule == "claude" else _OPTIONS, model, arguments) or {}
+        lives = [own.get("ttl", "5m" if rule == "claude" else "30m")]
+    return max((_SECONDS[life] for life in lives if life in _SECONDS), default=3600)
 
 
 def marked(
-    model: BaseChatModel, name: str, messages: list[BaseMessage], arguments: Mapping[str, Any], turns: int
+    model: BaseChatModel,
+    messages: Sequence[BaseMessage],
+    arguments: Mapping[str, Any],
+    tools: Sequence[Any] = (),
+    *,
+    may_split: bool = False,
 ) -> tuple[list[BaseMessage], dict[str, Any]]:
-    """The messages and the call's arguments, with marks. A request may have four.
+    """The messages and the call's arguments, with marks. With `may_split`, there may be one more message.
 
-    The argument marks the end, for the turn's next step. But the notes on a turn's opening message are gone by the
-    next turn, so what comes before it needs a mark of its own. With two `turns` the one before keeps its mark, since
-    Claude looks back only 20 blocks. The system prompt's outlasts a compaction, and serves other threads.
+    The user's words get a mark, for the next turn to read, and the end gets one for this turn's next step. A request
+    without tools has no next step, and a write costs extra, so only what comes before its question is marked.
     """
-    if not _takes_marks(model, name):
-        return messages, dict(arguments)
-    body = arguments.get("extra_body") or getattr(model, "extra_body", None) or {}
+    sent, rule = list(messages), rule_of(model)
+    if rule == "prefix":
+        return sent, dict(arguments)
+    is_bedrock, by_openai = is_a(model, "ChatBedrockConverse"), is_a(model, "BaseChatOpenAI")
     # The user's own mark may ask for a longer life, which the earlier ones must then have too.
-    own = {**(getattr(model, "model_kwargs", None) or {}), **body, **arguments}.get(_FIELD)
-    mark = own or {"type": "ephemeral"}
-    sent = list(messages)
-    for at in _places(model, messages, turns):
-        text = {"type": "text", "text": sent[at].content}
-        point = {"cachePoint": {**mark, "type": "default"}}
-        blocks = [text, point] if is_a(model, "ChatBedrockConverse") else [text | {_FIELD: mark}]
-        sent[at] = sent[at].model_copy(update={"content": blocks})
-    at_end = {_FIELD: mark} if is_a(model, *_TAKE_THE_ARGUMENT) else {"extra_body": {**body, _FIELD: mark}}
+    control = _setting(_CONTROL, model, arguments) or {"type": "ephemeral"}
+    mark = {_BREAKPOINT: {"mode": "explicit"}} if rule == "gpt" and by_openai else {_CONTROL: control}
+    mark = {_POINT: {**control, "type": "default"}} if is_bedrock else mark
+    opening, room = _opening(sent), _MAX_MARKS - 1 - _taken(sent, tools)
+    places = [opening] * bool(tools) + [0] * (sent[0].type == "system") + _asked_before(sent, opening)
+    for at in places[: max(room, 0)]:
+        words, notes = _parts(sent[at])
+        sent[at] = sent[at].model_copy(update={"content": _with_mark(words, mark) + notes})
+        if notes and words and may_split and _BREAKPOINT in mark:
+            # OpenAI looks for entries at the ends of messages, and the next turn's will end here.
+            sent[at : at + 1] = [HumanMessage(_with_mark(words, mark)), HumanMessage(notes[0]["text"].lstrip())]
+
+    if rule == "gpt":
+        # OpenAI marks the end itself, unless it is told not to.
+        is_once = by_openai and not tools and not _setting(_OPTIONS, model, arguments)
+        return sent, {**arguments, **({_OPTIONS: {"mode": "explicit"}} if is_once else {})}
+    if not tools or room < 0:
+        return sent, dict(arguments)
+    if is_bedrock and room and opening == len(sent) - 1:
+        # The argument adds no second mark to a message.
+        sent[-1] = sent[-1].model_copy(update={"content": _with_mark(list(sent[-1].content), mark)})
+        return sent, dict(arguments)
+    at_end = {"extra_body": {**_extra_body(model, arguments), _CONTROL: control}} if by_openai else {_CONTROL: control}
     return sent, {**arguments, **at_end}
+
+
+def _opening(messages: Sequence[BaseMessage]) -> int:
+    """The message that has the notes, or else the user's last."""
+    ranked = ((_NOTES in m.response_metadata, m.type == "human", at) for at, m in enumerate(messages))
+    return max(ranked)[-1]
+
+
+def _asked_before(messages: Sequence[BaseMessage], opening: int) -> list[int]:
+    """Where the last turn wrote its entry. It is marked again, since providers look only a short way back."""
+    answered = max((at for at in range(opening) if messages[at].type == "ai"), default=0)
+    return [at for at in range(answered) if messages[at].type == "human"][-1:]
+
+
+def _text(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": text}
+
+
+def _parts(message: BaseMessage) -> tuple[Blocks, Blocks]:
+    """The message's own blocks, and that of its notes."""
+    content, notes = message.content, message.response_metadata.get(_NOTES, "")
+    blocks = [_text(b) if isinstance(b, str) else b for b in ([content] if isinstance(content, str) else content)]
+    if not (notes and blocks and blocks[-1].get("text", "").endswith(notes)):
+        return blocks, []
+    words = blocks[-1]["text"].removesuffix(notes)
+    return [*blocks[:-1], *([blocks[-1] | {"text": words}] if words else [])], [_text(notes)]
+
+
+def _is_marked(place: object) -> bool:
+    return isinstance(place, dict) and (_CONTROL in place or _POINT in place)
+
+
+def _with_mark(blocks: Blocks, mark: dict[str, Any]) -> Blocks:
+    """On the last text, unless the app has put a mark there."""
+    texts = [at for at, block in enumerate(blocks) if block.get("type") == "text" and block["text"].strip()]
+    if not texts or any(map(_is_marked, blocks[(at := texts[-1]) :])):
+        return blocks
+    return [*blocks[:at], *([blocks[at], mark] if _POINT in mark else [blocks[at] | mark]), *blocks[at + 1 :]]
+
+
+def _taken(messages: Sequence[BaseMessage], tools: Sequence[Any]) -> int:
+    """The app's own marks, which count against Claude's limit."""
+    blocks = [block for message in messages if isinstance(message.content, list) for block in message.content]
+    return sum(map(_is_marked, [*blocks, *(getattr(tool, "extras", tool) for tool in tools)]))
 
 
 def cached_tokens(usage: UsageMetadata | None) -> list[int]:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,9 @@ from mempage.errors import ProviderError
 from mempage.models import endings, faults
 from mempage.models.choosing import chosen
 from mempage.models.endpoint import Endpoint, Failure, Question
-from mempage.models.exchange import Answer, Schema
+from mempage.models.exchange import Answer
 from mempage.models.listener import Habit, Listener, habit_in
+from mempage.models.schemas import Schema
 from mempage.runtime.flow import Flow, Wait
 from mempage.settings import AgentSettings, ModelChoice
 
@@ -42,6 +43,7 @@ class ChatModel:
         self._habit: Habit = "unknown"
         self.name = self._first.name
         self.window = min(endpoint.window for endpoint in self._endpoints)
+        self.cache_seconds = self._first.cache_seconds
         self.largest_taken = 0
         """The estimate of the largest prompt that was answered."""
         self.window_before_guess: int | None = None
@@ -56,22 +58,15 @@ class ChatModel:
         """For a request that was made elsewhere."""
         return self._first.fault(error)
 
-    def adapts_to(self, error: Exception) -> bool:
-        """Whether a request that was made elsewhere should be `prepared` and made again."""
-        return self._first.adapts_to(error)
-
     def check(self, message: AIMessage) -> None:
         """Raises what `ask` would, for an answer that was got elsewhere."""
         endings.check(message, self._first.where)
 
-    def prepared(
-        self, model: BaseChatModel, messages: list[BaseMessage], arguments: dict[str, Any]
-    ) -> tuple[BaseChatModel, list[BaseMessage], dict[str, Any]]:
-        """A request that is made elsewhere, with the window, the API and the cache marks that `ask` would give it."""
+    def relay(self, model: BaseChatModel, send: Callable[[BaseChatModel, bool], Any]) -> Flow[Any]:
+        """A request that an app makes. `send` gets the model to use, and whether it may add cache marks."""
         if self._endpoints[1:]:
-            return model, messages, arguments
-        # One mark stays free, which LangChain's own caching middleware would put on the tools.
-        return self._first.adapted(model), *self._first.marked(messages, arguments, turns=1)
+            return (yield Wait(partial(send, model, False), partial(send, model, False)))
+        return (yield from self._first.relay(model, send))
 
     def ask(
         self,

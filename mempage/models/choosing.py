@@ -18,6 +18,12 @@ from mempage.models.secrets import scrubbed
 from mempage.settings import AgentSettings, ModelChoice
 
 OPENAI_URL = "https://api.openai.com/v1"
+# Those of `init_chat_model`, which has no public list.
+PROVIDERS = """
+anthropic anthropic_bedrock azure_ai azure_openai baseten bedrock bedrock_converse bedrock_mantle_anthropic
+bedrock_mantle_openai cohere deepseek fireworks google_anthropic_vertex google_genai google_vertexai groq huggingface
+ibm langsmith litellm meta mistralai nvidia ollama openai openrouter perplexity together upstage xai
+""".split()
 # The providers whose classes take `max_retries`, and `timeout` in seconds.
 _TAKE_LIMITS = "anthropic azure_openai bedrock bedrock_converse deepseek google_genai groq mistralai together xai"
 _LOOPBACK = re.compile(r"https?://(?:[^/]*@)?(?:localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(?:[:/]|$)")
@@ -36,6 +42,16 @@ class Chosen(NamedTuple):
 def is_a(model: BaseChatModel, *names: str) -> bool:
     """`isinstance` for classes whose packages may not be installed."""
     return any(kind.__name__ in names for kind in type(model).__mro__)
+
+
+def name_of(model: BaseChatModel) -> str:
+    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id", "deployment_name"))
+    return next((name for name in names if isinstance(name, str)), type(model).__name__)
+
+
+def is_recent_gpt(name: str) -> bool:
+    """GPT-5.6 or later, also with a reseller's prefix."""
+    return bool(re.search(r"(?:^|[/.:])gpt-(?:5\.(?:[6-9]|\d\d)|[6-9]|[12]\d)(?![\dbm])", name))
 
 
 def chosen(choice: ModelChoice, settings: AgentSettings) -> list[Chosen]:
@@ -58,11 +74,8 @@ def chosen(choice: ModelChoice, settings: AgentSettings) -> list[Chosen]:
 def _split(name: object) -> tuple[str, str]:
     """The provider and its model. Ollama's names have a colon too, before a size or "latest"."""
     prefix, _, rest = name.partition(":") if isinstance(name, str) else ("", "", "")
-    if rest and not re.match(r"latest$|\d[\d.x]*[bm]\b", rest):
-        from langchain.chat_models.base import _BUILTIN_PROVIDERS
-
-        if prefix in _BUILTIN_PROVIDERS:
-            return prefix, rest
+    if prefix in PROVIDERS and rest and not re.match(r"latest$|\d[\d.x]*[bm]\b", rest):
+        return prefix, rest
     return "openai", str(name)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +16,11 @@ from langchain_core.runnables.config import merge_configs
 from mempage.errors import MempageError, UnavailableError
 from mempage.language import tokens
 from mempage.models import caching, endings, faults, openai_tap, quirks, reasoning
-from mempage.models.choosing import OPENAI_URL, Chosen, is_a
-from mempage.models.exchange import Answer, Exchange, Schema
+from mempage.models.choosing import OPENAI_URL, Chosen, is_a, is_recent_gpt, name_of
+from mempage.models.exchange import Answer, Exchange
 from mempage.models.listener import Listener
 from mempage.models.quirks import Quirk
+from mempage.models.schemas import Schema, strictly, without_bounds
 from mempage.models.secrets import quotes_secret, scrubbed
 from mempage.models.threaded import threaded
 from mempage.runtime.flow import Flow, Wait
@@ -29,9 +30,13 @@ from mempage.settings import AgentSettings
 
 log = logging.getLogger("mempage")
 
-NARROW_TOKENS = 1024
-NARROW_REASONING_TOKENS = 8192
+NARROW_TOKENS = 4096
+NARROW_REASONING_TOKENS = 16_384
 _CAP_FIELDS = ("max_tokens", "num_predict", "max_output_tokens")
+_TAKE_A_SCHEMA = ("ChatAnthropic", "ChatBedrockConverse", "ChatGoogleGenerativeAI", "ChatOllama", "ChatOpenRouter")
+# Each client has its own field for a thinking budget, and most take one among their extra arguments too.
+_BUDGET_FIELDS = "thinking thinking_budget reasoning additional_model_request_fields model_kwargs extra_body"
+_BUDGET = re.compile(r"(?:budget_?tokens|thinking_?budget|reasoning': \{[^}]*max_tokens)': [1-9]", re.IGNORECASE)
 # Call arguments that turn a client's own retries off. OpenRouter's would go on for minutes.
 _NO_RETRIES: dict[str, dict[str, Any]] = {
     "ChatGoogleGenerativeAI": {"max_retries": 1},
@@ -57,8 +62,7 @@ class Failure(NamedTuple):
 class Endpoint:
     def __init__(self, chosen: Chosen, window: int, settings: AgentSettings, *, is_fallback: bool = False) -> None:
         given, self._chosen, self._is_fallback = chosen.model, chosen, is_fallback
-        names = (getattr(given, field, None) for field in ("model_name", "model", "model_id"))
-        self.name: str = next((name for name in names if isinstance(name, str)), type(given).__name__)
+        self.name, self.cache_seconds = name_of(given), caching.lifetime(given, chosen.arguments)
         url = str(getattr(getattr(given, "root_client", None), "base_url", ""))
         self.where = self.name + (f" at {scrubbed(url).partition('?')[0].rstrip('/')}" if url else "")
         profile = getattr(given, "profile", None) or {}
@@ -73,10 +77,19 @@ class Endpoint:
         self._retries_itself = not no_retries and getattr(self._model, "max_retries", 0) != 0
         self._bound: Lru[str, Runnable[Any, Any]] = Lru(32)
         self._quirks = {Quirk.REASONS} if profile.get("reasoning_output") else set()
+        self._longest_reply: int = profile.get("max_output_tokens") or NARROW_REASONING_TOKENS
+        self._is_tapped = is_a(given, "BaseChatOpenAI")
+        self._takes_schema = bool(self._is_tapped or is_a(given, *_TAKE_A_SCHEMA) or profile.get("structured_output"))
+        # What a gateway passes on to the model that it names is found out by asking.
+        self._doubts_marks = self._is_tapped and not url.startswith(OPENAI_URL) and caching.rule_of(given) != "prefix"
         if url.startswith(OPENAI_URL) or is_a(given, "AzureChatOpenAI"):
-            self._quirks.add(Quirk.COMPLETION_TOKENS)
-        if url.startswith(OPENAI_URL) and re.match(r"gpt-(5\.[6-9]|[6-9])", self.name):
+            self._quirks |= {Quirk.COMPLETION_TOKENS, Quirk.NO_BOUNDS}
+        if url.startswith(OPENAI_URL) and is_recent_gpt(self.name):
             self._quirks.add(Quirk.RESPONSES_API)
+        if not (self._is_tapped or is_a(given, "ChatOllama")):
+            self._quirks.add(Quirk.NO_BOUNDS)
+        if _BUDGET.search(repr([chosen.arguments, {f: getattr(given, f, None) for f in _BUDGET_FIELDS.split()}])):
+            self._quirks |= {Quirk.THINKING_BUDGET, Quirk.REASONS}
 
     def with_window(self, model: BaseChatModel) -> BaseChatModel:
         """Left to itself, Ollama mostly takes 4,096 tokens, and drops the rest in silence."""
@@ -88,24 +101,39 @@ class Endpoint:
         detail = scrubbed(faults.detail_of(error), self._model)
         return faults.classify(error, self.where, detail, key, self.reply_cap)
 
-    def adapted(self, model: BaseChatModel) -> BaseChatModel:
-        """An app's model, for a request with our tools that the app makes itself."""
-        if Quirk.RESPONSES_API in self._quirks and "use_responses_api" in type(model).model_fields:
-            return model.model_copy(update={"use_responses_api": True, "store": bool(getattr(model, "store", None))})
-        return self.with_window(model)
+    def relay(self, model: BaseChatModel, send: Callable[[BaseChatModel, bool], Any]) -> Flow[Any]:
+        """Has an app make its request, with our tools, and again if a refusal shows how it may work."""
+        guessed = set[Quirk]()
+        while True:
+            known, adapted = self._quirks | guessed, self.with_window(model)
+            if Quirk.RESPONSES_API in known and "use_responses_api" in type(model).model_fields:
+                store = bool(getattr(model, "store", None))
+                adapted = model.model_copy(update={"use_responses_api": True, "store": store})
+            call = partial(send, adapted, Quirk.NO_CACHE_MARKS not in known)
+            try:
+                response = yield Wait(call, call)
+            except Exception as error:
+                kind = self.fault(error).kind
+                found = quirks.revealed(faults.complaint_of(error), kind, by_responses=False) - known
+                self._quirks |= found
+                if not found & {Quirk.RESPONSES_API, Quirk.NO_CACHE_MARKS}:
+                    if kind != "refused" or not (guess := self._guess(known, None)):
+                        raise
+                    guessed.add(guess)
+                continue
+            self._quirks, self._doubts_marks = self._quirks | guessed, False
+            return response
 
-    def adapts_to(self, error: Exception) -> bool:
-        """Whether `adapted` and `marked` now give a request that may work."""
-        found = quirks.revealed(faults.complaint_of(error), self.fault(error).kind, narrow=False, by_responses=False)
-        self._quirks |= (new := found - self._quirks)
-        return bool(new & {Quirk.RESPONSES_API, Quirk.NO_CACHE_MARKS})
+    def _guess(self, known: set[Quirk], schema: Schema | None) -> Quirk | None:
+        """What to leave out after a refusal that names no cause. It stays out only if the request then works."""
+        if self._doubts_marks and Quirk.NO_CACHE_MARKS not in known:
+            return Quirk.NO_CACHE_MARKS
+        return (Quirk.NO_SCHEMA if schema == without_bounds(schema) else Quirk.NO_BOUNDS) if schema else None
 
-    def marked(
-        self, messages: list[BaseMessage], arguments: dict[str, Any], turns: int = 2
-    ) -> tuple[list[BaseMessage], dict[str, Any]]:
-        if Quirk.NO_CACHE_MARKS in self._quirks:
-            return messages, arguments
-        return caching.marked(self._model, self.name, messages, arguments, turns)
+    def _schema(self, question: Question, known: set[Quirk]) -> Schema | None:
+        if not (question.schema and self._takes_schema) or Quirk.NO_SCHEMA in known:
+            return None
+        return without_bounds(question.schema) if Quirk.NO_BOUNDS in known else question.schema
 
     def ask(self, question: Question) -> Flow[Answer | Failure]:
         """One try, and one more for each new quirk that a refusal reveals."""
@@ -113,9 +141,13 @@ class Endpoint:
         messages, replay = (question.messages, {}) if self._is_fallback else reasoning.restored(*question[:2])
         config = merge_configs(self._chosen.config, question.config)
         while True:
-            exchange = Exchange(self._quirks | guessed, replay, question.schema, self._is_fallback)
-            # A call without tools is never repeated, and writing to the cache costs extra.
-            sent, arguments = self.marked(messages, self._arguments) if question.tools else (messages, self._arguments)
+            known = self._quirks | guessed
+            exchange = Exchange(known, replay, self._schema(question, known), self._is_fallback)
+            sent, arguments = messages, self._arguments
+            if Quirk.NO_CACHE_MARKS not in known:
+                sent, arguments = caching.marked(self._model, sent, arguments, question.tools, may_split=True)
+            if exchange.schema:
+                arguments = arguments | self._held_to(exchange.schema)
             if not may_stream or Quirk.STREAM_ONLY in exchange.quirks:
                 arguments = arguments | {"stream": may_stream}
             if listener:
@@ -128,14 +160,14 @@ class Endpoint:
             except MempageError:
                 raise
             except Exception as error:  # noqa: BLE001 - any provider's error, as a typed one
-                fault, complaint, narrow = self.fault(error), faults.complaint_of(error), bool(question.schema)
-                found = quirks.revealed(complaint, fault.kind, narrow=narrow, by_responses=exchange.by_responses)
-                if found - exchange.quirks:
+                fault, complaint = self.fault(error), faults.complaint_of(error)
+                found = quirks.revealed(complaint, fault.kind, by_responses=exchange.by_responses)
+                if found - known:
                     self._quirks |= found
                 elif may_stream and quirks.needs_whole_answer(complaint):
                     may_stream = False
-                elif exchange.sent_schema and fault.kind == "refused":
-                    guessed.add(Quirk.NO_SCHEMA)
+                elif quirks.may_be_ours(complaint, fault.kind) and (guess := self._guess(known, exchange.schema)):
+                    guessed.add(guess)
                 else:
                     return self._failure(fault, error, exchange)
                 continue
@@ -143,11 +175,18 @@ class Endpoint:
                 self._quirks.add(Quirk.REASONS)
                 continue
             self._quirks |= guessed | ({Quirk.REASONS} if self._chosen.is_local and _has_thought(answer) else set())
+            self._doubts_marks = False
             try:
                 endings.check(answer.message, self.where, exchange.refusal)
             except UnavailableError as error:
                 return Failure(faults.Fault("passing", error, None), None, True)
             return answer
+
+    def _held_to(self, schema: Schema) -> dict[str, Any]:
+        """The tap sends it for `ChatOpenAI`, which would itself parse the answer, and raise if that is cut off."""
+        for_traces = {"ls_structured_output_format": {"kwargs": {"method": "json_schema"}, "schema": schema}}
+        wanted = {"type": "json_schema", "json_schema": strictly(schema)}
+        return for_traces if self._is_tapped else for_traces | {"response_format": wanted}
 
     def _failure(self, fault: faults.Fault, error: Exception, exchange: Exchange) -> Failure:
         if self._retries_itself and not (fault.in_answer or exchange.began):
@@ -157,10 +196,11 @@ class Endpoint:
 
     def _runnable(self, question: Question, known: set[Quirk]) -> Runnable[Any, Any]:
         update = self._narrowed(question, known) if question.schema else {}
+        reasons = known & {Quirk.NO_TEMPERATURE, Quirk.REASONS, Quirk.THINKING_BUDGET}
         if self._temperature is not None and not question.schema:
             update["temperature"] = self._temperature
         # Reasoning models refuse another temperature, or go round in circles at 0.
-        elif (question.schema or self._chosen.is_local) and not known & {Quirk.NO_TEMPERATURE, Quirk.REASONS}:
+        elif (question.schema or self._chosen.is_local) and not reasons:
             # At a local server's usual 0.8, a small model passes over what it is shown, or copies the prompt.
             update["temperature"] = getattr(self._model, "temperature", None) or 0
         if known & {Quirk.RESPONSES_API, Quirk.NO_RESPONSES_API}:
@@ -170,8 +210,7 @@ class Endpoint:
         model = self._model.model_copy(update=update) if update else self._model
         if not question.tools:
             return model
-        # Only the first tool, which gives the answer, can have another schema under the same name.
-        key = repr([update, question.tools[0], *(tool["function"]["name"] for tool in question.tools)])
+        key = repr([update, question.tools])
         if not (bound := self._bound.get(key)):
             try:
                 bound = model.bind_tools(list(question.tools))
@@ -181,13 +220,12 @@ class Endpoint:
         return self._bound.put(key, bound)
 
     def _narrowed(self, question: Question, known: set[Quirk]) -> dict[str, Any]:
-        """The fields for a short answer in the schema, where the user has set none."""
+        """The limit for a short answer, unless the user has set one, or a thinking budget that it might fall under."""
+        if self.reply_cap or Quirk.THINKING_BUDGET in known:
+            return {}
         room = self.window - sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in question.messages)
-        cap = min(NARROW_REASONING_TOKENS if Quirk.REASONS in known else NARROW_TOKENS, max(room * 3 // 4, 256))
-        wanted: dict[str, Any] = {} if self.reply_cap else dict.fromkeys(_CAP_FIELDS, cap)
-        if is_a(self._model, "ChatOllama") and Quirk.NO_SCHEMA not in known:
-            wanted["format"] = question.schema
-        return {field: value for field, value in wanted.items() if getattr(self._model, field, None) is None}
+        cap = NARROW_REASONING_TOKENS if Quirk.REASONS in known else NARROW_TOKENS
+        return dict.fromkeys(_CAP_FIELDS, min(cap, self._longest_reply, max(room * 3 // 4, 256)))
 
 
 def _has_thought(answer: Answer) -> bool:

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage
 
 from mempage.models.quirks import Quirk
+from mempage.models.schemas import Schema, strictly
 
 # Gemini's documented stand-in, for a call that it did not write itself.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-
-Schema = dict[str, Any]
 
 
 @dataclass
@@ -30,7 +29,6 @@ class Exchange:
     schema: Schema | None = None
     by_fallback: bool = False
     by_responses: bool = False
-    sent_schema: bool = False
     began: bool = False
     """Part of a streamed answer has come."""
     is_over: bool = False
@@ -43,16 +41,10 @@ class Exchange:
     signatures: dict[int, Any] = field(default_factory=dict)
     _numbered: list[tuple[Any, Any]] = field(default_factory=list)
 
-    def _format(self) -> dict[str, Any] | None:
-        if not self.schema or Quirk.NO_SCHEMA in self.quirks:
-            return None
-        self.sent_schema = True
-        return {"name": self.schema["title"], "schema": self.schema, "strict": True}
-
     def to_responses(self, payload: dict[str, Any]) -> dict[str, Any]:
         self.by_responses = True
-        if wanted := self._format():
-            payload["text"] = payload.get("text", {}) | {"format": {"type": "json_schema", **wanted}}
+        if self.schema:
+            payload["text"] = payload.get("text", {}) | {"format": {"type": "json_schema", **strictly(self.schema)}}
         if Quirk.REFUSES_REASONING in self.quirks:
             payload["input"] = [item for item in payload["input"] if item.get("type") != "reasoning"]
         elif self.quirks & {Quirk.REASONS, Quirk.RESPONSES_API}:
@@ -67,8 +59,8 @@ class Exchange:
             payload["max_tokens"] = payload.pop("max_completion_tokens")
         if "tools" in payload and self.quirks >= {Quirk.RESPONSES_API, Quirk.NO_RESPONSES_API}:
             payload["reasoning_effort"] = "none"
-        if wanted := self._format():
-            payload["response_format"] = {"type": "json_schema", "json_schema": wanted}
+        if self.schema:
+            payload["response_format"] = {"type": "json_schema", "json_schema": strictly(self.schema)}
         signs = Quirk.NEEDS_SIGNATURE in self.quirks or any(kept["signatures"] for kept in self.replay.values())
         messages: list[dict[str, Any]] = []
         for message in payload["messages"]:

@@ -19,9 +19,13 @@ class Quirk(Enum):
     """Calls the reply's limit `max_completion_tokens`, where most know only `max_tokens`."""
     STREAM_ONLY = auto()
     NO_CACHE_MARKS = auto()
+    NO_BOUNDS = auto()
+    """Takes a schema only without limits of length and number."""
     NO_SCHEMA = auto()
     NO_TEMPERATURE = auto()
     REASONS = auto()
+    THINKING_BUDGET = auto()
+    """Has been given tokens to think with, which a limit on the reply must exceed."""
 
 
 _SIGNS = {
@@ -32,23 +36,28 @@ _SIGNS = {
     Quirk.RESPONSES_API: "function tools with reasoning_effort|(?:use|supported in) /?v1/responses",
     Quirk.COMPLETION_TOKENS: "use .{0,2}max_completion_tokens",
     Quirk.STREAM_ONLY: "only supports? stream|false for non-streaming",
-    Quirk.NO_CACHE_MARKS: "cache_control|cachepoint|prompt caching",
+    Quirk.NO_CACHE_MARKS: "cache_control|cachepoint|prompt caching|prompt_cache_(?:breakpoint|options)",
     Quirk.NO_TEMPERATURE: "temperature",
+    Quirk.THINKING_BUDGET: "greater than .{0,20}budget",
 }
-_NARROW_SIGNS = {Quirk.NO_SCHEMA: "response_format|json_schema|grammar"}
 
 
-def revealed(complaint: str, kind: Kind, *, narrow: bool, by_responses: bool) -> set[Quirk]:
+def revealed(complaint: str, kind: Kind, *, by_responses: bool) -> set[Quirk]:
     if kind in ("overflow", "filter", "rate"):
         return set()
     text = complaint.lower()
-    found = {quirk for quirk, sign in (_SIGNS | (_NARROW_SIGNS if narrow else {})).items() if re.search(sign, text)}
+    found = {quirk for quirk, sign in _SIGNS.items() if re.search(sign, text)}
     if "reasoning_content" in text:
         needed = re.search("missing|must be passed|required", text)
         found.add(Quirk.NEEDS_REASONING if needed else Quirk.REFUSES_REASONING)
     if by_responses and kind == "missing" and "model" not in text:
         found.add(Quirk.NO_RESPONSES_API)
     return found
+
+
+def may_be_ours(complaint: str, kind: Kind) -> bool:
+    """Whether a schema or a cache mark may be the cause. Some servers fail on a schema, and some clients do."""
+    return kind == "refused" or bool(re.search("response_format|json_schema|grammar", complaint))
 
 
 def needs_whole_answer(complaint: str) -> bool:

@@ -1,7 +1,7 @@
 """Keeps what a provider needs back of its reasoning, and puts it where that provider's client looks for it.
 
 Gemini's signatures always go back, so they are stored on the calls. Claude's blocks hold for one prefix only,
-and OpenAI's encrypted ones go back on the same terms.
+and OpenAI's encrypted ones go back on the same terms, as does its text with the `phase` that it had.
 """
 
 import hashlib
@@ -10,13 +10,15 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from mempage.entries import REASONING, Call
+from mempage.entries import REASONING, Call, to_json
 from mempage.entries.convert import plain_json
-from mempage.models.exchange import Answer, Schema
+from mempage.models.exchange import Answer
+from mempage.models.schemas import Schema
 
 _GOOGLE = "__gemini_function_call_thought_signatures__"
 _DETAILS = "reasoning_details"
 _SIGNED = ("thinking", "redacted_thinking", "reasoning_content")
+_CALLS = ("tool_use", "function_call", "tool_call")
 
 
 def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
@@ -47,13 +49,53 @@ def _details(answer: Answer, *, of_claude: bool) -> list[dict[str, Any]]:
     return [detail for detail in signed if str(detail.get("format")).startswith("anthropic") == of_claude]
 
 
+def phased(block: dict[str, Any]) -> dict[str, Any]:
+    """A text block with nothing but OpenAI's label, if it has one."""
+    phase = block.get("phase") or block.get("extras", {}).get("phase")
+    return {"type": "text", "text": block["text"]} | ({"phase": phase} if phase else {})
+
+
+def _in_order(message: AIMessage) -> list[dict[str, Any]]:
+    """The blocks up to the last that has to go back. Those of calls only hold their places."""
+    blocks: list[dict[str, Any]] = []
+    end = 0
+    for block in _blocks(message):
+        if block.get("type") in _SIGNED or block.get("encrypted_content"):
+            blocks.append(block)
+            end = len(blocks)
+        elif block.get("type") in _CALLS:
+            blocks.append({"type": block["type"], "name": block.get("name")})
+        elif block.get("type") == "text" and block.get("text", "").strip() and message.tool_calls:
+            blocks.append(phased(block))
+            end = len(blocks) if "phase" in blocks[-1] else end
+    return blocks[:end]
+
+
+def _with_calls(blocks: list[dict[str, Any]], message: AIMessage) -> list[dict[str, Any]]:
+    """Each call in its place. Nothing if the calls have changed, since no other order is taken."""
+    filled, calls = [], iter(message.tool_calls)
+    for block in blocks:
+        if block["type"] in _CALLS:
+            if not (call := next(calls, None)) or call["name"] != block["name"]:
+                return []
+            block = (
+                block
+                | {
+                    "tool_use": {"id": call["id"], "input": call["args"]},
+                    "function_call": {"call_id": call["id"], "arguments": to_json(call["args"])},
+                    "tool_call": {"id": call["id"], "args": call["args"]},
+                }[block["type"]]
+            )
+        filled.append(block)
+    return filled
+
+
 def kept_of(answer: Answer) -> dict[str, Any]:
     """The fields to store with the step. A fallback's are of no use to the model that is asked next."""
     message, exchange = answer
     kept: dict[str, Any] = {"reasoning_content": exchange.reasoning} if exchange.reasoning_returns else {}
-    signed = [block for block in _blocks(message) if block.get("type") in _SIGNED or block.get("encrypted_content")]
-    if signed := signed or _details(answer, of_claude=True):
-        kept["blocks"] = [{name: value for name, value in block.items() if name != "index"} for block in signed]
+    if blocks := _in_order(message) or _details(answer, of_claude=True):
+        kept["blocks"] = [{name: value for name, value in block.items() if name != "index"} for block in blocks]
     return {} if exchange.by_fallback else plain_json(kept)
 
 
@@ -88,7 +130,7 @@ def restored(
         if not (isinstance(message, AIMessage) and (kept := message.response_metadata.get(REASONING))):
             continue
         holds = "blocks" in kept and kept["prefix"] == prefix_digest(messages[:at], tools)
-        blocks = kept["blocks"] if holds else []
+        blocks = _with_calls(kept["blocks"], message) if holds else []
         details = [block for block in blocks if block["type"].startswith("reasoning.")]
         update: dict[str, Any] = {}
         if blocks and not details:

@@ -24,6 +24,7 @@ from mempage.entries import (
 )
 from mempage.language import tokens
 from mempage.language.markup import defuse, section, shown
+from mempage.models.caching import with_notes
 from mempage.runtime.zones import moment_at
 
 NO_RESULT = "No result: this call was interrupted."
@@ -254,7 +255,7 @@ def conversation(groups: Iterable[Group], notes: str) -> list[BaseMessage]:
     if not messages:
         messages.append(HumanMessage(notes))
     elif notes:
-        messages[opening] = _joined(messages[opening], HumanMessage(notes))
+        messages[opening] = with_notes(messages[opening], notes)
     if messages[-1].type == "ai":
         messages.append(_continuation())
     return messages

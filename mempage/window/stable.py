@@ -14,8 +14,6 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Window
 from mempage.window import prompt
 
-# No provider keeps a prompt for longer unless it is paid to.
-_CACHE_SECONDS = 3600
 # Stands among the versions, under a name that no block can have.
 _FORGOTTEN = ""
 
@@ -27,10 +25,10 @@ class Core(NamedTuple):
     """For the next step to note."""
 
 
-def _versions_in_force(window: Window) -> dict[str, int]:
+def _versions_in_force(window: Window, cache_seconds: int) -> dict[str, int]:
     recent = window.rows[len(window.rows) - window.since_summary :]
     for later, earlier in pairwise(reversed(recent)):
-        if later.entry["time"] - earlier.entry["time"] > _CACHE_SECONDS:
+        if later.entry["time"] - earlier.entry["time"] > cache_seconds:
             break
         if versions := later.entry.get("core") or earlier.entry.get("core"):
             return versions
@@ -44,9 +42,11 @@ def _changes(then: Block, now: Block) -> str:
     return section("BLOCK", defuse("\n".join(lines)), defuse(f"{now.label} has changed")) if lines else ""
 
 
-def stable_core(store: AgentStore, window: Window, blocks: dict[str, Block], limit: int) -> Core:
-    """Falls back to the present if the changes do not fit, or if something was forgotten."""
-    versions = _versions_in_force(window)
+def stable_core(
+    store: AgentStore, window: Window, blocks: dict[str, Block], limit: int, cache_seconds: int = 3600
+) -> Core:
+    """Falls back to the present if the cache has lapsed, the changes do not fit, or something was forgotten."""
+    versions = _versions_in_force(window, cache_seconds)
     now = {label: block.version for label, block in blocks.items()} | {_FORGOTTEN: checksum(store)}
     present = Core(prompt.core_text(tuple(blocks.values()), limit), "", now)
     if versions == now:

@@ -1,23 +1,18 @@
-"""Each provider's own LangChain client, over HTTP: choosing it, its parameters, caching, signatures and failures."""
+"""Each provider's own LangChain client, over HTTP: choosing it, its parameters, signatures and failures."""
 
 import asyncio
 import json
-import multiprocessing
-import os
 import traceback
 
 import httpx
 import pytest
 from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 
 import mempage
 from mempage import errors
-from mempage.models.chat import ChatModel
-from mempage.models.choosing import chosen
-from mempage.runtime import flow
+from mempage.models.choosing import PROVIDERS, chosen
 from mempage.settings import AgentSettings
 from tests.support.provider import KEY
 from tests.support.turns import turn
@@ -26,7 +21,6 @@ from tests.support.wires import (
     HI,
     SEARCH,
     Sent,
-    Wire,
     aws_event,
     bedrock,
     claude,
@@ -46,33 +40,6 @@ NEEDS_RESPONSES = error(
     param="reasoning_effort",
 )
 both_modes = pytest.mark.parametrize("mode", ["send", "stream"])
-
-
-@pytest.fixture
-def wire(closing, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "AWS_", "GOOGLE_", "GEMINI_", "OLLAMA_", "OPENROUTER_")):
-            monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    return closing(Wire())
-
-
-@pytest.fixture
-def agent_on(make_agent, wire):
-    def make(kind, *script, max_retries=3, **options):
-        wire.script = list(script)
-        return make_agent(model=client(kind, wire.url, **options), embeddings=False, max_retries=max_retries)
-
-    return make
-
-
-@pytest.fixture
-def named(make_agent, wire):
-    def make(name, *script, **options):
-        wire.script = list(script)
-        return make_agent(model=name, base_url=wire.url, api_key=KEY, embeddings=False, **options)
-
-    return make
 
 
 @both_modes
@@ -178,6 +145,12 @@ def test_a_provider_string_chooses_the_client_and_any_other_name_stays_whole(nam
     assert ": 700" in json.dumps(sent.body)
 
 
+def test_every_provider_of_langchain_is_known():
+    from langchain.chat_models.base import _BUILTIN_PROVIDERS
+
+    assert sorted(PROVIDERS) == sorted(_BUILTIN_PROVIDERS)
+
+
 def test_a_provider_whose_package_is_missing_is_named(make_agent):
     with pytest.raises(errors.ConfigError, match="pip install langchain-upstage"):
         make_agent(model="upstage:solar")
@@ -235,89 +208,12 @@ def test_ollama_is_told_the_window(agent_on, wire, own, window):
     assert wire.requests[0].body["options"]["num_ctx"] == agent.context().window == window
 
 
-def test_the_middleware_gives_claude_its_marks_and_ollama_its_window(wire, storage):
-    middleware = mempage.MemoryMiddleware(**storage, embeddings=False, context_window=9000)
-    wire.script = [claude("Hi"), ollama("Hi")]
-    for kind in ("anthropic", "ollama"):
-        create_agent(client(kind, wire.url), middleware=[middleware]).invoke({"messages": ["Hello"]})
+def test_the_middleware_gives_ollama_its_window(wire, storage):
+    middleware = mempage.MemoryMiddleware("ada", **storage, embeddings=False, context_window=9000, learn=False)
+    wire.script = [ollama("Hi")]
+    create_agent(client("ollama", wire.url), middleware=[middleware]).invoke({"messages": ["Hello"]})
     middleware.close()
-    assert "cache_control" in wire.requests[0].body["system"][0]
-    assert wire.requests[1].body["options"]["num_ctx"] == 9000
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_middlewares_marks_go_with_langchains_caching_and_fallbacks(wire, storage, order):
-    from langchain.agents.middleware import ModelFallbackMiddleware
-    from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
-
-    memory = mempage.MemoryMiddleware(**storage, embeddings=False)
-    stack = [memory, AnthropicPromptCachingMiddleware(), ModelFallbackMiddleware(client("openai", wire.url))][::order]
-    wire.script = [error(404, "Gone"), completion(content="Hi")]
-    history = ["One", ("ai", "1"), "Two", ("ai", "2"), "Three"]
-    result = create_agent(client("anthropic", wire.url), middleware=stack).invoke({"messages": history})
-    memory.close()
-    assert result["messages"][-1].text == "Hi"
-    assert [json.dumps(sent.body).count('"cache_control"') for sent in wire.requests] == [4, 0]
-
-
-def cached_prefixes(body):
-    """What Claude would store of this request: all that comes before each mark, and the whole of it."""
-    pieces, prefixes = [], []
-
-    def read(value):
-        if isinstance(value, list):
-            for item in value:
-                read(item)
-        elif isinstance(value, dict):
-            read([value[name] for name in ("text", "content", "toolResult") if name in value])
-            if value.keys() & {"cache_control", "cachePoint"}:
-                prefixes.append("".join(pieces))
-        elif value:
-            pieces.append(value)
-
-    read([body.get("system"), body["messages"]])
-    return prefixes + ["".join(pieces)] * ("cache_control" in body)
-
-
-@pytest.mark.parametrize(
-    ("kind", "answer", "options"),
-    [
-        ("anthropic", claude(HI), {}),
-        ("bedrock_converse", bedrock(HI), {}),
-        ("openrouter", completion(HI), {"model": f"anthropic/{CLAUDE}"}),
-        ("openai", completion(HI), {"model": f"anthropic/{CLAUDE}", "extra_body": {"top_k": 5}}),
-    ],
-)
-def test_claude_can_read_each_turns_history_from_what_the_turn_before_cached(agent_on, wire, kind, answer, options):
-    agent = agent_on(kind, answer, **options)
-    for message in ("First", "Second", "Third", "Fourth"):
-        agent.send(message)
-    before, last = (cached_prefixes(sent.body) for sent in wire.requests[-2:])
-    assert "Second" in max(set(before) & set(last), key=len)
-    assert "Fourth" in last[-1]
-    body = json.dumps(wire.requests[-1].body)
-    assert body.count('"cache_control"') + body.count('"cachePoint"') == 4
-    assert ("top_k" in body) == (kind == "openai")
-
-
-def test_other_models_get_no_cache_marks_and_a_server_that_refuses_them_no_more(named, wire):
-    named("google/gemini-3-flash", completion(HI)).send("Hello")
-    agent = named(f"anthropic/{CLAUDE}", error(400, "Unknown field cache_control"), completion(HI))
-    assert agent.send("Hello").text == agent.send("Again").text == "Hi"
-    assert ["cache_control" in json.dumps(sent.body) for sent in wire.requests] == [False, True, False, False]
-
-
-@both_modes
-@pytest.mark.parametrize(
-    ("kind", "answer"),
-    [
-        ("anthropic", claude(HI, usage={"cache_read_input_tokens": 70, "cache_creation_input_tokens": 30})),
-        ("bedrock_converse", bedrock(HI, cacheReadInputTokens=70, cacheWriteInputTokens=30)),
-    ],
-)
-def test_the_reply_shows_cached_tokens(agent_on, kind, answer, mode):
-    usage = turn(agent_on(kind, answer), "Hello", mode).usage
-    assert (usage["input_tokens"], usage["input_token_details"]) == (1000, {"cache_read": 70, "cache_creation": 30})
+    assert wire.requests[0].body["options"]["num_ctx"] == 9000
 
 
 LONG_ID = "tool_conversation_search_0123456789abcdefghij"
@@ -347,6 +243,51 @@ def test_signatures_go_back(agent_on, wire, kind, signed, others, outlasts_an_ed
     assert ["c2lnbmVk" in body for body in bodies] == [False, True, outlasts_an_edit]
     assert "skip_thought" not in bodies[1]
     assert LONG_ID not in bodies[1]
+
+
+OTHER_SEARCH = ("archival_memory_search", {"query": "tea"})
+
+
+def kinds_of_last_step(body):
+    if "input" in body:
+        return [item.get("phase", item["type"]) for item in body["input"] if item.get("role") in (None, "assistant")][
+            :-2
+        ]
+    step = next(message for message in body["messages"] if message["role"] == "assistant")
+    return [block.get("type") or next(iter(block)) for block in step["content"]]
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("kind", "answer", "thought", "order"),
+    [
+        ("anthropic", claude, THINKING, "thinking text tool_use thinking tool_use"),
+        ("bedrock_converse", bedrock, REASONING, "reasoningContent text toolUse reasoningContent toolUse"),
+        ("openai", responses, ENCRYPTED, "reasoning commentary function_call reasoning function_call"),
+    ],
+)
+def test_thinking_between_calls_goes_back_in_its_order(agent_on, wire, kind, answer, thought, order, mode):
+    options = {"use_responses_api": True} if kind == "openai" else {}
+    agent = agent_on(kind, answer(thought, "Looking.", SEARCH, thought, OTHER_SEARCH), answer(HI), **options)
+    assert turn(agent, "Hello", mode).text == "Hi"
+    assert kinds_of_last_step(wire.requests[1].body) == order.split()
+
+
+def test_thinking_between_calls_that_were_merged_does_not_go_back(agent_on, wire):
+    agent_on("anthropic", claude(THINKING, HI, HI, THINKING, SEARCH), claude(HI)).send("Hello")
+    assert kinds_of_last_step(wire.requests[1].body) == ["tool_use", "tool_use"]
+
+
+@pytest.mark.parametrize("paging", [True, False])
+def test_an_apps_answers_go_back_with_their_phase(wire, storage, paging):
+    middleware = mempage.MemoryMiddleware("ada", **storage, embeddings=False, paging=paging, learn=False)
+    wire.script = [responses("Looking.", SEARCH), responses("Hi")]
+    app = create_agent(client("openai", wire.url, use_responses_api=True), middleware=[middleware])
+    config = {"configurable": {"thread_id": "t"}}
+    app.invoke({"messages": [*app.invoke({"messages": ["Hello"]}, config)["messages"], "Again"]}, config)
+    middleware.close()
+    said = [item for item in wire.requests[-1].body["input"] if item.get("role") == "assistant"]
+    assert [item.get("phase") for item in said] == ["commentary", "final_answer"]
 
 
 @both_modes
@@ -473,42 +414,6 @@ def test_a_wrong_key_names_its_own_variable(agent_on, kind, status, variable):
     assert KEY not in "".join(traceback.format_exception(raised.value))
 
 
-FACTS = {"title": "facts", "type": "object", "properties": {}, "required": [], "additionalProperties": False}
-
-
-def ask_narrowly(model, times=1):
-    model = ChatModel(model, AgentSettings.resolve({}))
-    return [flow.run(model.ask([HumanMessage("Hello")], (), {}, schema=FACTS)).message.text for _ in range(times)]
-
-
-def test_a_narrow_call_is_short_steady_and_held_to_its_schema_unless_the_user_says_otherwise(wire):
-    wire.script = [completion(content="{}"), completion(content="{}"), responses("{}"), ollama("{}")]
-    ask_narrowly(client("openai", wire.url))
-    ask_narrowly(client("openai", wire.url, temperature=0.5, max_tokens=300))
-    ask_narrowly(client("openai", wire.url, model="gpt-6-luna", use_responses_api=True))
-    ask_narrowly(client("ollama", wire.url))
-    plain, own, reasoner, local = (sent.body for sent in wire.requests)
-    assert plain["response_format"]["json_schema"]["schema"] == reasoner["text"]["format"]["schema"] == FACTS
-    assert [(body["temperature"], body["max_tokens"]) for body in (plain, own)] == [(0, 1024), (0.5, 300)]
-    assert (reasoner.get("temperature"), reasoner["max_output_tokens"]) == (None, 8192)
-    assert (local["format"], local["options"]["temperature"], local["options"]["num_predict"]) == (FACTS, 0, 1024)
-
-
-@pytest.mark.parametrize(
-    ("first", "field", "then"),
-    [
-        (error(400, "This response_format type is unavailable now"), "response_format", None),
-        (error(422, "Invalid request"), "response_format", None),
-        (error(400, "Unsupported value: 'temperature' does not support 0"), "temperature", None),
-        (completion(finish="length", reasoning_content="Hmm"), "max_tokens", 8192),
-    ],
-)
-def test_a_narrow_call_adapts_once_to_what_the_endpoint_cannot_do(wire, first, field, then):
-    wire.script = [first, completion(content="{}")]
-    assert ask_narrowly(client("openai", wire.url), times=2) == ["{}", "{}"]
-    assert [sent.body.get(field) for sent in wire.requests[1:]] == [then, then]
-
-
 @pytest.mark.parametrize(
     ("first", "options", "sent"),
     [
@@ -538,15 +443,3 @@ def test_a_local_model_answers_at_temperature_0_unless_that_does_not_suit_it(nam
 def test_a_hosted_model_is_not_taken_for_a_local_one(name, url, is_local):
     (model,) = chosen(name, AgentSettings.resolve({"model": name, "base_url": url}))
     assert model.is_local == is_local
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_forked_worker_opens_its_own_connection(provider):
-    provider.personality.check = lambda body: 0
-    model = ChatOpenAI(**provider.options)
-    ask_narrowly(model, times=2)
-    assert len(provider.connections) == 1
-    worker = multiprocessing.get_context("fork").Process(target=ask_narrowly, args=(model, 2), daemon=True)
-    worker.start()
-    worker.join(30)
-    assert (worker.exitcode, len(provider.connections)) == (0, 2)

@@ -90,7 +90,7 @@ def claude(*parts, stop="end_turn", usage=None, **more):
 
     def block(part):
         if isinstance(part, tuple):
-            return {"type": "tool_use", "id": "toolu_1", "name": part[0], "input": part[1]}
+            return {"type": "tool_use", "id": f"toolu_{parts.index(part)}", "name": part[0], "input": part[1]}
         return {"type": "text", "text": part} if isinstance(part, str) else part
 
     def answer(sent):
@@ -118,12 +118,14 @@ def responses(*parts, incomplete=None):
 
     def item(part):
         if isinstance(part, tuple):
-            names = {"id": "fc_1", "call_id": "call_1", "name": part[0]}
+            names = {"id": f"fc_{parts.index(part)}", "call_id": f"call_{parts.index(part)}", "name": part[0]}
             return {"type": "function_call", **names, "arguments": json.dumps(part[1])}
         if "encrypted_content" in part and isinstance(part, dict):
             return part
         content = {"type": "output_text", "text": part, "annotations": []} if isinstance(part, str) else part
-        return {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": [content]}
+        phase = "commentary" if isinstance(parts[-1], tuple) else "final_answer"
+        frame = {"type": "message", "id": f"msg_{uuid.uuid4().hex}", "role": "assistant", "status": "completed"}
+        return frame | {"phase": phase, "content": [content]}
 
     def answer(sent):
         status = "incomplete" if incomplete else "completed"
@@ -178,7 +180,12 @@ def completion(*calls, finish="stop", call_id="call_1", **fields):
 
 def gemini(*calls, finish="STOP", blocked=None):
     def answer(sent):
-        parts = [{"functionCall": {"name": name, "args": args}, "thoughtSignature": "c2lnbmVk"} for name, args in calls]
+        parts = [
+            {"text": call}
+            if isinstance(call, str)
+            else {"functionCall": {"name": call[0], "args": call[1]}, "thoughtSignature": "c2lnbmVk"}
+            for call in calls
+        ]
         body = {"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": finish}]}
         body = {"promptFeedback": {"blockReason": blocked}} if blocked else body
         return 200, [body] if "stream" in sent.path else body
@@ -201,7 +208,7 @@ def aws_event(name, payload, kind="event"):
 def bedrock(*parts, stop="end_turn", **usage):
     def block(part):
         if isinstance(part, tuple):
-            return {"toolUse": {"toolUseId": "tooluse_1", "name": part[0], "input": part[1]}}
+            return {"toolUse": {"toolUseId": f"tooluse_{parts.index(part)}", "name": part[0], "input": part[1]}}
         return {"text": part} if isinstance(part, str) else part
 
     def events(index, whole):
