@@ -68,7 +68,7 @@ def test_a_reply_shows_what_summaries_and_learning_cost(make_agent):
     usages = []
     while not model.summary_requests:
         usages.append(agent.send("We walked along the river and talked about nothing much. " * 9).usage)
-        assert agent._afterwork.finish(30)
+        assert agent._after_turn.finish(30)
     later = agent.send("Thanks").usage
     assert sum(usage.get("learning_tokens", 0) for usage in [*usages, later]) == 41 * len(usages)
     assert [usage.get("summary_tokens") for usage in usages[-2:]] == [None, 701]
