@@ -12,7 +12,7 @@ from mempage.records import IngestReport
 from mempage.stores.recall.threads import census
 from mempage.views import terminal
 
-_READING = ("show", "history", "list", "search", "get", "revert", "update", "delete", "detach")
+_READING = ("show", "history", "list", "search", "get", "revert", "update", "correct", "delete", "detach")
 Actions = Mapping[str, tuple[Callable[..., Any], Callable[[Any], None]]]
 
 
@@ -58,6 +58,19 @@ def core(args: Namespace) -> None:
         }
 
     _act(args, "show", actions_on)
+
+
+def facts(args: Namespace) -> None:
+    def actions_on(memory: Memory) -> Actions:
+        known, show = memory.facts, terminal.show_facts
+        names = ("subject", "topic", "as_of", "changed_since", "limit", "after")
+        return {
+            "list": (lambda: known.list(**{name: getattr(args, name) for name in names}), show),
+            "get": (lambda id: [known.get(id)], show),
+            "correct": (lambda id, *text: [known.correct(id, text_of([*text], "the text"))], show),
+        }
+
+    _act(args, "list", actions_on)
 
 
 def recall(args: Namespace) -> None:

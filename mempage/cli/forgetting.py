@@ -3,17 +3,15 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 
 from mempage.cli.opening import agreed, open_memory, output
 from mempage.errors import InputError, NotFoundError
-from mempage.memory import Memory
-from mempage.memory.recall import public_messages
-from mempage.records import Message, Passage
+from mempage.memory import Hit, Memory
+from mempage.records import Fact, Message
 from mempage.views import terminal
 
-_SEARCHED = 200
-
-Hit = Message | Passage
+_SEARCHED = 10_000
 
 
 def _having(hits: Sequence[Hit], words: list[str]) -> list[Hit]:
@@ -21,34 +19,56 @@ def _having(hits: Sequence[Hit], words: list[str]) -> list[Hit]:
     return [hit for hit in hits if hit.id in words or all(word in hit.text.casefold() for word in wanted)]
 
 
-def _candidates(memory: Memory, words: list[str]) -> list[Hit]:
-    query = " ".join(words)
-    hits: list[Hit] = [*public_messages(memory._store, memory._store.recall.by_id(words))]
-    for word in words:
+def _by_id(memory: Memory, id: str) -> list[Hit]:
+    for get in (memory.archival.get, memory.facts.get, memory.recall.get):
         with suppress(NotFoundError, InputError):
-            hits.append(memory.archival.get(word))
-    own = [passage for passage in memory.archival.search(query, _SEARCHED) if not passage.shared]
-    return hits or _having([*memory.recall.search(query, _SEARCHED, roles=["user", "assistant"]), *own], words)
+            return [get(id)]
+    return []
+
+
+def _by_words(memory: Memory, words: list[str]) -> list[Hit]:
+    query = " ".join(words)
+    facts = _having([*memory.facts.list(changed_since=date(2, 1, 1))], words)
+    passages = [passage for passage in memory.archival.search(query, _SEARCHED) if not passage.shared]
+    # A fact takes its own words along. Its whole message would take the other facts too.
+    told = {(fact.thread, fact.message) for fact in facts if isinstance(fact, Fact)}
+    said = memory.recall.search(query, _SEARCHED, roles=["user", "assistant"])
+    others: list[Hit] = [message for message in said if (message.thread, message.id) not in told]
+    others += [passage for passage in passages if passage.text not in {fact.text for fact in facts}]
+    return facts + _having(others, words)
 
 
 def _show(hits: Sequence[Hit]) -> None:
     for hit in hits:
-        terminal.show_messages([hit]) if isinstance(hit, Message) else terminal.show_passages([hit])
+        if isinstance(hit, Message):
+            terminal.show_messages([hit])
+        elif isinstance(hit, Fact):
+            terminal.show_facts([hit])
+        else:
+            terminal.show_passages([hit])
     if not hits:
         terminal.note("Nothing is forgotten.")
 
 
 def forget(args: Namespace) -> int:
+    if args.everything and args.words:
+        raise InputError("Give words or --everything, not both.")
     with open_memory(args, existing=True) as memory:
-        hits = _candidates(memory, args.words) if args.words else memory.forgotten()
-        if args.words and not hits:
-            raise NotFoundError("No message or passage has all of these words, or this id.")
-        output(args, hits, _show)
-        if not args.words:
+        if args.everything:
+            if not agreed(args, "Forget every message, fact and reminder?"):
+                return 1
+            output(args, memory.forget_everything(), _show)
+        elif not args.words:
+            output(args, memory.forgotten(), _show)
             return 0
-        if not agreed(args, "Forget these, and what was learned from them?"):
-            return 1
-        memory.forget(hits)
+        else:
+            hits = [hit for word in args.words for hit in _by_id(memory, word)] or _by_words(memory, args.words)
+            if not hits:
+                raise NotFoundError("No fact, message or passage has all of these words, or this id.")
+            output(args, hits, _show)
+            if not agreed(args, "Forget these, and what was made of them?"):
+                return 1
+            memory.forget(hits)
     terminal.note("Forgotten. `mempage restore` undoes this; `mempage redact` destroys.")
     return 0
 

@@ -149,6 +149,22 @@ COMMANDS = {
         "show [LABEL] | set LABEL TEXT | append LABEL TEXT | history LABEL | revert LABEL VERSION\n"
         "| delete LABEL | attach LABEL SHARED | detach LABEL",
     ),
+    "facts": Command(
+        "browsing.facts",
+        "list and correct what is known",
+        [
+            _words("an action"),
+            *_MEMORY,
+            _option("--subject", metavar="NAME", help='only about this person or thing, such as "user"'),
+            _option("--topic", help="only on this topic"),
+            _option("--as-of", metavar="DATE", help="what held then"),
+            _option("--changed-since", metavar="DATE", help="what has begun or ended since then"),
+            _option("--limit", type=int, metavar="N", help="how many to show (default: all)"),
+            _option("--after", metavar="ID", help="go on after this fact"),
+            _JSON,
+        ],
+        "list | get ID | correct ID TEXT",
+    ),
     "recall": Command(
         "browsing.recall",
         "search past messages",
@@ -193,7 +209,13 @@ COMMANDS = {
     "forget": Command(
         "forgetting.forget",
         "hide memories from the agent, until they are restored",
-        [_words("words to search for, or ids; none lists what is forgotten"), *_MEMORY, _YES, _JSON],
+        [
+            _words("words to search for, or ids; none lists what is forgotten"),
+            _switch("--everything", help="every message, fact and reminder"),
+            *_MEMORY,
+            _YES,
+            _JSON,
+        ],
     ),
     "restore": Command(
         "forgetting.restore", "bring back what was forgotten", [_words("words of it, or ids"), *_MEMORY, _JSON]

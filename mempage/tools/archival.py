@@ -54,7 +54,7 @@ def archival_memory_insert(context: ToolContext, args: ArchivalInsert) -> Outcom
 
 
 class ArchivalSearch(Arguments):
-    """Search notes and files, or list the facts changed since an ISO date."""
+    """Search notes, facts and files."""
 
     query: str
     tags: Tags = None

@@ -31,7 +31,7 @@ _CLAUSE_END = re.compile(r"(?<=[,;]) +|(?<=[，；、])")
 
 
 class Forget(Arguments):
-    """Hide all that has these exact words or ids, or everything. keep: words of the request that are news."""
+    """Forget all with these exact words or ids. keep: quote news in the request."""
 
     about: str = ""
     everything: bool | None = None

@@ -18,7 +18,7 @@ _AROUND = 3
 
 
 class MemoryRead(Arguments):
-    """Read what was cut. around adds the nearby turns, or the sources of a note or block."""
+    """Read what was cut. around: nearby turns, or where it came from."""
 
     id: str
     around: bool | None = None

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from mempage.entries import storable, to_json
 from mempage.events import Context, Reply
-from mempage.records import Block, Message, Passage, ToolUse
+from mempage.records import Block, Fact, Message, Passage, ToolUse
 
 MAX_ITEMS = 50
 _ROW_CHARS = 600
@@ -107,7 +107,14 @@ def _file_link(path: str, page: int | None) -> str:
     return _div(label, _MUTED)
 
 
-def _hit(hit: Message | Passage, scored: bool) -> str:
+def notes_on(fact: Fact) -> list[str]:
+    dates = {"said": fact.time, "happened": fact.happened, "held until": fact.until}
+    dates["lapses"] = None if fact.until else fact.lapses
+    notes = [fact.subject, fact.topic, *(f"{name} {date:%Y-%m-%d}" for name, date in dates.items() if date)]
+    return list(filter(None, [*notes, fact.replaced_by and f"replaced by {fact.replaced_by}"]))
+
+
+def _hit(hit: Message | Passage | Fact, scored: bool) -> str:
     body = _text(hit.text, _ROW_CHARS)
     if isinstance(hit, Message):
         origin = _facts(hit.role, hit.name, hit.thread, hit.id, "outdated" if hit.outdated else None)
@@ -117,14 +124,16 @@ def _hit(hit: Message | Passage, scored: bool) -> str:
         origin = _file_link(hit.source, hit.page) if hit.source else _facts(hit.id)
         origin += _facts(shared, *(f"#{t}" for t in hit.tags[:5]), *(f"from message {m}" for m in hit.messages[:3]))
         origin += _facts(f"held until {hit.until:%Y-%m-%d}") if hit.until else ""
-    cells = [origin + _facts(f"{hit.time:%Y-%m-%d %H:%M}"), body, *[_facts(f"{hit.score:.2f}")] * scored]
+    cells = [origin, body]
+    if not isinstance(hit, Fact):
+        cells = [origin + _facts(f"{hit.time:%Y-%m-%d %H:%M}"), body, *[_facts(f"{hit.score:.2f}")] * scored]
     widths = ("width:14em;overflow-wrap:anywhere", "", "width:3em")
     return "<tr>" + "".join(f'<td style="{_CELL};{w}">{c}</td>' for c, w in zip(cells, widths, strict=False)) + "</tr>"
 
 
-def hits_html(hits: Sequence[Message | Passage]) -> str:
+def hits_html(hits: Sequence[Message | Passage | Fact]) -> str:
     shown = hits[:MAX_ITEMS]
-    scored = any(hit.score for hit in shown)
+    scored = any(hit.score for hit in shown if not isinstance(hit, Fact))
     rows = "".join(_hit(hit, scored) for hit in shown)
     table = f'<table style="border-collapse:collapse;width:100%;margin:0;font-size:1em">{rows}</table>'
     return _frame(table if hits else _facts("Nothing found."), _rest(hits))

@@ -13,6 +13,7 @@ from rich.text import Text as RichText
 
 from mempage import events, records
 from mempage.entries import EDIT_TOOLS, to_json
+from mempage.views.notebook import notes_on
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -191,6 +192,16 @@ def show_passages(passages: Sequence[records.Passage], *, whole: bool = False) -
         show(passage.text if whole else _preview(passage.text))
     if not passages:
         note("No passages.")
+
+
+def show_facts(facts: Sequence[records.Fact]) -> None:
+    for fact in facts:
+        show(f"{fact.id} {', '.join(notes_on(fact))}", "dim")
+        show(_preview(fact.text))
+        if fact.quote:
+            show(f"  “{_preview(fact.quote)}”", "dim")
+    if not facts:
+        note("No facts.")
 
 
 def show_agents(agents: Sequence[dict[str, Any]]) -> None:
