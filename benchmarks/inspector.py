@@ -1,4 +1,4 @@
-"""How `mempage inspect` copes with a long history. `--picture` draws the one in the README instead."""
+"""How the page, live and as a file, copes with a long history. `--picture` draws the one in the README instead."""
 
 import argparse
 import random
@@ -8,13 +8,16 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 
-from mempage import Agent, Memory
+from mempage import Agent
 from mempage.entries import Entry
 from mempage.stores.recall.history import add_history
 from tests.support.browser import chromium
 from tests.support.embeddings import WordEmbeddings
+from tests.support.serving import TOKEN, serving
 
 START = datetime(2026, 3, 2, 9, tzinfo=UTC)
+# It is measured twice, since the first run warms up the browser.
+SHORT = 1000
 PAINTED = "new Promise(done => requestAnimationFrame(() => setTimeout(done)))"
 
 
@@ -33,54 +36,76 @@ def history(size: int) -> list[Entry]:
     return entries
 
 
-def measure(folder: Path, size: int) -> None:
-    with Memory(data_dir=folder, embeddings=False) as memory:
-        add_history(memory._store, "main", history(size))
+def timed(page, url: str) -> dict[str, float]:
+    def open_page():
+        page.goto(url)
+        page.wait_for_selector("#view > *")
+
+    def read_newest():
+        page.click("#tabs >> text=Conversations")
+        page.click(".thread a")
+        page.wait_for_selector(".message")
+
+    def search(words):
+        page.fill("#filter", words)
+        page.wait_for_selector(f"mark >> text={words.split()[0]}")
+
+    actions = {
+        "open": open_page,
+        "newest messages": read_newest,
+        "first search": lambda: search("word424"),
+        "next search": lambda: search("word17 word99"),
+    }
+    times = {}
+    for name, action in actions.items():
         start = time.perf_counter()
-        path = memory.inspect(folder / "page.html")
-        print(f"{size:,} messages: {path.stat().st_size / 1e6:.0f} MB, written in {time.perf_counter() - start:.1f} s")
+        action()
+        page.evaluate(PAINTED)
+        times[name] = time.perf_counter() - start
+    return times
+
+
+def measure(folder: Path, size: int) -> None:
+    """Beside a short history, in the same run."""
+    results = {}
     with chromium() as browser:
         page = browser.new_page()
-        actions = {
-            "open": lambda: page.goto(path.as_uri()),
-            "first filter": lambda: page.fill("#filter", "word4242"),
-            "next filter": lambda: page.fill("#filter", "word17 word99"),
-            "jump from the chart": lambda: page.click("#chart"),
-        }
-        for name, action in actions.items():
-            start = time.perf_counter()
-            action()
-            page.evaluate(PAINTED)
-            took = time.perf_counter() - start
-            print(f"{name}: {took:.2f} s ({page.inner_text('#transcript nav span')})")
+        page.set_default_timeout(300_000)
+        for messages in (SHORT, SHORT, size):
+            with Agent(model="offline", data_dir=tempfile.mkdtemp(dir=folder), embeddings=False) as agent:
+                add_history(agent.memory._store, "diary", history(messages))
+                start = time.perf_counter()
+                path = agent.memory.inspect(folder / f"{len(results)}-{messages}.html")
+                print(
+                    f"{messages:,} messages: {path.stat().st_size / 1e6:.1f} MB in {time.perf_counter() - start:.1f} s"
+                )
+                with serving(agent) as url:
+                    results["live", messages] = timed(page, f"{url}/?token={TOKEN}")
+                    results["file", messages] = timed(page, path.as_uri())
+    for form in ("live", "file"):
+        for name, took in results[form, size].items():
+            print(f"{form}, {name}: {took:.2f} s, {took / results[form, SHORT][name]:.1f} times that of {SHORT:,}")
 
 
 def picture(folder: Path, target: Path) -> None:
     ticks = count()
-    options = {"clock": lambda: START + timedelta(minutes=next(ticks)), "timezone": "UTC", "context_window": 5000}
-    news = {
-        0: "My name is Ada. I live in Lisbon.",
-        5: "Note: the spare key is under the blue flowerpot.",
-        14: "Note: the boiler service is due on 14 April.",
-        23: "I am allergic to peanuts.",
-        33: "Note: flight TP1350 to London leaves at 07:05 on Friday.",
-        41: "Call me Ada Lovelace.",
-        42: "Where is the spare key?",
-        43: "What am I allergic to?",
+    options = {"clock": lambda: START + timedelta(seconds=next(ticks)), "timezone": "UTC", "learn": True}
+    told = {
+        "2025-02-03": "Hello! I work at the mill. The hours are long.",
+        "2025-06-21": "Find me a cake recipe. I am allergic to peanuts.",
+        "2025-11-17": "Big news! I work at the harbour office.",
     }
     with Agent("ada", model="offline", data_dir=folder, embeddings=WordEmbeddings(), **options) as agent:
-        jobs = {"2025-02-03": "I work at the mill.", "2025-11-17": "I work at the harbour office."}
-        agent.memory.recall.add([{"role": "user", "content": text, "time": day} for day, text in jobs.items()])
+        agent.memory.recall.add([{"role": "user", "content": text, "time": day} for day, text in told.items()])
         agent.learn(progress=False)
-        agent.remind("every Friday 18:00", "Water the plants")
-        for turn in range(44):
-            agent.send(news.get(turn, f"Day {turn} of the move: more boxes packed, and still no sign of the van."))
-        path = agent.memory.inspect(folder / "page.html")
-    with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1200, "height": 940})
-        page.goto(path.as_uri())
-        page.click("#core .version button")
-        page.screenshot(path=target)
+        for message in ("Where do I work?", "I live in Lisbon.", "What am I allergic to?"):
+            agent.send(message)
+        agent.learn(progress=False)
+        with serving(agent) as url, chromium() as browser:
+            page = browser.new_page(viewport={"width": 1200, "height": 600})
+            page.goto(f"{url}/?token={TOKEN}")
+            page.wait_for_selector(".fact")
+            page.screenshot(path=target)
 
 
 def main() -> None:

@@ -63,8 +63,10 @@ class Agent:
         return Turn(self.graph, self._spec, self._spec.lease.store(self.agent_id), thread, options or {})
 
     def _serving(self, agent_id: str) -> "Agent":
-        """The same graph, for the turns of another id."""
+        """The same graph and storage, for another id. It lasts as long as this one is open."""
         other = copy(self)
+        other.memory = copy(self.memory)
+        other.memory._open(agent_id)
         other.agent_id, other._spec = agent_id, replace(self._spec, identity=Identity(agent_id))
         return other
 

@@ -1,23 +1,34 @@
 """Writes a file that holds memory."""
 
+import codecs
 import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import TextIO
+from typing import IO, Any, TextIO, cast
 
 from mempage.documents.files import checked_path, opened
 from mempage.errors import InputError, StorageError
 
+Destination = str | os.PathLike[str] | IO[str] | IO[bytes]
+
 _PAGE = re.compile(rb"(?s)<!doctype html>.*default-src 'none'; style-src 'sha.*<title>mempage</title>")
 
 
-def replaceable(path: str | os.PathLike[str], kind: str, is_own: Callable[[Path], bool]) -> Path:
+def destination(to: Destination, kind: str, is_own: Callable[[Path], bool]) -> AbstractContextManager[IO[str]]:
+    """A stream of text or bytes, which stays open, or a private file."""
+    if not hasattr(to, "write"):
+        return _private_file(_replaceable(cast(str, to), kind, is_own))
+    stream: Any = to if hasattr(to, "encoding") else codecs.getwriter("utf-8")(cast(IO[bytes], to))
+    return nullcontext(stream)
+
+
+def _replaceable(path: str | os.PathLike[str], kind: str, is_own: Callable[[Path], bool]) -> Path:
     """An empty file may be replaced, and an earlier one of the same kind. Any other was named by mistake."""
     target = checked_path(path)
-    # As `private_file` resolves it: "missing/../notes.txt" is notes.txt.
+    # As `_private_file` resolves it: "missing/../notes.txt" is notes.txt.
     real = Path(os.path.realpath(target))
     if os.path.isfile(real) and real.stat().st_size and not is_own(real):
         raise InputError(f"{path} exists, and mempage did not write it as {kind}. Name another file, or delete it.")
@@ -30,7 +41,7 @@ def is_page(path: Path) -> bool:
 
 
 @contextmanager
-def private_file(path: Path) -> Iterator[TextIO]:
+def _private_file(path: Path) -> Iterator[TextIO]:
     """Only its owner can read it, and it takes its name once it is whole."""
     if os.path.exists(path) and not path.is_file():
         raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, Any, Literal, Self, Unpack
+from typing import IO, Any, Literal, Self, Unpack, overload
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
@@ -45,9 +45,12 @@ class Memory:
     """
 
     def __init__(self, agent_id: str = "default", **options: Unpack[MemoryOptions]) -> None:
-        self.agent_id = agent_id
         self._lease = Lease(MemorySettings.resolve(options))
         self._lease.finish_erasures(agent_id)
+        self._open(agent_id)
+
+    def _open(self, agent_id: str) -> None:
+        self.agent_id = agent_id
         # These hold the lease and not `self`, so that a dropped Memory is released at once.
         self.core = CoreMemory(self._lease, agent_id)
         self.recall = RecallMemory(self._lease, agent_id)
@@ -191,12 +194,23 @@ class Memory:
 
         return import_file(self._store, path, overwrite, source_agent, thread, encoding, date_order, progress)
 
-    def inspect(self, path: str | os.PathLike[str]) -> Path:
-        """Write one HTML page that shows all of this memory. It replaces only an empty file or such a page."""
-        from mempage.documents.writing import is_page, replaceable
+    @overload
+    def inspect(self, path: str | os.PathLike[str]) -> Path: ...
+
+    @overload
+    def inspect(self, path: IO[str] | IO[bytes]) -> None: ...
+
+    def inspect(self, path: Any) -> Path | None:
+        """Write one HTML page of all of this memory to a stream, or to a file, whose absolute path it returns.
+
+        Of existing files, only an empty one or such a page is replaced.
+        """
         from mempage.views.inspector import write_page
 
-        return write_page(self._store, replaceable(path, "a page", is_page))
+        return write_page(self._store, path)
+
+    async def ainspect(self, path: str | os.PathLike[str] | IO[str] | IO[bytes]) -> Path | None:
+        return await in_thread(self.inspect, path)
 
     def close(self) -> None:
         self._lease.close()

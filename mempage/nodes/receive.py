@@ -9,7 +9,7 @@ from langgraph.types import Overwrite
 from mempage.entries import is_model_step, is_spoken, opening_of
 from mempage.entries.convert import public_message, role_of
 from mempage.errors import ConfigError, InputError
-from mempage.nodes.run import RESUMED, Run
+from mempage.nodes.run import FORK_AT, RESUMED, Run, spec_of_turn
 from mempage.nodes.state import Update
 from mempage.stores.core import SETTINGS_AUTHOR
 from mempage.tools.reminders import hint_for
@@ -47,6 +47,8 @@ def _receive(run: Run) -> Update:
         _adopt(run)
     _prepare_blocks(run)
     _retry_event(run)
+    if not mid_turn:
+        _fork(run)
     intake = conversation.read(messages, run.turn.get("heard"), ask_again=not mid_turn)
     if mid_turn and conversation.head and not (intake.new or intake.rewritten or has_prompt):
         # As after a redaction during a pause: the turn itself goes on.
@@ -113,6 +115,14 @@ def _adopt(run: Run) -> None:
     elif not thread.ours:
         run.conversation.head = thread.head
         run.conversation.store.threads.set_origin(thread)
+
+
+def _fork(run: Run) -> None:
+    """The graph of a tool inherits the config, and must not take it for its own."""
+    fork = run.config["configurable"].get(FORK_AT)
+    if fork and spec_of_turn(run.config):
+        run.conversation.head = fork
+        run.turn.pop("heard", None)
 
 
 def _retry_event(run: Run) -> None:

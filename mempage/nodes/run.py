@@ -29,6 +29,8 @@ THREAD_NAME = "__mempage_thread"
 TURN_SPEC = "__mempage_spec"
 # Set to the thread's id on a run that has no input, and so goes on from a checkpoint.
 RESUMED = "__mempage_resumed"
+# Set to the key of an entry, for a turn that goes on from there and leaves what followed it behind.
+FORK_AT = "__mempage_fork_at"
 # Building the view twice adds 3% to a turn. The key is the id of a progress, which is held so that it is not reused.
 _handed_on: Lru[int, tuple[Progress, View]] = Lru(32)
 

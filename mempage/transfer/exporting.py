@@ -1,13 +1,10 @@
 """Writes an agent to one file."""
 
-import codecs
 import json
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
-from typing import IO, Any, cast, get_args
+from typing import IO, Any, get_args
 
-from mempage.documents.writing import private_file, replaceable
+from mempage.documents.writing import Destination, destination
 from mempage.errors import ConflictError, NotFoundError
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive
@@ -21,20 +18,14 @@ Lines = Iterator[dict[str, Any]]
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
-def export_agent(store: AgentStore, to: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
-    is_stream = hasattr(to, "write")
-    target: Any = to if is_stream else replaceable(cast(str, to), "an export", starts_as_export)
+def export_agent(store: AgentStore, to: Destination) -> None:
     # A mistyped id must not replace a good backup with an empty one.
     if not store.scope().exists:
         raise NotFoundError(f"There is no agent {store.agent_id!r} to export.")
-    with nullcontext(_as_text(target)) if is_stream else private_file(target) as file:
+    with destination(to, "an export", starts_as_export) as file:
         _write(file, [{"format": FORMAT, "version": VERSION, "agent": store.agent_id}])
         count = sum(_write(file, part(store)) for part in (_blocks, _shared, _reminders, _threads, _archive, _facts))
         _write(file, [{"type": "end", "lines": count}])
-
-
-def _as_text(stream: Any) -> Any:
-    return stream if hasattr(stream, "encoding") else codecs.getwriter("utf-8")(stream)
 
 
 def _write(file: IO[str], lines: Iterable[dict[str, Any]]) -> int:

@@ -1,45 +1,44 @@
-"""What changed between two texts, word by word."""
+"""What changed between two texts: line by line, and within a line word by word."""
 
 import re
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Literal
 
 Piece = tuple[Literal["same", "removed", "added"], str]
+Splice = tuple[int, int, list[str]]
+"""The start and end of what goes, and what takes its place."""
 
 # Unspaced scripts go character by character.
 _WORD = re.compile(r"[0-9A-Za-z\u00c0-\u052f]+|.", re.DOTALL)
 _CONTEXT_CHARS = 80
 # difflib is quadratic or worse. Past this, a change shows as one removal and one addition.
-_MAX_COMPARED_WORDS = 1000
+_MAX_COMPARED = 1000
 
 
-def _shared_ends(old: list[str], new: list[str]) -> tuple[str, list[str], list[str], str]:
-    """The common start, what differs in each, and the common end."""
+def splices(old: list[str], new: list[str]) -> Iterator[Splice]:
     most = min(len(old), len(new))
     start = next((at for at in range(most) if old[at] != new[at]), most)
     end = next((at for at in range(most - start) if old[-1 - at] != new[-1 - at]), most - start)
-    return (
-        "".join(old[:start]),
-        old[start : len(old) - end],
-        new[start : len(new) - end],
-        "".join(old[len(old) - end :]),
-    )
+    old, new = old[start : len(old) - end], new[start : len(new) - end]
+    if max(len(old), len(new)) > _MAX_COMPARED:
+        yield start, start + len(old), new
+        return
+    for kind, a, b, c, d in SequenceMatcher(str.isspace, old, new).get_opcodes():
+        if kind != "equal":
+            yield start + a, start + b, new[c:d]
 
 
 def diff(before: str, after: str) -> list[Piece]:
     """Long unchanged stretches are shortened."""
-    head, old, new, tail = _shared_ends(before.splitlines(keepends=True), after.splitlines(keepends=True))
-    lead, old, new, trail = _shared_ends(_WORD.findall("".join(old)), _WORD.findall("".join(new)))
-    head, tail = head + lead, trail + tail
-    pieces: list[Piece] = [("same", "…" * (len(head) > _CONTEXT_CHARS) + head[-_CONTEXT_CHARS:])]
-    if max(len(old), len(new)) > _MAX_COMPARED_WORDS:
-        old, new = ["".join(old)], ["".join(new)]
-    for kind, a, b, c, d in SequenceMatcher(str.isspace, old, new).get_opcodes():
-        was, now = "".join(old[a:b]), "".join(new[c:d])
-        pieces += [("same", _middle_cut(was))] if kind == "equal" else [("removed", was), ("added", now)]
-    pieces.append(("same", tail[:_CONTEXT_CHARS] + "…" * (len(tail) > _CONTEXT_CHARS)))
-    return [piece for piece in pieces if piece[1]]
+    old, done = _WORD.findall(before), 0
+    pieces: list[Piece] = []
+    for start, end, new in splices(old, _WORD.findall(after)):
+        pieces += [_same(old[done:start]), ("removed", "".join(old[start:end])), ("added", "".join(new))]
+        done = end
+    return [piece for piece in (*pieces, _same(old[done:])) if piece[1]]
 
 
-def _middle_cut(text: str) -> str:
-    return f"{text[:_CONTEXT_CHARS]}…{text[-_CONTEXT_CHARS:]}" if len(text) > 3 * _CONTEXT_CHARS else text
+def _same(words: list[str]) -> Piece:
+    text = "".join(words)
+    return "same", f"{text[:_CONTEXT_CHARS]}…{text[-_CONTEXT_CHARS:]}" if len(text) > 3 * _CONTEXT_CHARS else text

@@ -3,7 +3,7 @@ const SERIES = [["estimated", "prompt, estimated"], ["reported", "prompt, report
 const MARGIN = { left: 56, right: 18, top: 12, bottom: 24 };
 
 function shape(tag, attributes, text = "") {
-  const made = document.createElementNS($("#chart").namespaceURI, tag);
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
   for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
   made.textContent = text;
   return made;
@@ -11,8 +11,13 @@ function shape(tag, attributes, text = "") {
 
 /** The model's steps in order of time. A click picks one, and a drag zooms. */
 class Chart {
-  constructor(onpick) {
-    const svg = (this.svg = $("#chart"));
+  constructor(messages, onpick) {
+    const svg = (this.svg = shape("svg", { id: "chart", role: "img", "aria-label": "Tokens per step, with compactions marked" }));
+    this.readout = element("p", { id: "readout", className: "muted" });
+    this.legend = element("p", { id: "legend" });
+    this.unzoom = button("Reset zoom", () => this.draw(this.all));
+    this.panel = [heading("Tokens per step"), element("div", "list chart", this.readout, svg, this.legend, this.unzoom)];
+    this.steps = this.all = Chart.stepsIn(messages);
     let pressed = null;
     const pointer = (event) => event.clientX - svg.getBoundingClientRect().left;
     svg.onpointerdown = (event) => (pressed = pointer(event));
@@ -28,20 +33,18 @@ class Chart {
       if (Math.abs(to - from) < 6) return onpick(this.steps[this.index(to)]);
       this.draw(this.steps.slice(this.index(Math.min(from, to)), this.index(Math.max(from, to)) + 1));
     };
-    $("#unzoom").onclick = () => this.draw(this.all);
-    addEventListener("resize", () => this.draw(this.steps));
+    new ResizeObserver(() => svg.isConnected && this.draw(this.steps)).observe(svg);
   }
 
-  show(messages) {
-    this.all = [];
-    const compacted = new Set();
+  static stepsIn(messages) {
+    const steps = [], compacted = new Set();
     for (const message of messages) {
       if (message.role === "summary") compacted.add(message.thread);
       if (!message.tokens) continue;
       message.compacted = compacted.delete(message.thread);
-      this.all.push(message);
+      steps.push(message);
     }
-    this.draw(this.all.sort((a, b) => a.at - b.at));
+    return steps.sort((a, b) => a.at - b.at);
   }
 
   x(index) {
@@ -68,8 +71,8 @@ class Chart {
       ? [...this.axes(top), ...this.compactions(), ...drawn.flatMap((side) => this.line(side)), this.cursor]
       : [shape("text", { x: "50%", y: "45%", "text-anchor": "middle" }, "No model steps yet.")]));
     const keys = [...drawn.map((side) => SERIES[side]), ["compaction", "compaction"]];
-    $("#legend").replaceChildren(...keys.map(([kind, label]) => element("span", kind, label)));
-    $("#unzoom").hidden = steps.length === this.all.length;
+    this.legend.replaceChildren(...keys.map(([kind, label]) => element("span", kind, label)));
+    this.unzoom.hidden = steps.length === this.all.length;
     this.rest();
   }
 
@@ -118,11 +121,11 @@ class Chart {
     this.cursor.setAttribute("x", Math.min(...ends) - 1);
     this.cursor.setAttribute("width", Math.abs(ends[0] - ends[1]) + 2);
     const figures = SERIES.map(([kind], side) => step.tokens[side] && `${number(step.tokens[side])} ${kind}`);
-    $("#readout").textContent = [step.time, ...figures, step.compacted && "after a compaction"].filter(Boolean).join(" · ");
+    this.readout.textContent = [step.time, ...figures, step.compacted && "after a compaction"].filter(Boolean).join(" · ");
   }
 
   rest() {
     this.cursor.setAttribute("width", 0);
-    $("#readout").textContent = this.steps.length ? `${count(this.steps.length, "step")}. Click one to read it, or drag to zoom.` : "";
+    this.readout.textContent = this.steps.length ? `${count(this.steps.length, "step")}. Click one to read it, or drag to zoom.` : "";
   }
 }

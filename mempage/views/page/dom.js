@@ -1,97 +1,46 @@
 "use strict";
 // Stored text reaches the page only as text nodes.
 
-const PAGE_ROWS = 100;
-const SHOWN_CHARS = 1200;
-const MAX_MARKS = 200;
-
 const $ = (selector, within = document) => within.querySelector(selector);
 const number = (value) => value.toLocaleString("en");
-const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const count = (value, noun, plural = `${noun}s`) => `${number(value)} ${value === 1 ? noun : plural}`;
+const MONTHS = "January February March April May June July August September October November December".split(" ");
 
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  for (const child of children.flat()) if (child) made.append(child);
+/** Times come as "2025-03-14 09:30", in the agent's zone. */
+const day = (time) => `${+time.slice(8, 10)} ${MONTHS[time.slice(5, 7) - 1]} ${time.slice(0, 4)}`;
+const moment = (time) => `${day(time)}, ${time.slice(11)}`;
+
+const present = (children) => children.flat(Infinity).filter(Boolean);
+
+function element(tag, properties, ...children) {
+  const made = Object.assign(document.createElement(tag), typeof properties === "string" ? { className: properties } : properties);
+  made.append(...present(children));
   return made;
 }
 
-function button(className, label, onclick, properties = {}) {
-  return Object.assign(element("button", className, label), { onclick }, properties);
+const button = (label, onclick, className = "") => element("button", { type: "button", onclick, className }, label);
+const badge = (label, tone = "") => label && element("span", `badge ${tone}`, label);
+const note = (text) => element("p", "note", text);
+
+/** The place is what the URL says after "#": the view, the search, and which row or page of it. */
+const place = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+const address = (to) => `#${new URLSearchParams(Object.entries(to).filter(([, value]) => value || value === 0))}`;
+const link = (to, ...children) => element("a", { href: address({ q: place().q, ...to }) }, children);
+
+const controlsOf = (holder) => [holder, ...holder.querySelectorAll("a, button")];
+
+/** Where the keyboard is, in a form that outlasts a redraw. */
+function focusMark() {
+  const holder = document.activeElement.closest("[id]");
+  return holder && [holder.id, controlsOf(holder).indexOf(document.activeElement)];
 }
 
-/** A row matches if it has every word, in any case. */
-class Query {
-  constructor(text) {
-    const words = text.split(/\s+/).filter(Boolean).map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-    this.patterns = words.map((word) => new RegExp(word, "i"));
-    this.any = words.length ? new RegExp(`(${words.join("|")})`, "i") : null;
-  }
-
-  select(rows, fieldsOf) {
-    if (!this.any) return rows;
-    return rows.filter((row) => {
-      row.words ??= fieldsOf(row).flat(2).join("\n");
-      return this.patterns.every((pattern) => pattern.test(row.words));
-    });
-  }
-
-  marked(text) {
-    if (!this.any) return [text];
-    const parts = text.split(this.any, 2 * MAX_MARKS);
-    const rest = text.slice(parts.join("").length);
-    return [...parts.map((part, at) => (at % 2 ? element("mark", "", part) : part)), rest];
-  }
-
-  /** A long text shows from just before its first match, and whole on request. */
-  text(className, text, tag = "div") {
-    if (!text) return null;
-    if (text.length <= SHOWN_CHARS) return element(tag, className, this.marked(text));
-    const found = this.any ? text.search(this.any) : 0;
-    const start = found > SHOWN_CHARS - 100 ? found - 100 : 0;
-    const box = element(tag, className, start && "…", this.marked(text.slice(start, start + SHOWN_CHARS)), "… ");
-    box.append(button("link", `Show all ${count(text.length, "character")}`, () => box.replaceChildren(...this.marked(text))));
-    return box;
-  }
-
-  meta(...facts) {
-    const shown = facts.flat().filter(Boolean).slice(0, 100);
-    return element("div", "meta", shown.flatMap((fact, at) => [at && " · ", element("bdi", "", this.marked(fact))]));
-  }
+function restoreFocus(mark) {
+  const holder = mark && document.getElementById(mark[0]);
+  if (holder) (controlsOf(holder)[mark[1]] ?? holder).focus({ preventScroll: true });
+  return holder;
 }
 
-/** Shows a page of rows at a time, so that their number does not matter. */
-class Pages {
-  constructor(section, draw) {
-    Object.assign(this, { list: $(".list", section), nav: $("nav", section), draw });
-  }
-
-  show(rows, start = 0) {
-    const shown = rows.slice(start, start + PAGE_ROWS);
-    this.list.replaceChildren(...(rows.length ? shown.map(this.draw) : [element("p", "empty", "Nothing to show.")]));
-    this.list.scrollTop = 0;
-    const step = (sign, title, to, disabled) =>
-      button("", sign, () => {
-        this.show(rows, to);
-        $(`[title="${title}"]`, this.nav).focus();
-      }, { title, ariaLabel: title, disabled });
-    const atEnd = start + PAGE_ROWS >= rows.length;
-    this.nav.replaceChildren(...(rows.length <= PAGE_ROWS ? [] : [
-      element("span", "", `${number(start + 1)}–${number(start + shown.length)} of ${number(rows.length)}`),
-      step("«", "First page", 0, !start),
-      step("‹", "Previous page", Math.max(start - PAGE_ROWS, 0), !start),
-      step("›", "Next page", start + PAGE_ROWS, atEnd),
-      step("»", "Last page", rows.length - PAGE_ROWS, atEnd),
-    ]));
-  }
-
-  reveal(rows, row) {
-    const at = rows.indexOf(row);
-    const start = rows.length <= PAGE_ROWS ? 0 : Math.max(at - PAGE_ROWS / 2, 0);
-    this.show(rows, start);
-    const target = this.list.children[at - start];
-    target.classList.add("target");
-    this.list.scrollTop = target.offsetTop - this.list.clientHeight / 3;
-    this.list.scrollIntoView({ block: "nearest" });
-  }
+function tell(...words) {
+  $("#status").replaceChildren(...present([words, words.length && button("Close", () => tell())]));
 }

@@ -1,0 +1,105 @@
+"""The live page: its parts, and the changes that it can make."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from mempage.agent import Agent
+from mempage.entries import checked_name
+from mempage.errors import ConflictError
+from mempage.knowledge.listing import find_fact, public_facts
+from mempage.runtime.flow import in_thread
+from mempage.stores.core import StaleBlockError
+from mempage.stores.outline import MAX_ROW
+from mempage.views import parts
+from mempage.views.inspector import live_page
+
+# The page's address has the token, and what it loads is private.
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+}
+
+
+class _Fields(BaseModel):
+    id: str = ""
+    text: str = ""
+    label: str = ""
+    version: int | None = None
+
+
+def _correct(agent: Agent, given: _Fields) -> dict[str, str]:
+    return {"said": "Corrected.", "fact": agent.memory.facts.correct(given.id, given.text).id}
+
+
+def _forget(agent: Agent, given: _Fields) -> dict[str, str]:
+    agent.memory.forget(fact := agent.memory.facts.get(given.id))
+    return {"said": f"Forgotten: {fact.text}"}
+
+
+def _restore(agent: Agent, given: _Fields) -> dict[str, str]:
+    store = agent.memory._store
+    (fact,) = public_facts(store, [find_fact(store, checked_name(given.id, "A fact's id"), forgotten=True)])
+    agent.memory.restore(fact)
+    return {"said": f"Restored: {fact.text}", "fact": fact.id}
+
+
+def _block(agent: Agent, given: _Fields) -> dict[str, str]:
+    try:
+        agent.memory.core.set(given.label, given.text, given.version)
+    except StaleBlockError:
+        raise ConflictError("The block has changed meanwhile. Copy your text, cancel, and edit it again.") from None
+    return {"said": "Saved."}
+
+
+def _cancel(agent: Agent, given: _Fields) -> dict[str, str]:
+    agent.cancel_reminder(given.id)
+    return {"said": "The reminder is cancelled."}
+
+
+def _chat(agent: Agent, given: _Fields) -> dict[str, str]:
+    return {"said": agent.send(given.text).text}
+
+
+_ACTIONS: dict[str, Callable[[Agent, _Fields], dict[str, str]]] = {
+    "correct": _correct,
+    "forget": _forget,
+    "restore": _restore,
+    "block": _block,
+    "cancel": _cancel,
+    "chat": _chat,
+}
+
+
+async def _answer(work: Callable[[], Any]) -> Response:
+    return Response(await in_thread(lambda: parts.as_json(work())), headers=_HEADERS, media_type="application/json")
+
+
+def _part(read: Callable[..., Any]) -> Callable[[Request], Any]:
+    async def endpoint(request: Request) -> Response:
+        rows = [min(row, MAX_ROW) for row in request.path_params.values()]
+        return await _answer(lambda: read(request.state.agent.memory._store, *rows))
+
+    return endpoint
+
+
+def _action(act: Callable[[Agent, _Fields], Any]) -> Callable[[Request], Any]:
+    async def endpoint(request: Request) -> Response:
+        given = _Fields.model_validate_json(await request.body())
+        return await _answer(lambda: act(request.state.agent, given))
+
+    return endpoint
+
+
+ROUTES = [
+    Route("/", lambda _: HTMLResponse(live_page(), headers=_HEADERS)),
+    *(Route(f"/api/{name}", _part(read)) for name, read in parts.WHOLE.items()),
+    *(Route(f"/api/{name}/{{first:int}}-{{last:int}}", _part(read)) for name, read in parts.PAGED.items()),
+    *(Route(f"/api/{name}", _action(act), methods=["POST"]) for name, act in _ACTIONS.items()),
+]
