@@ -41,7 +41,8 @@ def sheet_blocks(rows: Iterable[Cells]) -> Iterator[Block]:
         top = _titles(opening)
         # One row above is the header or a title of these, unless it is a pair, as a pivot table's filter is.
         is_pair = len(held) == 1 and len(held[0]) == 2 and opening[top][0] and not _titles([*held, *opening])
-        is_whole = is_pair or len(held) > _titles(held) + 1
+        are_notes = len(held) <= _NOTE_ROWS and all("" in row or not row[1:] for row in held)
+        is_whole = is_pair or len(held) > _titles([*held, *opening] if are_notes else held) + 1
         if is_whole and _stands_over_figures(opening[top : top + _HEADER_ROWS + 1]):
             yield from table_blocks(held, presumed=True)
             held = []
@@ -161,6 +162,8 @@ def _groups(upper: Cells, header: Cells, columns: dict[int, bool]) -> bool:
     starts = [at for at, cell in enumerate(upper) if cell and (at or header[0] not in ("", cell))]
     spans = [[columns[at] for at in range(*ends) if at in columns] for ends in pairwise([*starts, len(header)])]
     leaves_figures = any(is_figures for at, is_figures in columns.items() if 0 < at < min(starts, default=0))
+    if len(starts) < 2 - bool(upper[0]):
+        return False
     if not upper[0] and not leaves_figures:
         return True
     return all(len(span) > 1 and len(set(span)) == 1 for span in spans) and not (upper[0] and leaves_figures)

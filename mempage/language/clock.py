@@ -45,7 +45,7 @@ class Clock(NamedTuple):
     @property
     def is_open(self) -> bool:
         """Nothing says in which half of the day it is."""
-        return not (self.half or self.parts) and 0 < (self.hour or 0) < 12
+        return not (self.half or self.parts) and 0 < (self.hour or 0) <= 12
 
     def _hours(self) -> list[int]:
         parts, hour = {_PARTS[word][0] for word in self.parts}, self.hour
@@ -65,8 +65,8 @@ class Clock(NamedTuple):
             return [hour]
         if parts:
             return [hour % 12 + 12 * (parts == {"afternoon"} or (parts == {"noon"} and hour % 12 < 6))]
-        if not self.is_open:
-            return [hour] if self.half or not hour else [12, 24]
+        if not self.is_open or hour == 12:
+            return [hour]
         return [hour + 12] if hour < 6 else [hour, hour + 12]
 
 
@@ -106,7 +106,7 @@ _FORMS: list[_Form] = [
     (r"\bat (\d\d?)(?:[. ]?(\d\d))?\b(?![-/]| (?:second|minute|hour))", _written),
 ]
 # Any number may be a time, once the date has been taken out.
-_BARE: _Form = (rf"{_HOUR}(?:[. ](\d\d))?\b", _written)
+_BARE: _Form = (rf"(?<!\bin ){_HOUR}(?:[. ](\d\d))?\b", _written)
 
 
 def take_clock(text: str, bare: bool = False) -> tuple[Clock | None, str]:

@@ -25,7 +25,7 @@ _DAY = r"\b(mon|tue|wed|thu|fri|sat|sun)(?:s|rs?|(?:|s|nes|rs|ur)day)?\b"
 _UNIT = r"(second|minute|hour|day|week|month|year)s?\b"
 _FILLER = (
     r"\b(?:at|on|in|by|the|of|and|from|now|after|later|this|coming|starting|around|about|sharp|time)\b"
-    r"|[以之]?[后後]|左右|大[约概]|开始|[\s|+,.;!'。、的整在于过再从起]"
+    r"|[以之]?[后後]|左右|大[约概]|开始|[\s|+,.;!'。、的整在于过再从起和]"
 )
 # So soon before it, "at 2" means the small hours.
 _NIGHT_AHEAD = timedelta(hours=4)
@@ -71,7 +71,7 @@ _BEFORE_THE_CLOCK: list[_Respelling] = [
     (r"\bthis (?=morning|afternoon|evening)", "today "),
     (r"\b(?:tmrw?|tomm?orr?ow)\b", "tomorrow"),
     (r"(?<=\d) (?:oh|o) (?=\d\b)", ":0"),
-    (r"(?<![\d:/.-])(\d\d?)[ -]([0-5]\d)(?= ?[ap]\.?m\b)(?<! 1[0-2])", r"\1:\2"),
+    (r"(?<![\d:/.-])(\d\d?)[ -]([0-5]\d)(?= ?[ap]\.?m\b)(?<![ -]1[0-2])", r"\1:\2"),
     (r"(?<=-\d\d)t(?=\d)", " "),
 ]
 _AFTER_THE_CLOCK: list[_Respelling] = [

@@ -67,7 +67,7 @@ class HistoryFile:
         self.download, self._encoding = Download(path), checked_encoding(encoding)
         self.done = 0
         """In bytes."""
-        self._pages: list[tuple[int, Any, bool]] = []
+        self._pages: list[tuple[int, int | None, bool]] = []
         """Of an API's results: how many each has, how many there are in all, and whether more follow."""
 
     def chats(self) -> Iterator[Chat]:
@@ -99,7 +99,7 @@ class HistoryFile:
         """Once the chats have been read."""
         if self._pages:
             held, (last, total, has_more) = sum(count for count, _, _ in self._pages), self._pages[-1]
-            if type(total) is int and total > held:
+            if total and total > held:
                 yield f"{total - held:,} of {total:,} items, which are on other pages: fetch and import those too"
             elif has_more and total is None:
                 yield "the further pages that the file points to: fetch and import those too"
@@ -121,7 +121,8 @@ class HistoryFile:
             inner = [item for items in lists if _holds_chats(items) for item in items]
             has_more = bool(value.get("next") or value.get("has_more"))
             if has_more or (inner and "results" in value):
-                self._pages.append((len(inner), value.get("count") if inner else None, has_more))
+                total = str(value.get("count")).removesuffix(".0")
+                self._pages.append((len(inner), int(total) if inner and total.isdecimal() else None, has_more))
             yield from [(item, True) for item in inner] or [(value, listed)]
 
     def first(self) -> Any:

@@ -154,6 +154,7 @@ def test_csv_rows_carry_their_column_names(table):
             "Boxes,,,2026\n,Fig,Nut,,Oat\n\nHill,1,2,,3\n\nBoxes,,,2025\n,Fig,Nut,,Oat\n\nHill,4,5,,6",
             "Boxes 2026/Hill; Fig: 1; Nut: 2; Oat: 3/Boxes 2025/Hill; Fig: 4; Nut: 5; Oat: 6",
         ),
+        ("Boxes,,,2026\nReport\n\n,Fig,Nut,Oat\nHill,1,2,3", "Boxes 2026/Report/Hill; Fig: 1; Nut: 2; Oat: 3"),
         ("name,age", "name | age"),
         ("name\nAda", "name/Ada"),
     ],

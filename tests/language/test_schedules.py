@@ -31,7 +31,7 @@ MEANINGS = """
 04-15 17:45 = quarter to six | a quarter to 6 pm | 545pm | five forty-five pm | 5:45p | 差一刻六点 | 六点差十五分
 04-15 20:05 = 8:05 | five past eight | eight oh five | 5 minutes after 8 tonight | 八点零五
 04-15 23:50 = ten to midnight | ten to twelve tonight | 11:50
-04-16 00:00 = tonight at midnight | midnight tonight | 12 midnight | tonight at 12am | 半夜12点 | at 12
+04-16 00:00 = tonight at midnight | midnight tonight | 12 midnight | tonight at 12am | 半夜12点
 04-16 14:30 = tomorrow at 2:30 | tmrw 2:30 | Thursday half past two | 2:30 tomorrow afternoon | 明天2:30
 04-18 01:00 = Friday night at 1 | Friday night at 1am | 1am Saturday | 周五夜里一点
 04-15 16:20 = in a couple of hours | in 2 hrs
@@ -43,7 +43,7 @@ MEANINGS = """
 04-16 14:30, 04-17 14:30 = every day at 2:30 starting tomorrow
 04-30 09:00, 05-31 09:00 = on the last day of every month | 每月最后一天 | 每月底
 04-16 09:00 = tomorrow | tomorrow morning | 明天 | 2026-04-16 | Thu 2026-04-16 09:00 CEST | 2026/4/16 9:00
-04-16 12:00 = noon | tomorrow at noon | 12 pm | 明天中午 | 明天中午12点
+04-16 12:00 = noon | at 12 | tomorrow at noon | 12 pm | 明天中午 | 明天中午12点
 04-16 15:00 = tomorrow at 3 | tomorrow afternoon | 明天下午三点 | 明天3点
 04-17 09:00 = Friday 9:00 | on Friday | this fri at 9 | next Friday
 04-17 09:00 = 9am Friday | 星期五上午九点 | 这周五 | 后天 | the day after tomorrow
@@ -63,7 +63,7 @@ MEANINGS = """
 04-20 09:00, 04-27 09:00 = every Monday | Mondays at 9 | weekly on Monday | 每周一 | 每个星期一早上九点
 04-16 07:00, 04-17 07:00, 04-20 07:00 = weekdays at 7 | every weekday 7:00
 04-16 07:00, 04-17 07:00, 04-20 07:00 = every Mon-Fri 7am | 每个工作日7点 | 每周一到周五早上7点
-04-17 09:00, 04-20 09:00, 04-22 09:00 = every Monday, Wednesday and Friday | 每周一三五 | 每周一、三、五9点
+04-17 09:00, 04-20 09:00, 04-22 09:00 = every Monday, Wednesday and Friday | 每周一三五 | 每周一和周三和周五 | 每周一、三、五9点
 04-17 09:00, 05-01 09:00 = every other Friday at 9 | every 2 weeks on Friday | 每两周周五
 04-30 09:00, 05-31 09:00, 06-30 09:00 = every month on the 31st | 每月31号
 05-01 09:00, 06-01 09:00 = monthly on the 1st | every 1st of the month | 每个月一号
@@ -91,7 +91,7 @@ def test_words_give_the_time_that_is_meant(line):
     "when",
     "|soon|after lunch|3/4|25:00|13am|February 30|Monday April 24|10 minutes ago|every second"
     "|every 0 days|9:00 and 17:00|Monday or Friday|9am Tokyo time|in 99999999 years|13月1日|in -5 minutes|every|10"
-    "|Friday in 2 weeks|in March|morning and evening|tomorrow in 2 hours"
+    "|Friday in 2 weeks|9-10am|in 5|in March|morning and evening|tomorrow in 2 hours"
     "|every day until Friday|every hour on Monday|2 days before Friday|first Monday of every month|吃完饭".split("|"),
 )
 def test_what_is_not_understood_is_refused(when):
@@ -122,6 +122,7 @@ def test_an_hour_that_is_skipped_or_doubled_has_one_repeat(eve, in_utc):
     ("now", "when", "due"),
     [
         ("23:28", "at 11:30", "15 23:30"),
+        ("23:28", "at 12:15", "16 00:15"),
         ("23:28", "at 1:15", "16 01:15"),
         ("00:30", "tonight at 1am", "15 01:00"),
         ("00:30", "tonight at 11", "15 23:00"),

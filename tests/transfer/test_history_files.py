@@ -368,7 +368,7 @@ def page(numbers, **more):
     ("content", "passages", "missing"),
     [
         (page(range(2), count=5, next="page=2"), 2, "3 of 5"),
-        (page([4], count=5, next=None), 1, "4 of 5"),
+        (page([4], count="5", next=None), 1, "4 of 5"),
         (page(range(20)), 20, "top_k"),
         ({"data": user("Hi"), "has_more": True}, 0, "further pages"),
         ([page(range(2), count=3, next="page=2"), page([2], count=3, next=None)], 3, None),

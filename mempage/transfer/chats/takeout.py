@@ -41,7 +41,7 @@ def read(activities: list[dict[str, Any]]) -> Iterator[Chat]:
 
 
 def _title(activity: dict[str, Any]) -> str:
-    return str(activity.get("title") or "").replace("\xa0", " ")
+    return str(activity.get("title") or "").replace("\xa0", " ").lstrip()
 
 
 def _label(titles: set[str]) -> str:
