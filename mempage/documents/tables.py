@@ -12,6 +12,7 @@ MAX_NAME_CHARS = 200
 _SAMPLE_ROWS = 50
 _HEADER_ROWS = 3
 _NOTE_ROWS = 5
+_DATE = re.compile(r"\d[-/:]\d")
 _YEAR = re.compile(r"(19|20)\d\d")
 _REMARK = re.compile(r"[:：].|^[(（]|\d{4}")
 _MEASURES = re.compile(r"(?i)\A(units?|period|单位|.*[:：])$|^[%$€£¥]$", re.MULTILINE)
@@ -130,6 +131,8 @@ def _titles(rows: Sequence[Cells], table: Sequence[Cells] = ()) -> int:
 def _notes(rows: Sequence[Cells]) -> int:
     """How many rows with gaps, such as "in euros ... March 2026", stand above a header that needs none of them."""
     for at, row in enumerate(rows[: min(_NOTE_ROWS, len(rows) - 1)]):
+        if not all(_is_label(cell) or _DATE.search(cell) or cell.count(".") == 2 for cell in row):
+            return 0
         columns = _columns(rows[at + 1 :])
         if all(row[place : place + 1] not in ((), ("",)) for place in columns if place):
             break
@@ -205,9 +208,9 @@ def _header_rows(rows: Sequence[Cells], presumed: bool) -> int:
     # Sizes or days may head the columns too.
     figures = [cell for cell in first if _is_figure(cell)]
     is_series = len(figures) > 2 and first[0] not in figures and _ascends(figures) and not _ascends(rows[1])
-    is_dated = len(figures) > 1 and all(re.search(r"\d[-/:]\d", cell) for cell in figures)
+    is_dated = len(figures) > 1 and all(_DATE.search(cell) for cell in figures)
     alike = all(_is_figure(a) == _is_figure(b) for a, b in zip(first, rows[1], strict=False) if a and b)
-    is_dated = is_dated and not re.search(r"\d[-/:]\d", "".join(rows[1][len(first) - 1 : len(first)]))
+    is_dated = is_dated and not _DATE.search("".join(rows[1][len(first) - 1 : len(first)]))
     is_data = (
         (figures and alike and not (is_series or is_dated)) or _BOX.fullmatch(first[0]) or _BOX.fullmatch(first[-1])
     )
