@@ -9,14 +9,13 @@ from typing import Any, Self
 
 from mempage.agent import Agent
 from mempage.agent.reminders import duration
-from mempage.cli.opening import open_agent, piped_reader
+from mempage.cli.opening import agent_of, open_agent, open_lease, piped_reader
 from mempage.cli.reminders import show_reminders, waking
 from mempage.cli.turns import decision_of
 from mempage.entries.convert import event_message
 from mempage.errors import InputError, MempageError
 from mempage.events import Reply
 from mempage.records import ToolUse
-from mempage.stores.recall.log import Log
 from mempage.tools.reminders import hint_for
 from mempage.views import terminal
 
@@ -106,20 +105,19 @@ def _reader(agent: Agent, thread: str) -> Callable[[str], str]:
     from prompt_toolkit.key_binding import KeyBindings
 
     # History comes from recall: a file of its own would outlive redact and erase.
-    store = agent.memory._store
-    found = store.threads.lookup(thread)
-    said = [row.entry for row in Log(store, found).last_spoken(_HISTORY)] if found else []
-    history = InMemoryHistory([entry["text"] for entry in said if entry["role"] == "user"])
+    said = agent.memory.recall.messages(thread, last=_HISTORY) if thread in agent.memory.threads() else []
+    history = InMemoryHistory([message.text for message in said if message.role == "user"])
     keys = KeyBindings()
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
     return PromptSession[str](history=history, key_bindings=keys).prompt
 
 
-def login_event(agent: Agent) -> str:
-    store = agent.memory._store
-    if (last := store.threads.last_heard()) is None:
-        return "The user has logged in for the first time. Greet them."
-    return f"The user has logged in after {duration(store.now() - store.local(last))} away. Greet them."
+def _login_event(args: Namespace) -> str:
+    with open_lease(args) as lease:
+        store = lease.store(agent_of(args))
+        if (last := store.threads.last_heard()) is None:
+            return "The user has logged in for the first time. Greet them."
+        return f"The user has logged in after {duration(store.now() - store.local(last))} away. Greet them."
 
 
 def chat(args: Namespace) -> int:
@@ -127,7 +125,7 @@ def chat(args: Namespace) -> int:
         ask, failed = _reader(agent, args.thread), False
         model = agent._spec.models.get().name
         terminal.note(f"Agent {agent.agent_id!r}, thread {args.thread!r}, model {model}. /help lists commands.")
-        line: Any = event_message(login_event(agent)) if args.greet and not agent.pending(args.thread) else ""
+        line: Any = event_message(_login_event(args)) if args.greet and not agent.pending(args.thread) else ""
         while line not in ("/quit", "/exit"):
             try:
                 if isinstance(line, str) and line.startswith("/") and line.split()[0][1:].isalpha():

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from mempage.agent import Agent
-from mempage.cli.opening import open_agent, open_memory, output
+from mempage.cli.opening import agent_of, open_agent, open_lease, output
 from mempage.errors import InputError, MempageError
 from mempage.events import Wakeup
 from mempage.language.schedules import schedule_of
@@ -23,10 +23,10 @@ _LOOK_SECONDS, _RETRY_SECONDS = 1.0, 60.0
 def wake(args: Namespace) -> int:
     if args.all and args.agent:
         raise InputError("Give --all or --agent, not both.")
-    with open_memory(args, existing=not args.all) as memory:
-        due = agents_due(memory._store.db, memory._store.now().timestamp())
+    with open_lease(args, existing=not args.all) as lease:
+        due = agents_due(lease.storage.db, lease.store(agent_of(args)).now().timestamp())
         failed, given = False, list[dict[str, Any]]()
-        for name in due if args.all else due.keys() & {memory.agent_id}:
+        for name in due if args.all else due.keys() & {agent_of(args)}:
             own = Namespace(**vars(args) | {"agent": name, "timezone": zone_named(due[name]) or args.timezone})
             try:
                 with open_agent(own) as agent:
@@ -52,14 +52,15 @@ def show_reminders(reminders: list[Reminder]) -> None:
 
 
 def reminders(args: Namespace) -> None:
-    with open_memory(args, existing=args.words[:1] != ["set"]) as memory:
-        reminders = memory._store.reminders
+    with open_lease(args, existing=args.words[:1] != ["set"]) as lease:
+        store = lease.store(agent_of(args))
+        reminders = store.reminders
         match args.words:
             case ["set", when, _, _, *_] if " " not in when:
                 # In `tomorrow 5pm call mum`, where the time ends would be a guess.
                 raise InputError('Put the time and the text each in quotes: set "tomorrow 5pm" "Call mum"')
             case ["set", when, *words] if words:
-                shown = [reminders.set(schedule_of(when, memory._store.now()), " ".join(words), args.thread)]
+                shown = [reminders.set(schedule_of(when, store.now()), " ".join(words), args.thread)]
             case ["cancel", uid]:
                 reminders.cancel(uid)
                 shown = reminders.all()

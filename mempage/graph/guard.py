@@ -88,6 +88,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         with locks.hold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             self._claim(plan, options.get("context"))
             yield from super().stream(input, plan.config, **options)
+        self._spec.lease.storage.db.sync()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         async with aclosing(relayed(self._astream(input, config, options))) as chunks:
@@ -101,3 +102,4 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:
                 async for chunk in chunks:
                     yield chunk
+        await in_thread(self._spec.lease.storage.db.sync)

@@ -199,6 +199,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         model = self._last_model
         thread = self._open(state, runtime, model)
         update = thread.finish()
+        self._lease.storage.db.sync()
         if model:
             self._after_turn.after_turn(thread.conversation)
         else:

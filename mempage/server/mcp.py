@@ -168,8 +168,12 @@ class _Service:
         cut = core_text(tuple(store.core.all().values()), _CORE_TOKENS).cut
         context = ToolContext(store, _PAGE_TOKENS, new_id(), self._seen_by(request, store.agent_id), cut, ())
         if tool := _OWN.get(name):
-            return tool.run(context, tool.arguments.model_validate(args))
-        return run_memory_tool(context, name, args, context.step_id)
+            outcome = tool.run(context, tool.arguments.model_validate(args))
+        else:
+            outcome = run_memory_tool(context, name, args, context.step_id)
+        if name not in _READERS:
+            store.db.sync()
+        return outcome
 
     async def list_tools(self, *_: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(_described, self._tools.values())))
