@@ -51,9 +51,10 @@ def _setting(name: str, model: BaseChatModel, arguments: Mapping[str, Any]) -> A
 def lifetime(model: BaseChatModel, arguments: Mapping[str, Any]) -> int:
     """The seconds for which the provider keeps a prompt. An hour if that is not known."""
     if (rule := rule_of(model)) == "prefix":
-        profile: Any = getattr(model, "profile", None) or {}
-        implicit = profile.get("cache", {}).get("implicit")
-        lives = implicit.get("ttl", ()) if isinstance(implicit, dict) else ()
+        # A profile may have True or False in the place of each mapping.
+        lives: Any = getattr(model, "profile", None)
+        for key in ("cache", "implicit", "ttl"):
+            lives = lives.get(key, ()) if isinstance(lives, dict) else ()
     else:
         own = _setting(_CONTROL if rule == "claude" else _OPTIONS, model, arguments) or {}
         lives = [own.get("ttl", "5m" if rule == "claude" else "30m")]

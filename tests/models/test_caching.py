@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing as closed
+from types import SimpleNamespace
 
 import pytest
 from langchain.agents import create_agent
@@ -11,6 +12,7 @@ from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 import mempage
 from benchmarks.caches import Cache, ClaudeCache, GptCache
 from mempage import errors
+from mempage.models.caching import lifetime
 from tests.support.turns import turn
 from tests.support.wires import CLAUDE, HI, SEARCH, bedrock, claude, client, completion, error, responses
 
@@ -133,6 +135,13 @@ def test_marks_go_with_langchains_own_caching_and_fallbacks(wire, storage, order
 def test_the_mark_for_a_gateway_keeps_the_users_extra_body(agent_on, wire):
     agent_on("openai", completion(HI), model=f"anthropic/{CLAUDE}", extra_body={"top_k": 5}).send("Hello")
     assert wire.requests[0].body.keys() >= {"top_k", "cache_control"}
+
+
+@pytest.mark.parametrize(
+    ("cache", "hours"), [(False, 1), (None, 1), ({"implicit": True}, 1), ({"implicit": {"ttl": ["5m", "24h"]}}, 24)]
+)
+def test_a_profile_may_say_how_long_a_repeated_start_is_kept(cache, hours):
+    assert lifetime(SimpleNamespace(profile={"cache": cache}), {}) == hours * 3600
 
 
 @pytest.mark.parametrize("mode", ["send", "stream"])
