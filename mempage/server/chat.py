@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
-from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage, ToolCall, ToolMessage
@@ -13,10 +12,11 @@ from starlette.routing import Route
 
 from mempage.agent import Agent
 from mempage.agent.turns import Turn
-from mempage.entries import Entry, new_id, position, well_formed
-from mempage.entries.convert import sent_args
-from mempage.errors import InputError
-from mempage.events import Reply, Retract, Text
+from mempage.entries import Entry, is_model_step, new_id, storable, well_formed
+from mempage.entries.convert import sent_args, split_content
+from mempage.errors import InputError, MempageError
+from mempage.events import Retract, Text
+from mempage.language import tokens
 from mempage.models.endings import split_thinking
 from mempage.models.listener import NO_RETRACTING, SEPARATOR
 from mempage.nodes.run import FORK_AT
@@ -25,18 +25,11 @@ from mempage.server import resent
 from mempage.server.completions import Answer, Completion, Json, Writer, event
 from mempage.server.lent_tools import lending
 from mempage.server.refusals import Refusal, refusal_of
-from mempage.stores.agent_store import AgentStore
-from mempage.stores.recall.log import Log
 
 WITH_MEMORY, PLAIN = "mempage", "mempage-plain"
 
 Parts = AsyncGenerator[str | Answer]
 """The words as they come, and then the whole answer."""
-
-
-def _newest(store: AgentStore, name: str) -> Entry:
-    (thread, *_) = store.threads.named(name)
-    return next(Log(store, thread).entries(position(thread.head) - 1)).entry
 
 
 def _call_id(step: Entry, index: int) -> str:
@@ -47,18 +40,22 @@ def _call_id(step: Entry, index: int) -> str:
 class _ChatTurn(Turn):
     """The turn that a request begins or, with the results of its tools, goes on with."""
 
-    _so_far: Reply | None = None
+    _told = 0
+    """How many of the turn's entries earlier requests have answered for."""
 
     def begin(self, request: Completion) -> Any:
         sent = request.history
         history = [message for message in sent if message.type != "system"]
-        if not any(message.type == "human" for message in history) or history[-1].type == "ai":
+        asked = [message for message in history if message.type == "human"]
+        if not asked or history[-1].type == "ai":
             raise InputError("The last message must be the user's, or the result of a tool.")
-        if results := self._awaited_results(history):
-            self._spec, self._so_far = lending(self._spec, request, results), self._reply()
+        if not (asked[-1].text.strip() or split_content(asked[-1].content)[1]):
+            raise InputError("The user's message is empty.")
+        results = self._awaited_results(history)
+        self._spec = lending(self._spec, request, results)
+        if results:
             return self.decision("approve")
         self._thread, unheard, fork = resent.place(self._store, history)
-        self._spec = lending(self._spec, request, {})
         self._answer_in()
         self._config["configurable"][FORK_AT] = fork
         for message in unheard:
@@ -73,45 +70,46 @@ class _ChatTurn(Turn):
         """If a thread waits for the last of them, it becomes this turn's."""
         if not isinstance(last := history[-1], ToolMessage):
             return {}
-        step_id = last.tool_call_id.removeprefix("call_").rpartition("_")[0]
-        thread = self._store.threads.holding([step_id], resent.PREFIX)
-        if not thread or (step := _newest(self._store, thread.name))["id"] != step_id:
+        step_id = storable(last.tool_call_id).removeprefix("call_").rpartition("_")[0]
+        if not (thread := self._store.threads.holding([step_id], resent.PREFIX)):
             return {}
-        if not replace(self, _thread=thread.name).is_paused():
+        state = self._graph.get_state({"configurable": {"thread_id": thread.thread_id}})
+        if not state.interrupts or (step := state.values["journal"][-1])["id"] != step_id:
             return {}
-        self._thread = thread.name
+        self._thread, self._told = thread.name, len(state.values["journal"])
         given = {message.tool_call_id: message for message in history if isinstance(message, ToolMessage)}
         calls = enumerate(step["calls"])
         return {call["id"]: result for at, call in calls if (result := given.get(_call_id(step, at)))}
 
-    def answer(self, reply: Reply) -> Answer:
-        """A reply is that of the whole turn, and the client has had its start."""
-        text, sent, written = reply.text, reply.usage["input_tokens"], reply.usage["output_tokens"]
-        if before := self._so_far:
-            text = text.removeprefix(before.text).removeprefix(SEPARATOR)
-            sent, written = sent - before.usage["input_tokens"], written - before.usage["output_tokens"]
-        step = _newest(self._store, self._thread)
+    def answer(self) -> Answer:
+        """Unlike a `Reply`, it leaves out the part of the turn that the client has had."""
+        journal = self._result.get("journal") or self._graph.get_state(self._config).values["journal"]
+        steps = list(filter(is_model_step, journal[self._told :]))
         calls = [
-            ToolCall(id=_call_id(step, at), name=call["name"], args=sent_args(call))
-            for at, call in enumerate(step.get("calls", ()))
+            ToolCall(id=_call_id(journal[-1], at), name=call["name"], args=sent_args(call))
+            for at, call in enumerate(journal[-1].get("calls", ()))
             if call["name"] in self._spec.settings.require_approval and "error" not in call
         ]
-        return Answer(text, calls, sent, written)
+        # An app may show the usage, or trim its history by it, so an estimate is better than none.
+        sent = sum(step["tokens"][1] or step["tokens"][0] for step in steps)
+        written = sum(step["tokens"][2] or tokens.estimate(step["text"]) for step in steps)
+        return Answer(SEPARATOR.join(step["text"] for step in steps if step["text"]), calls, sent, written)
 
 
 async def _with_memory(agent: Agent, request: Completion) -> Parts:
     options: Any = {"response_format": request.answer_schema, "config": {"metadata": {NO_RETRACTING: True}}}
+    # `begin` finds the thread. Until then the turn has a name of its own, and so waits for no other.
     turn = _ChatTurn(agent.graph, agent._spec, agent.memory._store, new_id(), options)
-    if not request.stream:
-        yield await flow.in_thread(turn.answer, await turn.arun(_ChatTurn.begin, request))
-        return
-    async with aclosing(turn.astream(_ChatTurn.begin, request)) as events:  # type: ignore[type-var]
-        async for happened in events:
-            if isinstance(happened, Reply):
-                yield await flow.in_thread(turn.answer, happened)
-            elif isinstance(happened, Text | Retract):
-                # What was sent cannot be taken back, so a second attempt starts a paragraph.
-                yield happened.text if isinstance(happened, Text) else SEPARATOR
+    if request.stream:
+        events: Any = turn.astream(_ChatTurn.begin, request)
+        async with aclosing(events):
+            async for happened in events:
+                if isinstance(happened, Text | Retract):
+                    # What was sent cannot be taken back, so a second attempt starts a paragraph.
+                    yield happened.text if isinstance(happened, Text) else SEPARATOR
+    else:
+        await turn.arun(_ChatTurn.begin, request)
+    yield await flow.in_thread(turn.answer)
 
 
 async def _plain(agent: Agent, request: Completion) -> Parts:
@@ -134,8 +132,11 @@ async def _events(writer: Writer, part: str | Answer, rest: Parts) -> AsyncItera
                 yield writer.chunk(content=part)
                 part = await anext(rest)
             yield writer.ending(part)
-        except Exception as error:  # noqa: BLE001 - the status is sent already, so this is the only way to tell
+        except Exception as error:
+            # The status is sent already, so this is the only way to tell.
             yield event(refusal_of(error).body)
+            if not isinstance(error, MempageError):
+                raise
 
 
 def _model(name: str) -> Json:

@@ -1,6 +1,5 @@
 """Errors in the shape of OpenAI's, on every route."""
 
-import logging
 from typing import Any
 
 from pydantic import ValidationError
@@ -9,8 +8,6 @@ from starlette.responses import JSONResponse
 
 from mempage import errors
 from mempage.entries import well_formed
-
-log = logging.getLogger("mempage")
 
 # The first that fits. A provider's 401 is not passed on, since the client would blame its own key.
 _STATUSES: dict[type[Exception], tuple[int, str | None]] = {
@@ -53,5 +50,4 @@ def refusal_of(error: Exception) -> Refusal:
     for kind, (status, code) in _STATUSES.items():
         if isinstance(error, kind):
             return Refusal(status, str(error), code)
-    log.error("A request failed.", exc_info=error)
     return Refusal(500, "The server failed. Its log has the cause.")
