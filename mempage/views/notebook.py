@@ -119,6 +119,9 @@ def _hit(hit: Message | Passage | Fact, scored: bool) -> str:
     if isinstance(hit, Message):
         origin = _facts(hit.role, hit.name, hit.thread, hit.id, "outdated" if hit.outdated else None)
         body = "".join([*map(_thought, hit.thoughts[:5]), body, *map(_call, hit.calls[:5])])
+    elif isinstance(hit, Fact):
+        origin = _facts(hit.id, *notes_on(hit), hit.message and f"from message {hit.message}")
+        body += _text(hit.quote and f"“{hit.quote}”", _ROW_CHARS, _MUTED)
     else:
         shared = hit.shared and f"shared with {hit.shared}"
         origin = _file_link(hit.source, hit.page) if hit.source else _facts(hit.id)
