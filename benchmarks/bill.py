@@ -11,6 +11,7 @@ stores, as benchmarks.search takes, whose chats and questions replace the made-u
 import argparse
 import json
 import random
+import re
 import tempfile
 import threading
 from collections import Counter, defaultdict
@@ -34,8 +35,8 @@ from mempage.models.caching import marked
 from mempage.models.scripted import ScriptedModel, call, say
 
 EDIT_EVERY, ASK_EVERY, CORE_LINES = 5, 10, 40
-# Learning's timer runs out after five minutes, which are five turns here.
-LEARN_EVERY = 5
+# Learning's timer runs out after ten minutes, which are ten turns here.
+LEARN_EVERY = 10
 START = datetime(2026, 1, 5, 9, tzinfo=UTC)
 _SENTENCES = sentences(20_000)
 _GPT = ChatOpenAI(model="gpt-6.1-terra", api_key="none", use_responses_api=True)
@@ -72,13 +73,18 @@ def chat_in(path, turns):
 
 
 def learned(messages):
-    """One fact from every message, which is more than a real chat gives."""
-    if messages[-1].text.startswith("OLD"):
-        return json.dumps({"reason": "The two are about separate matters.", "verdict": "still true"})
-    lines = messages[-1].text.splitlines()
-    return json.dumps(
-        {"facts": [{"fact": line[2:].split(". ")[0], "topic": "other", "kind": "state"} for line in lines]}
-    )
+    """One fact from every message, which is more than a real chat gives, and one pair to compare in each batch."""
+    asked = messages[-1].text
+    if asked.startswith("KNOWN"):
+        return json.dumps({"pairs": [{"new": asked.count("\n") - 1, "other": 1}]})
+    if asked.startswith("OLD"):
+        questions = dict.fromkeys(("old_question", "new_question"), text(40, "question"))
+        return json.dumps(questions | {"same_subject": True, "verdict": "both true"})
+    rest = {"basis": "stated", "subject": "user", "topic": "other", "kind": "state"}
+    rest |= {"time_words": "", "when": "", "until": "", "core": False}
+    said = re.findall(r'<message number="(\d+)".*?>(.*?)</message>', asked, re.DOTALL)
+    facts = [{"message": int(number), "quote": words[:40], "fact": words[:60]} | rest for number, words in said]
+    return json.dumps({"facts": facts}, separators=(",", ":"))
 
 
 class Till:

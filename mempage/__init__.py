@@ -10,14 +10,15 @@ if TYPE_CHECKING:
     from mempage.graph.build import build_graph
     from mempage.memory import Memory
     from mempage.middleware import MemoryMiddleware
-    from mempage.records import Block
+    from mempage.records import Block, LearningRules
 
-__all__ = ["Agent", "Block", "Memory", "MemoryMiddleware", "MempageError", "build_graph"]
+__all__ = ["Agent", "Block", "LearningRules", "Memory", "MemoryMiddleware", "MempageError", "build_graph"]
 
 # Imported on first use: LangGraph takes a second to load, and `mempage --help` should not.
 _HOMES = {
     "Agent": "mempage.agent",
     "Block": "mempage.records",
+    "LearningRules": "mempage.records",
     "Memory": "mempage.memory",
     "MemoryMiddleware": "mempage.middleware",
     "build_graph": "mempage.graph.build",

@@ -58,6 +58,29 @@ class Compaction(Record):
     summary: str
 
 
+class Finding(Record):
+    """A fact that learning kept, ended or dropped, and why. The text of one that may be secret is left out."""
+
+    text: str
+    reason: str
+    message: str | None = None
+
+
+class Learning(Record):
+    """What learning read, changed and spent. In a stream, it tells of the learning since the agent's last turn."""
+
+    type: Literal["learning"] = "learning"
+    messages: int
+    failed: int
+    """Messages for which the model's answer could not be used. The next `learn` tries them again."""
+    kept: list[Finding]
+    ended: list[Finding]
+    dropped: list[Finding]
+    edits: list[MemoryEdit]
+    calls: int
+    usage: UsageMetadata
+
+
 class Usage(UsageMetadata, total=False):
     """The totals are those of the turn's own steps. These come on top, and stand only if there were any."""
 
@@ -94,7 +117,7 @@ class Reply(Record):
 
 
 Event = Annotated[
-    Text | Retract | Thought | ToolCall | ToolResult | MemoryEdit | Compaction | Reply,
+    Text | Retract | Thought | ToolCall | ToolResult | MemoryEdit | Compaction | Learning | Reply,
     Field(discriminator="type"),
 ]
 
@@ -110,17 +133,6 @@ class Consolidation(Record):
 
     messages: int
     edits: list[MemoryEdit]
-
-
-class Learning(Record):
-    """What `Agent.learn` read, changed and spent."""
-
-    messages: int
-    failed: int
-    """Messages for which the model's answer could not be used. The next call tries them again."""
-    edits: list[MemoryEdit]
-    calls: int
-    usage: UsageMetadata
 
 
 class Context(Record):

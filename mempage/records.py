@@ -1,5 +1,6 @@
 """The frozen values that `Memory` returns."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Generic, TypeVar
 
@@ -139,6 +140,23 @@ class Hits(list[Found], Generic[Found]):
         from mempage.views.notebook import hits_html
 
         return hits_html(self)
+
+
+class LearningRules(Record):
+    """How an app steers learning. Pass it as `learn=`."""
+
+    instructions: str = ""
+    never: tuple[str, ...] = ()
+    """What must not be kept, in plain words. It also binds the model's own saves and consolidation."""
+    topics: dict[str, str] = {}
+    """Names and descriptions, beside the built-in topics."""
+    check: Callable[[Fact], Fact | None] | None = None
+    """Gets each fact before it is written, and returns it, a changed one or None."""
+
+    @field_validator("never", mode="before")
+    @classmethod
+    def _listed(cls, rules: Any) -> Any:
+        return [rules] if isinstance(rules, str) else rules
 
 
 class IngestReport(Record):

@@ -17,6 +17,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    InstanceOf,
     PrivateAttr,
     SecretStr,
     SkipValidation,
@@ -26,7 +27,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from mempage.errors import ConfigError
-from mempage.records import Block, ToolRule
+from mempage.records import Block, LearningRules, ToolRule
 from mempage.runtime.zones import MachineZone
 
 ModelChoice = str | Runnable[Any, Any]
@@ -54,7 +55,7 @@ class PagingOptions(MemoryOptions, total=False):
     reply_tokens: int | None
     prefetch: bool
     summary_model: ModelChoice | None
-    learn: bool
+    learn: bool | LearningRules
     learning_model: ModelChoice | None
     stable_prompt: bool
     system_events: bool
@@ -162,7 +163,7 @@ class AgentSettings(MemorySettings):
     reply_tokens: int | None = Field(default=None, gt=0)
     max_steps: int = Field(default=20, gt=0)
     prefetch: bool = True
-    learn: bool = False
+    learn: InstanceOf[LearningRules] | bool = True
     stable_prompt: bool = True
     system_events: bool = False
     require_approval: frozenset[str] = frozenset()
@@ -199,6 +200,15 @@ class AgentSettings(MemorySettings):
 
     def model_post_init(self, _: Any, /) -> None:
         self._main_model = self.model
+
+    @property
+    def learns(self) -> bool | None:
+        """None if it is on only because that is the default."""
+        return bool(self.learn) if self.model_fields_set & {"learn", "learning_model"} else None
+
+    @property
+    def rules(self) -> LearningRules:
+        return self.learn if isinstance(self.learn, LearningRules) else LearningRules()
 
     @property
     def main_model(self) -> ModelChoice | None:

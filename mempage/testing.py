@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import PrivateAttr
@@ -43,9 +43,11 @@ class FakeModel(ScriptedModel):
 
     A step is `say(...)`, `call(...)`, a list of those for parallel calls, plain text, an exception to
     raise, or a function from a `Request` to any of these. A function in place of the script answers
-    every request. Requests for a summary do not use up the script: `summary` answers them.
+    every request. Requests for a summary do not use up the script: `summary` answers them. An agent with
+    this model learns only if it is given `learn` or a `learning_model`.
     """
 
+    is_fake: ClassVar[bool] = True
     _script: list[Step] = PrivateAttr()
     _default: Step | None = PrivateAttr()
     _summary: Step = PrivateAttr()

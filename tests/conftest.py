@@ -60,7 +60,7 @@ def memory(make_memory):
 @pytest.fixture
 def make_agent(storage, closing):
     def make(agent_id="ada", **options):
-        defaults = {"model": "offline", "embeddings": WordEmbeddings(), **storage}
+        defaults = {"model": "offline", "learn": False, "embeddings": WordEmbeddings(), **storage}
         return closing(mempage.Agent(agent_id, **defaults | options))
 
     return make

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any, Self, Unpack, cast
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
@@ -17,7 +17,6 @@ from mempage.entries import checked_name
 from mempage.events import Consolidation, Context, Event, Learning, Reply, Wakeup
 from mempage.graph.consolidation import Consolidator, after_turn_for
 from mempage.graph.wiring import wire
-from mempage.knowledge.learn import LearningRun
 from mempage.memory import Memory
 from mempage.records import Reminder, ToolUse
 from mempage.runtime.flow import in_thread
@@ -148,16 +147,19 @@ class Agent:
             system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=model.window
         )
 
-    def learn(self, *, progress: bool | None = None) -> Learning:
+    def learn(
+        self, *, again: bool = False, progress: bool | None = None, config: RunnableConfig | None = None
+    ) -> Learning:
         """Take facts from all of the user's messages that are not learned yet, imported history included.
 
+        With `again`, those that are learned are read anew, unless someone has corrected or forgotten their facts.
         A progress bar shows on a terminal or in Jupyter, unless `progress` says otherwise.
         """
         model = self._after_turn.learning_model or self._spec.models.get()
-        return LearningRun(self.memory._store, model).of_everything(progress)
+        return self._after_turn.learn(self.agent_id, model, again=again, progress=progress, config=config)
 
-    async def alearn(self) -> Learning:
-        return await in_thread(self.learn)
+    async def alearn(self, *, again: bool = False, config: RunnableConfig | None = None) -> Learning:
+        return await in_thread(lambda: self.learn(again=again, config=config))
 
     def consolidate(self) -> Consolidation:
         """Read the messages since the last pass, and update core and archival memory from them."""

@@ -16,7 +16,6 @@ from mempage.entries import Entry, checked_name, checked_text, is_model_step, ne
 from mempage.entries.convert import entry_of, event_message, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
-from mempage.knowledge.learn import take_spent
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME, TURN_SPEC
@@ -27,6 +26,7 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
 from mempage.tools.registry import MEMORY_TOOLS
 from mempage.tools.respond import stored_format
+from mempage.window.after_turn import take_spent
 from mempage.window.caller_prompt import NO_TURN, is_prompt
 from mempage.window.intake import take_in
 from mempage.window.spec import AgentSpec

@@ -64,7 +64,8 @@ def open_memory(args: Namespace, *, existing: bool = False) -> Iterator[Memory]:
 def open_agent(args: Namespace, **more: Any) -> "Agent":
     from mempage.agent import Agent
 
-    options = _options(args, (*_MEMORY_OPTIONS, *_AGENT_OPTIONS, "learning_model")) | more
+    # A command that takes one turn would have to wait for its learning.
+    options = {"learn": False} | _options(args, (*_MEMORY_OPTIONS, *_AGENT_OPTIONS, "learning_model")) | more
     tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
     return Agent(agent_of(args), tools=tools, **options)
 

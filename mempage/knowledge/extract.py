@@ -1,156 +1,165 @@
-"""The narrow model calls of learning, and the checks on what comes back."""
+"""Asks the model for the facts of some messages, checks each against what was said, and works out its dates."""
 
-import calendar
-import json
 import re
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from langchain_core.messages import BaseMessage, UsageMetadata
-from langchain_core.messages.ai import add_usage
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from mempage.entries import storable
-from mempage.errors import ProviderError
+from mempage.events import Finding
 from mempage.knowledge import prompts
-from mempage.knowledge.statements import sentences_of
-from mempage.language.date_phrases import MONTH
-from mempage.language.vocabulary import content_of, is_pair
-from mempage.models.chat import ChatModel
-from mempage.models.endings import split_thinking
-from mempage.runtime import flow
-from mempage.search.topics import RELATIVES, TOPICS, topics_in
-from mempage.window.prompt import is_chinese
+from mempage.knowledge.asking import Asker, Unusable
+from mempage.knowledge.exchanges import USER, Exchange
+from mempage.knowledge.pasted import PASTED_FROM_CHARS
+from mempage.language.credentials import has_credential
+from mempage.language.periods import period_of
+from mempage.records import Fact, LearningRules
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.facts import StoredFact
 
-_ANY_USER = content_of("user 用户")
-# Less of a fact's words in its message means that it was made up, copied from an example or translated.
-_GROUNDED = 0.25
-_QUOTED_CHARS = 200
-_YEAR = re.compile(r",? ?(?<!\d)(?P<year>20\d\d)(?:-(?P<month>0\d|1[012])-(?P<day>\d\d)|年|(?![\d-]))")
-_WHOLE_DATE = re.compile(
-    rf"(?: on| in|[在于])? ?(?:(?:\d\d? )?\b{MONTH}(?: \d\d?)?,? )?(?<!\d)(?P<year>20\d\d)"
-    r"(?:-\d\d-\d\d|年(?:\d+月(?:\d+日)?)?)?(?![\d-])",
-    re.IGNORECASE,
-)
-_NAMES_A_DAY = re.compile(rf"\b{MONTH}|\d[./-]\d|\d(?:st|nd|rd|th)\b|[月号]", re.IGNORECASE)
-_NAME = re.compile(r"(?<=[a-z,] )(?![A-Z][a-z]+ \d|[A-Z][a-z]+day\b|Mrs?\b)[A-Z][a-z]{2,}")
-_SOMEONE_ELSE = re.compile(
-    r"(?:The user's (?:\w+ )?|用户的?[表堂男女]?)"
-    rf"(friend|neighbou?r|colleague|boss|teacher|mentor|朋友|同事|同学|邻居|老板|老师|师傅|{RELATIVES})(?![a-z])"
-)
-_ENDS = re.compile(r"\b(?:no (?:more|longer)|any ?more|quit|stopped|g[ai]ven? up)\b", re.IGNORECASE)
-_UNRELATED = re.compile(r"unrelated|not related|different (?:pieces|facts|topics|matters|things|subjects)")
-
-Answer = TypeVar("Answer", bound=BaseModel)
+# A small model calls everything essential, so only these topics and the app's own reach core memory. Each may fill
+# this share of the block: the last quarter is kept for what does harm when it is overlooked.
+_CORE_SHARES = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
+_SECRET, _FORBIDDEN = "It is a key or a password.", "The app's rules say never to keep it."
 
 
-class Unusable(ProviderError):
-    """The model answered, but not with what was asked for."""
+class Candidate(NamedTuple):
+    """A fact that has passed the checks, and is not written yet."""
+
+    fact: StoredFact
+    core_share: float = 0.0
+    """How far it may fill the `human` block. At 0 it stays out of core memory."""
 
 
-class _Extracted(BaseModel):
-    fact: str = Field(max_length=1000)
+class _Claim(BaseModel):
+    """Where no schema is enforced, a model may leave out what it has nothing to say on."""
+
+    message: int = 0
+    quote: str = Field(max_length=2000)
+    basis: str = "stated"
+    subject: str = Field(default="", max_length=200)
+    fact: str = Field(max_length=1000, pattern=r"\S")
     topic: str = "other"
     kind: str = "state"
+    time_words: str = Field(default="", max_length=200)
+    when: str = Field(default="", max_length=200)
+    until: str = Field(default="", max_length=200)
+    core: bool = False
 
 
 class _Extraction(BaseModel):
-    facts: list[_Extracted]
-
-
-class _Comparison(BaseModel):
-    reason: str = ""
-    verdict: Literal["same", "no longer true", "still true"]
-
-
-class Found(NamedTuple):
-    text: str
-    topic: str
-    kind: str
-
-
-def words_of(text: str) -> set[str]:
-    return content_of(text) - _ANY_USER
-
-
-def subject_of(fact: str) -> str:
-    """Whom it is about, such as "sister". Empty for the user."""
-    return found[1] if (found := _SOMEONE_ELSE.match(fact)) else ""
-
-
-def _without_made_up_dates(fact: str, statement: str) -> str:
-    if not _NAMES_A_DAY.search(statement):
-        return _WHOLE_DATE.sub(lambda date: date[0] if date["year"] in statement else "", fact)
-
-    def checked(date: re.Match[str]) -> str:
-        if date["year"] in statement:
-            return date[0]
-        if not date["month"]:
-            return ""
-        month, day = int(date["month"]), int(date["day"])
-        return f"{month}月{day}日" if is_chinese(fact) else f" {day} {calendar.month_name[month]}"
-
-    return _YEAR.sub(checked, fact)
-
-
-def _with_what_was_dropped(facts: list[Found], statement: str) -> list[Found]:
-    """A small model may leave out the name that matters, or that something has ended. The fact then quotes it."""
-    told, kept = " ".join(fact.text for fact in facts).casefold(), list(facts)
-    for sentence in sentences_of(statement) if facts else ():
-        at = max(range(len(facts)), key=lambda at: len(words_of(facts[at].text) & words_of(sentence)))
-        lost = any(name.casefold() not in told for name in _NAME.findall(sentence))
-        lost |= bool(_ENDS.search(sentence)) and not _ENDS.search(told)
-        # Chinese marks no names, so any lost word counts, but only where it costs most.
-        if is_chinese(sentence) and facts[at].topic in ("home", "work"):
-            lost = any(is_pair(word) and not set(word) & set(told) for word in words_of(sentence))
-        if lost and len(sentence) <= _QUOTED_CHARS and words_of(facts[at].text) & words_of(sentence):
-            quote = f"（原话：{sentence.rstrip('，')}）" if is_chinese(sentence) else f' ("{sentence}")'
-            kept[at] = kept[at]._replace(text=kept[at].text + quote)
-    return kept
+    facts: list[dict[str, Any]]
 
 
 class Extractor:
-    def __init__(self, model: ChatModel) -> None:
-        self._model = model
-        self.calls = 0
-        self.usage = UsageMetadata(input_tokens=0, output_tokens=0, total_tokens=0)
+    """Reads one batch. `dropped` then says what it has left out."""
 
-    def _ask(self, messages: list[BaseMessage], schema: dict[str, Any], answer: type[Answer]) -> Answer:
-        self.calls += 1
-        message = flow.run(self._model.ask(messages, (), {"run_name": "learn"}, schema=schema)).message
-        self.usage = add_usage(self.usage, message.usage_metadata)
-        text = split_thinking(message.text)[0]
+    def __init__(self, store: AgentStore, asker: Asker, rules: LearningRules) -> None:
+        self._store, self._asker, self._rules = store, asker, rules
+        self.dropped: list[Finding] = []
+
+    def facts_in(self, exchanges: Sequence[Exchange]) -> list[Candidate]:
+        claims = self._claims(exchanges)
+        found = [candidate for claim in claims if (candidate := self._checked(claim, exchanges))]
+        found = list({(one.fact.source, one.fact.text): one for one in found}.values())
+        for exchange in exchanges:
+            if exchange.is_cut:
+                self._drop("", "The middle of this long message was not read.", exchange.name[1])
+        return [changed for one in self._allowed(found) if (changed := self._after_apps_check(one))]
+
+    def _drop(self, text: str, reason: str, message: str | None = None) -> None:
+        """Reports end up in logs, so they repeat nothing that may be secret or forbidden."""
+        is_safe = not (self._rules.never or reason == _SECRET or has_credential(text))
+        self.dropped.append(Finding(text=text if is_safe else "", reason=reason, message=message))
+
+    def _claims(self, exchanges: Sequence[Exchange]) -> list[_Claim]:
+        answer = self._asker.ask(prompts.extraction(exchanges, self._rules), _Extraction).facts
+        claims = []
+        for given in answer:
+            try:
+                claims.append(_Claim.model_validate({name: v for name, v in given.items() if v is not None}))
+            except ValidationError:
+                self._drop(str(given.get("fact", ""))[:200], "The model did not give it in the form that was asked.")
+        if answer and not claims:
+            raise Unusable(f"{self._asker.model.name} gave no fact in the form that learning asks for.")
+        if len({claim.fact for claim in claims}) == prompts.MAX_FACTS:
+            if len(exchanges) > 1:
+                raise Unusable("These messages have more facts than one answer can hold.")
+            self._drop("", f"Any facts after the first {prompts.MAX_FACTS} were not taken.", exchanges[0].name[1])
+        return claims
+
+    def _checked(self, claim: _Claim, exchanges: Sequence[Exchange]) -> Candidate | None:
+        text, subject = (storable(" ".join(words.split())) for words in (claim.fact, claim.subject))
+        # A small model miscounts, so the number only decides between messages that both have the words.
+        likely = [*exchanges[claim.message - 1 : claim.message], *exchanges]
+        source, quote = next(((one, q) for one in likely if (q := one.words_like(claim.quote.strip()))), (None, ""))
+        if claim.basis == "secret" or has_credential(text):
+            self._drop(text, _SECRET, source and source.name[1])
+        elif not source:
+            self._drop(text, "The words that it rests on are not a person's own in these messages.")
+        elif claim.basis in prompts.UNSOUND_BASES:
+            self._drop(text, f"It was not stated as true, but {claim.basis}.", source.name[1])
+        else:
+            if subject.casefold() in ("", USER, source.speaker.casefold()):
+                subject = source.speaker
+                # Or two people's facts could not be told apart.
+                text = text if subject == USER or subject.casefold() in text.casefold() else f"{subject}: {text}"
+            topic = claim.topic if claim.topic in (*self._rules.topics, *prompts.TOPICS) else "other"
+            kind = "event" if claim.kind in ("event", "plan") else "state"
+            fact = StoredFact(text, source.said.timestamp(), topic, kind, *source.name, subject=subject)
+            fact = fact._replace(quote="" if has_credential(quote) else storable(quote), **_dates(claim, source))
+            lasts = kind == "state" and not claim.until and len(source.text) < PASTED_FROM_CHARS
+            share = _CORE_SHARES.get(topic, 0.75 if topic in self._rules.topics else 0.0)
+            return Candidate(fact, share if claim.core and lasts else 0.0)
+        return None
+
+    def _allowed(self, found: list[Candidate]) -> list[Candidate]:
+        """A model that is busy extracting overlooks a ban, so it is asked about that alone. Quotes are kept too."""
+        texts = [text for fact, _ in found for text in (fact.text, fact.quote)]
+        forbidden, allowed = self._asker.forbidden(texts, self._rules.never), []
+        for fact, share in found:
+            if fact.text in forbidden or fact.topic in self._rules.never:
+                self._drop(fact.text, _FORBIDDEN, fact.message)
+            else:
+                allowed.append(Candidate(fact._replace(quote="") if fact.quote in forbidden else fact, share))
+        return allowed
+
+    def _after_apps_check(self, candidate: Candidate) -> Candidate | None:
+        if not (check := self._rules.check):
+            return candidate
+        fact, store = candidate.fact, self._store
+        words = {name: getattr(fact, name) for name in ("text", "subject", "topic", "quote")}
+        times = {name: (at := getattr(fact, name)) and store.local(at) for name in ("happened", "lapses")}
+        given = Fact(id="", message=fact.message, thread=fact.thread, time=store.local(fact.since), **words, **times)
         try:
-            # An endpoint that takes no schema may put a code fence or a remark around it.
-            return answer.model_validate(json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0])
-        except (ValueError, RecursionError):
-            raise Unusable(f"{self._model.name} did not answer with the JSON that learning asks for.") from None
+            if (kept := check(given)) is None:
+                self._drop("", "The app's check turned it down.", fact.message)
+                return None
+            if not isinstance(kept, Fact) or not kept.text.strip():
+                raise TypeError("it must return a Fact that has a text, or None")
+            changes: dict[str, Any] = {name: storable(getattr(kept, name)) for name in words}
+            changes |= {name: (at := getattr(kept, name)) and store.zoned(at).timestamp() for name in times}
+        except Exception as error:
+            raise Unusable(f"The `check` of LearningRules failed: {error!r}.") from error
+        if kept.text != fact.text and kept.quote == fact.quote:
+            # What the check took out of the text would live on in the quote.
+            changes["quote"] = ""
+        return candidate._replace(fact=fact._replace(**changes))
 
-    def facts_in(self, statements: Sequence[str]) -> list[list[Found]]:
-        """For each statement. A small model mixes up which line a fact is from, so their words decide that."""
-        extracted = self._ask(*prompts.extraction(statements), _Extraction).facts
-        said, found = [words_of(statement) for statement in statements], [list[Found]() for _ in statements]
-        facts_with = Counter(word for one in extracted for word in words_of(one.fact))
-        for one in extracted:
-            words = words_of(text := storable(" ".join(one.fact.split())))
-            if words and max(len(words & own) for own in said) >= len(words) * _GROUNDED:
-                topic, kind = one.topic if one.topic in TOPICS else "other", "event" if one.kind == "event" else "state"
-                if topic in ("other", "media") and (named := {*topics_in(text)} & {"books", "travel"}):
-                    topic = min(named)
-                if topic in ("name", "home", "work", "vehicle") and subject_of(text):
-                    topic = "family"
-                # In "lives in York" beside "lives in Leeds", only the town tells which message it is from.
-                shared = [sum(1 / (facts_with[word] or 1) for word in words & own) for own in said]
-                at = shared.index(max(shared))
-                found[at].append(Found(_without_made_up_dates(text, statements[at]), topic, kind))
-        if extracted and not any(found):
-            raise Unusable(
-                f"{self._model.name} gave only facts that are not in the messages, or not in their language."
-            )
-        return [_with_what_was_dropped(*pair) for pair in zip(found, statements, strict=True)]
 
-    def verdict(self, old: str, new: str) -> str:
-        answer = self._ask(*prompts.comparison(old, new), _Comparison)
-        # A small model may say that the two have nothing to do with each other, and end the old one all the same.
-        return prompts.HOLDS if _UNRELATED.search(answer.reason) else answer.verdict
+def _dates(claim: _Claim, source: Exchange) -> dict[str, Any]:
+    """The model puts the time words into English, and code does the arithmetic. A time that nobody gave is left out."""
+    said = source._replace(text="\n".join([*(text for _, text in source.before), source.text]))
+
+    def is_given(english: str) -> bool:
+        years = (year for year in re.findall(r"\b\d{4}\b", english) if year not in said.text)
+        is_near = all(abs(int(year) - source.said.year) <= 1 for year in years)
+        return is_near and bool(said.words_like(claim.time_words or english))
+
+    when = is_given(claim.when) and period_of(claim.when, source.said, "future" if claim.kind == "plan" else "past")
+    until = is_given(claim.until) and period_of(claim.until, source.said, "future")
+    return {
+        "happened": when.start.timestamp() if when else None,
+        "lapses": until.end.timestamp() if until and until.end > source.said else None,
+    }

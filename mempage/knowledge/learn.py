@@ -1,137 +1,209 @@
-"""Takes lasting facts from what the user said, so that memory does not depend on the chat model's goodwill.
+"""Takes lasting facts from what people said, so that memory does not depend on the chat model's goodwill.
 
-Progress is a mark on each message. It is written with the message's facts, under the agent's lock.
+Progress is a mark on each message, written in one transaction with its facts. No lock is held while a model is asked.
+Instead, a batch is read anew if its messages turn out to have been learned, changed or forgotten meanwhile.
 """
 
 import logging
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from mempage.documents.progress import Show, progress_bar
-from mempage.errors import ProviderError
-from mempage.events import Learning
-from mempage.knowledge.dates import with_dates
-from mempage.knowledge.extract import Extractor, Unusable
+from mempage.errors import AuthenticationError, ProviderError, RateLimitError, UnavailableError
+from mempage.events import Finding, Learning, MemoryEdit
+from mempage.knowledge.asking import Asker
+from mempage.knowledge.exchanges import Exchange, exchange_of
+from mempage.knowledge.extract import Extractor
 from mempage.knowledge.settle import Reconciler
-from mempage.knowledge.statements import speaks_of_self, statement_in
+from mempage.knowledge.tiers import Knowledge
 from mempage.models.chat import ChatModel
-from mempage.models.endings import Starved
-from mempage.models.faults import Overflow, Refused
-from mempage.runtime.forks import cached_property
-from mempage.runtime.lru import Lru
+from mempage.records import LearningRules
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.facts import StoredFact
 from mempage.stores.locks import consolidation_lock
-from mempage.stores.recall.marks import UNSEEN, Mark, Named
-from mempage.stores.recall.reader import RecallReader, ThreadMessage
-from mempage.window.prompt import is_chinese
+from mempage.stores.recall.marks import Mark, Named
+from mempage.stores.recall.reader import ThreadMessage
 
 log = logging.getLogger("mempage")
 
-_LOOKED_AT = 40
-_BATCH_STATEMENTS = 3
-_BATCH_CHARS = 800
+BATCH_MESSAGES = 10
+_BATCH_TOKENS = 3000
+_TRIES = 3
 _GIVE_UP_AFTER = 5
-# By the token of an agent's scope.
-_spent: Lru[str, int] = Lru(4096)
+_LONGEST_TURN_SECONDS = 3600
 
 
-def take_spent(store: AgentStore) -> int:
-    """The tokens that learning after its turns has spent since this was last asked."""
-    return _spent.pop(store.scope().token) or 0
+class _Batch(NamedTuple):
+    exchanges: list[Exchange]
+    state: tuple[str, int]
+    """Changes when the agent is erased, and when anything is forgotten, corrected or redacted."""
+
+
+class _Stale(Exception):
+    """What the model has read is no longer what is stored."""
 
 
 class LearningRun:
-    """One pass over messages that are not learned yet."""
+    """One pass over messages that are not learned yet. `report` says what it has done so far."""
 
-    def __init__(self, store: AgentStore, model: ChatModel) -> None:
-        self._store, self._asker = store, Extractor(model)
-        self._read, self._failed, self._understood = 0, list[str](), False
+    def __init__(self, store: AgentStore, model: ChatModel, rules: LearningRules) -> None:
+        self._store, self._asker, self._rules = store, Asker(model), rules
+        self._room = min(_BATCH_TOKENS, model.window // 4)
+        self._read, self._edits = 0, list[MemoryEdit]()
+        self._kept, self._ended, self._dropped = list[Finding](), list[Finding](), list[Finding]()
+        self._failed: list[Finding] = []
+        self._unanswered: list[Named] = []
 
-    @cached_property
-    def _settler(self) -> Reconciler:
-        return Reconciler(self._store, self._asker)
+    @property
+    def report(self) -> Learning:
+        found = {
+            "kept": self._kept,
+            "ended": self._ended,
+            "dropped": self._dropped + self._failed,
+            "edits": self._edits,
+        }
+        counts = {"messages": self._read, "failed": len(self._failed), "calls": self._asker.calls}
+        return Learning.model_validate(found | counts | {"usage": self._asker.usage})
 
-    def of_turns(self) -> Learning:
+    def of_turns(self) -> None:
         """What turns with learning on have left. A message whose turn still runs may yet be saved or refused."""
-        browser, marks = self._store.recall, self._store.marks
-        owed = browser.by_name(names := marks.named("owed"))
-        marks.remove(Mark("owed", *name) for name in names - {message.name for message in owed})
-        try:
-            return self._learn([m.name for m in owed if len(browser.around(m.row.row, 0, 1)) > 1], lambda *_: None)
-        finally:
-            _spent.put(self._store.scope().token, take_spent(self._store) + self._asker.usage["total_tokens"])
+        store = self._store
+        owed = store.recall.by_name(names := store.marks.named("owed"))
+        self._stop_owing([*names - {message.name for message in owed}])
 
-    def of_everything(self, progress: bool | None) -> Learning:
-        done = self._store.marks.named("learned", *UNSEEN)
-        names = [name for name in self._store.recall.said_by_user() if name not in done]
+        def is_over(message: ThreadMessage) -> bool:
+            is_old = store.now().timestamp() - message.row.entry["time"] > _LONGEST_TURN_SECONDS
+            return is_old or any(after.name != message.name for after in store.recall.around(message.row.row, 0, 1))
+
+        self._learn([message.name for message in owed if is_over(message)], lambda *_: None)
+
+    def of_everything(self, progress: bool | None, *, again: bool = False) -> None:
+        store = self._store
+        if again:
+            # Unmarked, they are read like any other, so a pass that is cut short can be taken up by a plain one.
+            unread = store.marks.named("learned") - Knowledge(store).pinned()
+            with store.db.transaction():
+                store.marks.remove(Mark("learned", *name) for name in unread)
+        done = store.marks.named("learned")
+        names = [name for name in store.recall.said_by_user() if name not in done]
         with progress_bar(progress, names.__len__, "Learning", "tokens") as show:
-            return self._learn(names, show)
+            self._learn(names, show)
 
-    def _learn(self, names: Sequence[Named], show: Show) -> Learning:
+    def _learn(self, names: Sequence[Named], show: Show) -> None:
         at = 0
-        while at < len(names) and (self._understood or len(self._failed) < _GIVE_UP_AFTER):
-            # Held for one batch at a time, so that an erasure need not wait for them all.
-            with self._store.storage.locks.hold(consolidation_lock(self._store.agent_id)):
-                at += self._next_batch(names[at : at + _LOOKED_AT])
-            show(at, self._asker.usage["total_tokens"])
+        while at < len(names) and (self._read or len(self._failed) < _GIVE_UP_AFTER):
+            taken = self._as_many_as_fit(names[at : at + BATCH_MESSAGES])
+            self._learn_or_split(taken)
+            show(at := at + len(taken), self._asker.usage["total_tokens"])
+        if self._kept:
+            self._store.archival.catch_up()
         if self._failed:
-            problem = f"{len(self._failed)} message(s) were not learned, and wait for `learn`. {self._failed[-1]}"
-            if not self._understood:
-                raise ProviderError(f"{problem} Try another learning_model.")
+            problem = (
+                f"{len(self._failed)} message(s) were not learned, and wait for `learn`. {self._failed[-1].reason}"
+            )
+            if not self._read:
+                raise (UnavailableError if self._unanswered else ProviderError)(problem)
             log.warning("%s", problem)
-        edits = self._settler.edits if self._asker.calls else []
-        spent = {"calls": self._asker.calls, "usage": self._asker.usage}
-        return Learning(messages=self._read, failed=len(self._failed), edits=edits, **spent)  # type: ignore[arg-type]
 
-    def _next_batch(self, names: Sequence[Named]) -> int:
-        """Returns how many of them are dealt with."""
-        marks, browser = self._store.marks, self._store.recall
-        settled = marks.among(names, "learned", *UNSEEN)
-        found = {message.name: message for message in browser.by_name(set(names) - settled)}
-        batch: dict[Named, tuple[ThreadMessage, str]] = {}
+    def _batch(self, names: Sequence[Named]) -> _Batch:
+        store, scope = self._store, self._store.scope()
+        unread = set(names) - store.marks.among(names, "learned")
+        found = {message.name: message for message in store.recall.by_name(unread)}
+        exchanges = [exchange_of(store, found[name], self._room, unread) for name in names if name in found]
+        return _Batch(exchanges, (scope.token, scope.epoch))
 
-        def has_room(name: Named) -> bool:
-            if (message := found.get(name)) and (statement := self._statement(browser, message)):
-                texts = [*(text for _, text in batch.values()), statement]
-                is_full = len(texts) > _BATCH_STATEMENTS or sum(map(len, texts)) > _BATCH_CHARS
-                if batch and (is_full or is_chinese(statement) != is_chinese(texts[0])):
-                    return False
-                batch[name] = (message, statement)
-            return True
+    def _as_many_as_fit(self, names: Sequence[Named]) -> Sequence[Named]:
+        size = 0
+        for count, exchange in enumerate(self._batch(names).exchanges):
+            if (size := size + exchange.size) > self._room and count:
+                return names[: names.index(exchange.name)]
+        return names
 
-        taken = list(takewhile(has_room, names))
-        idle = [name for name in taken if name in found and name not in batch]
-        with self._store.db.transaction():
-            marks.add(Mark("learned", *name) for name in idle)
-            marks.remove(Mark("owed", *name) for name in taken if name not in batch)
-        self._read += len(idle)
-        if batch:
-            self._read_batch(list(batch.values()))
-        return len(taken)
-
-    def _statement(self, browser: RecallReader, message: ThreadMessage) -> str:
-        entry, before = message.row.entry, browser.around(message.row.row, 1, 0)[0]
-        is_reply = before.row.entry["role"] == "assistant" and not self._store.marks.among([before.name], *UNSEEN)
-        statement = statement_in(entry["text"], before.row.entry["text"] if is_reply else "")
-        return with_dates(statement, self._store.local(entry["time"]))
-
-    def _read_batch(self, batch: list[tuple[ThreadMessage, str]]) -> None:
-        marks = self._store.marks
+    def _learn_or_split(self, names: Sequence[Named]) -> None:
+        """One message may be the cause of any failure, and must not hold up the others."""
         try:
-            for found in (each := self._asker.facts_in([statement for _, statement in batch])):
-                message, statement = batch[0]
-                if not found and len(each) > 1 and speaks_of_self(statement):
-                    # Among several, a small model passes over one now and then.
-                    (found,) = self._asker.facts_in([statement])
-                self._settler.settle(message, found, live=bool(marks.among([message.name], "owed")))
-                self._read, self._understood, batch = self._read + 1, True, batch[1:]
-        except (Unusable, Starved, Overflow, Refused) as error:
-            if isinstance(error, Refused) and not error.by_filter:
-                raise
-            if len(batch) > 1:
-                for one in batch:
-                    self._read_batch([one])
+            self._learn_together(names)
+        except (AuthenticationError, RateLimitError):
+            raise
+        except ProviderError as error:
+            if len(names) > 1:
+                for name in names:
+                    self._learn_or_split([name])
                 return
-            # Asking again after each turn would only spend tokens.
-            marks.remove([Mark("owed", *batch[0][0].name)])
-            self._failed.append(str(error))
+            self._failed.append(Finding(text="", reason=str(error), message=names[0][1]))
+            if not isinstance(error, UnavailableError):
+                self._stop_owing(names)
+            elif self._unanswered:
+                # The second in a row, so it is an outage. They stay owed.
+                raise
+            else:
+                self._unanswered += names
+
+    def _stop_owing(self, names: Sequence[Named]) -> None:
+        """They are learned, or asking again after each turn would only spend tokens."""
+        if names:
+            self._store.marks.remove(Mark("owed", *name) for name in names)
+
+    def _learn_together(self, names: Sequence[Named]) -> None:
+        for _ in range(_TRIES):
+            if not (batch := self._batch(names)).exchanges:
+                return self._stop_owing(names)
+            try:
+                return self._read_and_write(names, batch)
+            except _Stale:
+                continue
+        self._failed += [Finding(text="", reason="Memory kept changing meanwhile.", message=name) for _, name in names]
+        return None
+
+    def _read_and_write(self, names: Sequence[Named], batch: _Batch) -> None:
+        store, read = self._store, [exchange.name for exchange in batch.exchanges]
+        extractor = Extractor(store, self._asker, self._rules)
+        candidates = extractor.facts_in(batch.exchanges)
+        with self._unless_changed(names, batch):
+            self._withdraw(batch.exchanges, {fact.text for fact, _ in candidates})
+            reconciler, batch = Reconciler(store, self._asker, candidates), self._batch(names)
+        reconciler.weigh()
+        with self._unless_changed(names, batch), reconciler.knowledge.changing():
+            if self._batch(names) != batch:
+                raise _Stale
+            reconciler.write()
+            store.marks.add(Mark("learned", *name) for name in read)
+            self._stop_owing([*names, *self._unanswered])
+        self._read, self._unanswered = self._read + len(read), []
+        self._kept += reconciler.kept
+        self._ended += reconciler.ended
+        self._dropped += extractor.dropped + reconciler.dropped
+        self._edits += reconciler.edits
+
+    @contextmanager
+    def _unless_changed(self, names: Sequence[Named], batch: _Batch) -> Iterator[None]:
+        """Erasure and redaction take this lock too. It also keeps us from creating anew an agent that is erased."""
+        with self._store.storage.locks.hold(consolidation_lock(self._store.agent_id)):
+            if self._batch(names) != batch:
+                raise _Stale
+            yield
+
+    def _withdraw(self, exchanges: Sequence[Exchange], found_again: set[str]) -> None:
+        """Takes back what an earlier reading made of these messages, and opens again what that had closed."""
+        said = {exchange.name: exchange.said.timestamp() for exchange in exchanges}
+
+        def was_learned(fact: StoredFact) -> bool:
+            """What the agent saved in the same turn is of a later moment, or has no topic."""
+            return bool(fact.topic) and abs(fact.since - said[fact.source]) < 0.001
+
+        if not (earlier := list(filter(was_learned, self._store.facts.from_messages(said)))):
+            return
+        knowledge = Knowledge(self._store, self._store.authors[2])
+        pinned = knowledge.pinned()
+        earlier = [fact for fact in earlier if fact.source not in pinned]
+        with knowledge.changing():
+            for fact in earlier:
+                for closed in knowledge.facts.replaced_by(fact.text):
+                    if closed.until == fact.since:
+                        knowledge.reopen(closed.text)
+        knowledge.drop(earlier)
+        reason = "It was not found when its message was read again."
+        self._dropped += [
+            Finding(text=f.text, reason=reason, message=f.message) for f in earlier if f.text not in found_again
+        ]

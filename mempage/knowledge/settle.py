@@ -1,159 +1,226 @@
-"""Settles new facts against the standing ones when they are written. Shown both later, a model picks the old one."""
+"""Settles new facts against the standing ones when they are written. Shown both later, a model picks the old one.
 
-from dataclasses import dataclass, field
+A wrong ending hides the truth, so it takes two answers that agree: one call picks the pairs that touch, and one for
+each pair gives a verdict. In doubt, and whenever an answer cannot be used, both facts stand.
+"""
 
-from mempage.events import MemoryEdit
-from mempage.knowledge.extract import Extractor, Found, subject_of, words_of
-from mempage.knowledge.prompts import ENDED, SAME
-from mempage.knowledge.tiers import Knowledge
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+
+from pydantic import BaseModel
+
+from mempage.events import Finding, MemoryEdit
+from mempage.knowledge import prompts
+from mempage.knowledge.asking import BAD_ANSWER, Asker
+from mempage.knowledge.exchanges import speaker_of
+from mempage.knowledge.extract import Candidate
+from mempage.knowledge.tiers import HUMAN, Knowledge
+from mempage.language import tokens
 from mempage.search.finding import find_passages
-from mempage.search.topics import topics_in
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.archival.passages import StoredPassage
-from mempage.stores.facts import Fact, is_forgotten, stands
-from mempage.stores.recall.marks import UNSEEN, Mark
-from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.facts import StoredFact, is_forgotten, stands
 
-_BLOCK = "human"
-# What has to be in view always, with the share of the block that it may fill.
-_CORE = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
-# What happens in these, such as a move or a sale, also says how things stand now.
-_LASTING = ("home", "work", "vehicle")
-_ONE_AT_A_TIME = (*_LASTING, "name", "diet", "belongings", "money", "instruction")
-# A small model lets a new home end a job, if it is asked.
-_APART = {"name", "home", "work"}
-_RIVALS = 3
-_NEAREST = 5
+log = logging.getLogger("mempage")
+
+_RIVALS = 40
+_NEAREST = 8
+_PAIRS_OF_A_FACT = 3
+# A longer note says more than one thing, so no single fact replaces it.
+_RIVAL_CHARS = 1000
 
 
-@dataclass
-class _Change:
-    fact: Fact
-    known: bool = False
-    """It is one more telling of a text that is there."""
-    ends: list[Fact] = field(default_factory=list)
+class _Pair(BaseModel):
+    new: int
+    other: int
 
 
-def _can_end(fact: Fact) -> bool:
-    return fact.kind == "state" or fact.topic in _LASTING
+class _Pairing(BaseModel):
+    pairs: list[_Pair]
+
+
+class _Comparison(BaseModel):
+    same_subject: bool = True
+    verdict: str
 
 
 class Reconciler:
-    def __init__(self, store: AgentStore, asker: Extractor) -> None:
+    """For one batch of new facts: `weigh` asks the model and takes no lock, and then `write` asks nothing."""
+
+    def __init__(self, store: AgentStore, asker: Asker, candidates: Sequence[Candidate]) -> None:
         self._store, self._asker = store, asker
-        self._knowledge = Knowledge(store, store.authors[2])
-        self._facts = self._knowledge.facts
+        self.knowledge = Knowledge(store, store.authors[2])
+        self._lines = self.knowledge.all_lines() if candidates else []
+        self._shares = dict(sorted(candidates, key=lambda candidate: candidate.fact.since))
+        human = store.core.get(HUMAN)
+        self._shared_text = human.value if human.shared else None
+        self._new = list(self._shares)
+        self._repeats: dict[StoredFact, StoredFact] = {}
+        self._successors: dict[StoredFact, StoredFact] = {}
+        self.kept, self.ended, self.dropped = list[Finding](), list[Finding](), list[Finding]()
         self.edits: list[MemoryEdit] = []
 
-    def settle(self, message: ThreadMessage, found: list[Found], *, live: bool) -> None:
-        """The facts and the note that the message is learned are one transaction."""
-        said = message.row.entry["time"]
-        new = [
-            Fact(text, said, topic, kind, *message.name) for text, topic, kind in {f.text: f for f in found}.values()
-        ]
-        changes = [self._weigh(fact, live) for fact in new]
-        # Of two that end the same fact, the one on its topic takes its place.
-        changes.sort(key=lambda change: all(old.topic != change.fact.topic for old in change.ends))
-        drafts = [StoredPassage(c.fact.text, said, (c.fact.topic,)) for c in changes if not c.known]
+    def weigh(self) -> None:
+        for old, new in self._pairs() if self._new else ():
+            if old in self._successors or new in self._repeats or self._are_apart(old, new):
+                continue
+            verdict = self._verdict(old, new)
+            known, fresh = (old, new) if new in self._shares else (new, old)
+            if verdict == prompts.SAME and _adds_nothing(fresh, known):
+                self._repeats[fresh] = self._repeats.get(known, known)
+            elif verdict == prompts.REPLACED and _can_replace(old, new):
+                self._successors[old] = new
 
-        def commit(filed: list[StoredPassage]) -> None:
-            marks, before = self._store.marks, self._store.core.get(_BLOCK).value
-            cause = next(
-                (m.cause for m in marks.of(*UNSEEN, thread=message.thread) if m.message == message.name[1]), None
-            )
-            for change in changes:
-                if cause is None:
-                    self._apply(change, message.name[1])
-                elif not change.known:
-                    # Forgotten while the model was reading it.
-                    self._facts.add([change.fact._replace(forgotten=cause)])
-            marks.remove([Mark("owed", *message.name)])
-            marks.add([Mark("learned", *message.name)])
-            ended = {change.fact.text: "\n".join(old.text for old in change.ends) for change in changes}
-            self.edits += [MemoryEdit(tier="archival", target=f.uid, before=ended[f.text], after=f.text) for f in filed]
-            if (after := self._store.core.get(_BLOCK).value) != before:
-                self.edits.append(MemoryEdit(tier="core", target=_BLOCK, before=before, after=after))
+    def _pairs(self) -> list[tuple[StoredFact, StoredFact]]:
+        """Each has the earlier fact first, and they are in order of time, so a fact ends at its first change."""
+        facts = [*(known := self._rivals()), *self._new]
+        if len({fact.text for fact in facts}) < 2:
+            return []
+        try:
+            asked = prompts.pairing([fact.text for fact in known], [fact.text for fact in self._new])
+            picked = self._asker.ask(asked, _Pairing).pairs
+        except BAD_ANSWER as error:
+            log.warning("New facts were not compared with the known ones, so all of them stand. %s", error)
+            return []
+        pairs, count = [], Counter[int]()
+        for first, second in dict.fromkeys(tuple(sorted((pair.new - 1, pair.other - 1))) for pair in picked):
+            if first >= 0 and len(known) <= second < len(facts) and facts[first].text != facts[second].text:
+                one, other = facts[first], facts[second]
+                count[second] += 1
+                if count[second] <= _PAIRS_OF_A_FACT:
+                    pairs.append(
+                        (other, one) if other.since < one.since and one.source != other.source else (one, other)
+                    )
+        return sorted(pairs, key=lambda pair: pair[1].since)
 
-        if drafts:
-            self._store.archival.writable(None).add(drafts, commit)
-        else:
-            with self._store.db.transaction():
-                commit([])
+    def _rivals(self) -> list[StoredFact]:
+        """All standing facts if they fit, or else the likeliest for each new one. Nothing but their number bars any."""
+        nearest = [self._nearest(fact.text, _NEAREST) for fact in self._new]
+        found = chain(self._nearest("", _RIVALS), *nearest, self._lines, self.knowledge.facts.standing())
+        known = {f.text: f for f in found if f.kind != "pasted" and len(f.text) <= _RIVAL_CHARS}
+        in_core = {line.text for line in self._lines}
 
-    def _weigh(self, fact: Fact, live: bool) -> _Change:
-        tellings = self._facts.of(fact.text)
-        if is_forgotten(tellings) and not live:
-            return _Change(fact._replace(forgotten=next(filter(None, (f.forgotten for f in tellings)))), known=True)
-        if ended := next((told for told in tellings if told.until and fact.since < told.until), None):
-            return _Change(fact._replace(until=ended.until, successor=ended.successor), known=True)
-        if tellings and stands(tellings):
-            return _Change(fact, known=True)
-        change = _Change(fact)
-        for rival in self._rivals(fact):
-            is_newer = rival.since > fact.since and rival.source != fact.source
-            if rival.source == fact.source and words_of(fact.text) <= words_of(rival.text):
-                verdict = SAME
-            else:
-                verdict = self._asker.verdict(*((fact.text, rival.text) if is_newer else (rival.text, fact.text)))
-            if verdict == SAME:
-                change = _Change(fact._replace(text=rival.text), known=True, ends=change.ends)
-                # What the agent saved itself has no topic, and was never weighed against the rest.
-                if rival.topic:
-                    return change
-            if verdict == ENDED and is_newer and _can_end(fact):
-                return _Change(fact._replace(until=rival.since, successor=rival.text), ends=change.ends)
-            if verdict == ENDED and not is_newer and _can_end(rival) and rival.source != fact.source:
-                change.ends.append(rival)
-        return change
+        def ranked(fact: StoredFact, near: list[StoredFact]) -> list[str]:
+            nearness = {rival.text: 3 / place for place, rival in enumerate(near, 1)}
 
-    def _rivals(self, fact: Fact) -> list[Fact]:
-        """The standing facts that it may repeat or replace: by topic, by wording and by meaning."""
-        hits = [hit for hit in find_passages(self._store, fact.text, None, _NEAREST) if hit.scope.kind == "archive"]
-        near = [self._knowledge.adopt(hit.filed)[-1] for hit in hits if not hit.filed.sources]
-        lines = [
-            line
-            for block in self._knowledge.writable_blocks()
-            if block.label != "agent"
-            for line in self._knowledge.lines(block.label)
-        ]
-        same_topic = self._facts.about(fact.topic) if fact.topic != "other" else []
-        words, topics = words_of(fact.text), {fact.topic, *topics_in(fact.text)} - {"other"}
+            def likelihood(text: str) -> tuple[float, float]:
+                same_subject = known[text].subject.casefold() == fact.subject.casefold()
+                alike = (known[text].topic == fact.topic) + same_subject / 2 + (text in in_core) / 2
+                return nearness.get(text, 0) + alike, known[text].since
 
-        def likeness(rival: Fact) -> float:
-            if {fact.topic, rival.topic} <= _APART and rival.topic not in topics:
-                return 0
-            if subject_of(fact.text) not in rival.text or subject_of(rival.text) not in fact.text:
-                return 0
-            own = words_of(rival.text)
-            overlap = len(words & own) / max(min(len(words), len(own)), 1)
-            if not _can_end(rival):
-                # What has happened cannot change. It can only be told twice.
-                return overlap if overlap > 0.8 else 0
-            related = bool(topics & {*([rival.topic] if rival.topic else topics_in(rival.text))})
-            if fact.kind == "event" and fact.topic not in (*_LASTING, "belongings", "pets", "family"):
-                related = False
-            # One has many relatives, books and ailments, so there a fact can only replace one that it names.
-            related = related and (overlap > 0 or fact.topic in _ONE_AT_A_TIME)
-            return overlap + related + (rival.source == fact.source) + 0.3 * (rival in near[:1])
+            return sorted(known, key=likelihood, reverse=True)[:_RIVALS]
 
-        rivals = {rival.text: rival for rival in (*near, *same_topic, *lines) if rival.kind != "pasted"}
-        best = sorted(rivals.values(), key=lambda rival: (-likeness(rival), -rival.since))[:_RIVALS]
-        return [rival for rival in best if likeness(rival) > 0.5]
+        in_turn = dict.fromkeys(filter(None, chain(*zip_longest(*map(ranked, self._new, nearest)))))
+        rivals, room = [], self._asker.model.window // 4
+        for text in list(in_turn)[: max(_RIVALS, 3 * len(self._new))]:
+            if (room := room - tokens.estimate(text) - 4) >= 0:
+                rivals.append(known[text])
+        return rivals
 
-    def _apply(self, change: _Change, message_id: str) -> None:
-        knowledge, fact = self._knowledge, change.fact
-        if fact.forgotten or fact.until is not None:
-            self._facts.add([fact])
-            knowledge.outdate([fact] if fact.until is not None else [])
-        else:
-            knowledge.tell(fact)
-        if fact.successor and not change.known:
-            # It was told late, and takes its place between two that were known.
-            earlier = [old for old in self._facts.replaced_by(fact.successor) if old.since < fact.since]
-            self._facts.change(earlier, until=fact.since, successor=fact.text)
-        labels = [label for old in change.ends for label in knowledge.close(old.text, fact.since, fact.text)]
-        if not change.known and fact.until is None:
-            if labels:
-                knowledge.put_line(labels[0], fact.text, message=message_id)
-            elif fact.kind == "state" and fact.topic in _CORE:
-                knowledge.put_line(_BLOCK, fact.text, _CORE[fact.topic], message_id)
+    def _nearest(self, text: str, count: int) -> list[StoredFact]:
+        """With no text, the first that were filed. Files and shared archives are not ours to change."""
+        hits = find_passages(self._store, text, None, count)
+        own = [hit.filed for hit in hits if hit.scope.kind == "archive" and not hit.filed.sources]
+        tellings = self.knowledge.facts.by_text(filed.text for filed in own)
+        return [(tellings[filed.text] or [StoredFact(filed.text, filed.time)])[-1] for filed in own]
+
+    def _is_about_its_speaker(self, fact: StoredFact) -> bool:
+        return any(fact.subject == speaker_of(found.row.entry) for found in self._store.recall.by_name({fact.source}))
+
+    def _is_barred_from_block(self, fact: StoredFact) -> bool:
+        """In a block that others have attached too, only what is about this user may change."""
+        return self._shared_text is not None and not self._is_about_its_speaker(fact)
+
+    def _are_apart(self, old: StoredFact, new: StoredFact) -> bool:
+        """Code can tell two speakers apart. Other subjects vary too much in wording for that."""
+        if old.subject != new.subject and self._is_about_its_speaker(old) and self._is_about_its_speaker(new):
+            return True
+        return old.text in (self._shared_text or "") and self._is_barred_from_block(new)
+
+    def _verdict(self, old: StoredFact, new: StoredFact) -> str:
+        def dated(fact: StoredFact) -> str:
+            times = (("said", fact.since), ("dated", fact.happened))
+            return f"{fact.text} ({', '.join(f'{what} {self._store.local(at).date()}' for what, at in times if at)})"
+
+        try:
+            answer = self._asker.ask(prompts.comparison(dated(old), dated(new)), _Comparison)
+        except BAD_ANSWER as error:
+            log.warning("Two facts could not be compared, so both stand. %s", error)
+            return prompts.BOTH_TRUE
+        return answer.verdict if answer.same_subject else prompts.BOTH_TRUE
+
+    def write(self) -> None:
+        """Call this within `knowledge.changing`."""
+        before = self._store.core.all()
+        written: dict[StoredFact, str] = {}
+        for new in self._new:
+            fact, later = self._as_known(new), self._successors.get(new)
+            if later and later not in self._shares and self._still_stands(later.text):
+                fact = self._as_history(fact, later)
+            share = 0 if new in self._repeats or self._is_barred_from_block(new) else self._shares[new]
+            uid = None if self._stays_forgotten(fact) else self.knowledge.tell(fact, HUMAN if share else None, share)
+            if uid is None:
+                self.dropped.append(Finding(text="", reason="It was forgotten or corrected.", message=fact.message))
+                continue
+            written[new] = fact.text
+            reason = f'It rests on "{fact.quote}".' if fact.quote else "The words that it rests on are not kept."
+            self.kept.append(Finding(text=fact.text, reason=reason, message=fact.message))
+            ended = [written.get(old, old.text) for old, successor in self._successors.items() if successor == new]
+            ended = [text for text in ended if text != fact.text and self._end(text, fact)]
+            if new not in self._repeats:
+                self.edits.append(MemoryEdit(tier="archival", target=uid, before="\n".join(ended), after=fact.text))
+        for label, block in self._store.core.all().items():
+            if label in before and block.value != before[label].value:
+                self.edits.append(MemoryEdit(tier="core", target=label, before=before[label].value, after=block.value))
+
+    def _stays_forgotten(self, fact: StoredFact) -> bool:
+        """Saying it anew in a turn brings it back. A history that is imported later does not."""
+        return is_forgotten(self.knowledge.facts.of(fact.text)) and not self._store.marks.among([fact.source], "owed")
+
+    def _still_stands(self, text: str) -> bool:
+        """It may have been changed, forgotten or redacted while the model was at work."""
+        if tellings := self.knowledge.facts.of(text):
+            return stands(tellings)
+        passage = self.knowledge.archive.by_text([text]).get(text)
+        return bool(passage and self.knowledge.adopt(passage))
+
+    def _as_known(self, new: StoredFact) -> StoredFact:
+        """A repetition is one more telling of the known text."""
+        if not ((known := self._repeats.get(new)) and self._still_stands(known.text)):
+            return new
+        if known.source == new.source and new.lapses:
+            # The agent saved it in the same turn, as if it were to last.
+            self.knowledge.facts.change(self.knowledge.facts.of(known.text), lapses=new.lapses)
+            self.knowledge.take_line(known.text)
+        return new._replace(text=known.text, lapses=new.lapses or known.lapses)
+
+    def _as_history(self, fact: StoredFact, later: StoredFact) -> StoredFact:
+        """It was learned after the fact that replaces it, and takes its place between that and the one before."""
+        earlier = [old for old in self.knowledge.facts.replaced_by(later.text) if old.since < fact.since]
+        self.knowledge.facts.change(earlier, until=fact.since, successor=fact.text)
+        self._note_ending(fact, later)
+        return fact._replace(until=later.since, successor=later.text)
+
+    def _end(self, text: str, successor: StoredFact) -> bool:
+        if ends := self._still_stands(text):
+            self._note_ending(self.knowledge.facts.of(text)[-1], successor)
+            self.knowledge.close(text, successor.since, successor.text)
+        return ends
+
+    def _note_ending(self, fact: StoredFact, successor: StoredFact) -> None:
+        reason = f'It was replaced by "{successor.text}".'
+        self.ended.append(Finding(text=fact.text, reason=reason, message=fact.message or None))
+
+
+def _adds_nothing(new: StoredFact, known: StoredFact) -> bool:
+    """Another number or another day makes another fact, whatever the model says."""
+    if not set(re.findall(r"\d+", new.text)) <= set(re.findall(r"\d+", known.text)):
+        return False
+    return new.source == known.source or (new.happened in (None, known.happened) and new.lapses in (None, known.lapses))
+
+
+def _can_replace(old: StoredFact, new: StoredFact) -> bool:
+    """One message does not take back its own words, and what passes does not end what lasts."""
+    return old.source != new.source and not (new.lapses and not old.lapses and old.kind == "state")

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack, cast
 
 from langchain.agents.middleware.types import (
@@ -22,6 +23,7 @@ from langgraph.types import Command
 
 from mempage.entries import FORGET, opening_of
 from mempage.errors import ConfigError, InputError
+from mempage.knowledge.asking import Screen
 from mempage.middleware.calls import light, paged
 from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
@@ -87,7 +89,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             0,
             settings.prefetch,
             speaks_by_tool=False,
-            learns=settings.learn,
+            learns=settings.learns,
             stable=settings.stable_prompt,
         )
         self._lease = Lease(settings)
@@ -95,6 +97,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._after_turn = AfterTurn(settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
+        self._screen = Screen(settings)
         self.tools = [self._tool(name) for name in MEMORY_TOOLS]
 
     @property
@@ -109,6 +112,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             step = next(m for m in reversed(runtime.state["messages"]) if isinstance(m, AIMessage))
             index = [call["id"] for call in step.tool_calls].index(runtime.tool_call_id)
             context = ToolContext.of(store, seen["page"], str(step.id), seen["blocks"], set(seen["rows"]))
+            context.screen = partial(self._screen.check, self._last_model)
             outcome = run_memory_tool(context, name, args, receipt_key(str(step.id), index))
             if outcome.edit:
                 runtime.stream_writer(outcome.edit.model_dump())

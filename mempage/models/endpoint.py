@@ -63,6 +63,7 @@ class Endpoint:
     def __init__(self, chosen: Chosen, window: int, settings: AgentSettings, *, is_fallback: bool = False) -> None:
         given, self._chosen, self._is_fallback = chosen.model, chosen, is_fallback
         self.name, self.cache_seconds = name_of(given), caching.lifetime(given, chosen.arguments)
+        self.is_fake: bool = getattr(given, "is_fake", False)
         url = str(getattr(getattr(given, "root_client", None), "base_url", ""))
         self.where = self.name + (f" at {scrubbed(url).partition('?')[0].rstrip('/')}" if url else "")
         profile = getattr(given, "profile", None) or {}

@@ -5,6 +5,7 @@ It keeps nothing between calls and reads only its prompt, so it forgets whenever
 
 import json
 import re
+from itertools import combinations
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -90,15 +91,32 @@ def _topic(fact: str) -> str:
     return next((topic for topic, pattern in _TOPICS.items() if pattern.search(fact)), "other")
 
 
-def _learned(asked: str) -> dict[str, Any]:
-    """Facts are the user's own sentences, and one has only one name, home and job."""
-    if pair := re.fullmatch(r"OLD: (.*)\nNEW: (.*)", asked, re.DOTALL):
-        old, new = (_words(fact) for fact in pair.groups())
-        rivals = _topic(pair[1]) == _topic(pair[2]) != "other"
-        return {"verdict": "same" if old <= new or new <= old else "no longer true" if rivals else "still true"}
-    said = sentences(re.sub(r"(?m)^- (?:\(asked: .*?\) )?", "", asked))
-    facts = [one for one in said if (_NAME.search(one) or _FACT.search(one)) and not _asks(one)]
-    return {"facts": [{"fact": fact, "topic": _topic(fact)} for fact in facts]}
+def _verdict(old: str, new: str) -> str:
+    """One has only one name, home and job."""
+    if _words(old) <= _words(new) or _words(new) <= _words(old):
+        return "same"
+    return "replaced" if _topic(old) == _topic(new) != "other" else "both true"
+
+
+def _learned(rules: str, asked: str) -> dict[str, Any]:
+    """The answer to one of learning's questions. Facts are the user's own sentences."""
+    numbered = re.findall(r"^(\d+)\. (.*)", asked, re.MULTILINE)
+    if pair := re.fullmatch(r"OLD: (.*) \(said .*\nNEW: (.*) \(said .*", asked):
+        return {"verdict": _verdict(*pair.groups())}
+    if asked.startswith("KNOWN"):
+        touching = (pair for pair in combinations(numbered, 2) if _verdict(pair[0][1], pair[1][1]) != "both true")
+        return {"pairs": [{"new": new, "other": other} for (other, _), (new, _) in touching]}
+    if asked.startswith("TEXTS"):
+        banned = _words(" ".join(re.findall(r"^- (.*)", rules, re.MULTILINE)))
+        return {"texts": [{"number": number, "forbidden": bool(banned & _words(text))} for number, text in numbered]}
+    return {
+        "facts": [
+            {"message": number, "quote": one, "fact": one, "topic": _topic(one), "core": True}
+            for number, text in re.findall(r'<message number="(\d+)".*?>(.*?)</message>', asked, re.DOTALL)
+            for one in sentences(text)
+            if (_NAME.search(one) or _FACT.search(one)) and len(one) <= 200 and not (_asks(one) or _FORGET.match(one))
+        ]
+    }
 
 
 def _saves(text: str, known: list[str]) -> list[Any]:
@@ -138,7 +156,7 @@ class OfflineModel(ScriptedModel):
         if not tools and "[TRANSCRIPT]" in messages[-1].text:
             return AIMessage(_summary(messages[-1].text))
         if not tools and "Answer in JSON." in messages[0].text:
-            return AIMessage(json.dumps(_learned(messages[-1].text), ensure_ascii=False))
+            return AIMessage(json.dumps(_learned(messages[0].text, messages[-1].text), ensure_ascii=False))
         offered = {tool["function"]["name"] for tool in tools}
         opening = _opening(messages)
         prompt = messages[opening].text

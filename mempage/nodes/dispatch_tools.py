@@ -1,6 +1,7 @@
 """Runs every call of the model's step, and decides by the heartbeat whether the turn goes on."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 from langgraph.graph import END
@@ -130,6 +131,7 @@ def _tool_context(run: Run, step: Entry) -> ToolContext:
         conversation.store, conversation.pager.budget.page, step["id"], run.state["blocks"], this_turn
     )
     context.thread = conversation.log.thread.name
+    context.screen = partial(run.spec.screen.check, conversation.model)
     if conversation.journal[0].get("notice") == "transcript":
         context.consolidating_since = conversation.journal[0]["time"]
     return context

@@ -88,6 +88,20 @@ class Background:
             self._changed.notify_all()
             return self._changed.wait_for(lambda: self._is_at_rest() and not self._is_any_due(), seconds)
 
+    def hurry(self, key: Hashable, seconds: float) -> None:
+        """Makes the job under `key` due now, and waits for it for `seconds` at most."""
+        with self._changed:
+            if key in self._waiting:
+                self.submit(key, self._waiting[key][1])
+            self._changed.wait_for(lambda: key not in self._waiting and key not in self._running, seconds)
+
+    def withdraw(self, key: Hashable, seconds: float) -> None:
+        """For a caller who does that work itself. If the job has begun, it is waited for."""
+        with self._changed:
+            self._waiting.pop(key, None)
+            self._changed.notify_all()
+            self.hurry(key, seconds)
+
     def _is_at_rest(self) -> bool:
         """A job may close its own scheduler, and must not wait for itself."""
         return all(thread is threading.current_thread() for thread in self._running.values())

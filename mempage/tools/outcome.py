@@ -1,6 +1,6 @@
 """What a memory tool is given, and what any tool gives back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -50,6 +50,8 @@ class ToolContext:
     receipt: str = ""
     """The key of the call in hand."""
     thread: str = "main"
+    screen: Callable[[str], None] = lambda _: None
+    """Raises if the app forbids keeping this text. It may ask a model."""
 
     @classmethod
     def of(

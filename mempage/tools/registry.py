@@ -29,7 +29,11 @@ def run_memory_tool(context: ToolContext, name: str, args: dict[str, Any], recei
     if name in EDIT_TOOLS and (earlier := context.store.receipt(receipt)):
         return Outcome(text=earlier)
     try:
-        return tool.run(context, tool.arguments.model_validate(args))
+        arguments = tool.arguments.model_validate(args)
+        if name in EDIT_TOOLS:
+            saved = [getattr(arguments, field, "") for field in ("memory", "new", "content")]
+            context.screen(" ".join([*saved, *(getattr(arguments, "tags", None) or ())]).strip())
+        return tool.run(context, arguments)
     except ValidationError as error:
         return failure(f"bad arguments for {name}. {explain(error)}")
     except (InputError, NotFoundError, ConflictError) as error:

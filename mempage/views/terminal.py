@@ -261,8 +261,11 @@ def show_consolidation(report: events.Consolidation) -> None:
 
 
 def show_learning(report: events.Learning) -> None:
-    facts = [edit for edit in report.edits if edit.tier == "archival"]
-    for edit in facts:
-        show_edit(edit)
+    for edit in report.edits:
+        if edit.tier == "archival":
+            show_edit(edit)
+    for one in report.dropped:
+        show(f"  dropped: {_preview(f'{one.text} {one.reason}'.strip(), 300)}", "dim")
+    outcome = f"learned {len(report.kept):,} fact(s), which ended {len(report.ended):,}"
     spent = f"{_counts(report, 'calls')} and {report.usage['total_tokens']:,} tokens"
-    show(f"Read {_counts(report, 'messages')} and learned {len(facts):,} fact(s), for {spent}.")
+    show(f"Read {_counts(report, 'messages')} and {outcome}, for {spent}.")

@@ -3,18 +3,38 @@
 import atexit
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 from weakref import WeakSet
 
-from mempage.knowledge.learn import LearningRun
+from langchain_core.callbacks import BaseCallbackManager, dispatch_custom_event
+from langchain_core.runnables import RunnableConfig, RunnableLambda
+from langchain_core.runnables.config import ensure_config
+
+from mempage.events import Learning
+from mempage.knowledge.learn import BATCH_MESSAGES, LearningRun
 from mempage.models.chat import ChatModel
 from mempage.runtime.background import Background
+from mempage.runtime.lru import Lru
 from mempage.runtime.workers import before_exit
 from mempage.settings import AgentSettings
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
 from mempage.stores.recall.embedding import embed_later
 from mempage.window.conversation import Conversation
 
 _AGENTS_AT_ONCE = 8
+# How long a message waits for others to share the cost of the prompt. An agent's first hardly does, so that a faulty
+# learning model shows early, and what an earlier process has left is made up for.
+_WAIT_SECONDS, _FIRST_WAIT_SECONDS = 600, 2
+_STREAM_FEEDERS = ("langgraph.", "langchain_core.tracers.event_stream", "langchain_core.tracers.log_stream")
+# Learning ends after its turn has, so these wait for the agent's next one. Both are by the token of its scope.
+_spent: Lru[str, int] = Lru(4096)
+_untold: Lru[str, list[tuple[int, Learning]]] = Lru(4096)
+
+
+def take_spent(store: AgentStore) -> int:
+    """The tokens that learning after its turns has spent since this was last asked."""
+    return _spent.pop(store.scope().token) or 0
 
 
 class AfterTurn:
@@ -24,6 +44,7 @@ class AfterTurn:
         self._settings, self._lease, self._also = settings, lease, also
         # Keyed by agent, so a slow model holds up no other agent.
         self._learning = Background("mempage-learn", patience=0, at_once=_AGENTS_AT_ONCE)
+        self._met: Lru[str, bool] = Lru(4096)
         self.learning_model = ChatModel(settings.learning_model, settings) if settings.learning_model else None
         _open.add(self)
 
@@ -31,17 +52,49 @@ class AfterTurn:
         embed_later(store := conversation.store)
         if store.embedder.enabled:
             store.storage.background.submit(("passages", store.agent_id), store.archival.catch_up, 3)
-        if self._settings.learn or self._also:
-            model = self.learning_model or conversation.model
-            self._learning.submit(store.agent_id, partial(self._update_memory, store.agent_id, model))
+        if conversation.learns:
+            self._learn_later(conversation)
+        if self._also:
+            self._learning.submit(("also", store.agent_id), partial(self._also, store.agent_id))
 
-    def _update_memory(self, agent_id: str, model: ChatModel) -> None:
+    def _learn_later(self, conversation: Conversation) -> None:
+        store, scope = conversation.store, conversation.store.scope()
+        for epoch, report in _untold.pop(scope.token) or ():
+            # In another epoch, it may name what has been forgotten or redacted since.
+            if epoch == scope.epoch:
+                conversation.emit(report)
+        if owed := store.marks.named("owed"):
+            wait = _WAIT_SECONDS if self._met.get(store.agent_id) else _FIRST_WAIT_SECONDS
+            self._met.put(store.agent_id, True)
+            # Other threads know of waiting messages through prefetch alone, and should not have to for long.
+            is_due = (
+                len(owed) >= BATCH_MESSAGES or len({thread for thread, _ in owed}) > 1 or not self._settings.prefetch
+            )
+            job = partial(self._learn_owed, store.agent_id, conversation.model, _observers(ensure_config()))
+            self._learning.submit(store.agent_id, job, 0 if is_due else wait)
+
+    def _learn_owed(self, agent_id: str, model: ChatModel, config: RunnableConfig) -> None:
+        store = self._lease.store(agent_id)
+        run = LearningRun(store, self.learning_model or model, self._settings.rules)
         try:
-            if self._settings.learn:
-                LearningRun(self._lease.store(agent_id), model).of_turns()
+            _traced(run, run.of_turns, agent_id, config)
         finally:
-            if self._also:
-                self._also(agent_id)
+            scope, report = store.scope(), run.report
+            _spent.put(scope.token, take_spent(store) + report.usage["total_tokens"])
+            if report.kept or report.dropped:
+                _untold.put(scope.token, [*(_untold.pop(scope.token) or ()), (scope.epoch, report)])
+
+    def learn(
+        self, agent_id: str, model: ChatModel, *, again: bool, progress: bool | None, config: RunnableConfig | None
+    ) -> Learning:
+        """All that is not learned yet, now and on the caller's thread."""
+        self._learning.withdraw(agent_id, self._settings.timeout)
+        run = LearningRun(self._lease.store(agent_id), model, self._settings.rules)
+        return _traced(run, partial(run.of_everything, progress, again=again), agent_id, config or {})
+
+    def hurry(self, agent_id: str, seconds: float = 0) -> None:
+        """Learn the agent's waiting messages now, in the background, and wait that long for it."""
+        self._learning.hurry(agent_id, seconds)
 
     def finish(self, seconds: float) -> bool:
         return self._learning.finish(seconds)
@@ -52,6 +105,26 @@ class AfterTurn:
             self.finish(self._settings.timeout)
         finally:
             self._learning.close()
+
+
+def _observers(turn: RunnableConfig) -> RunnableConfig:
+    """The turn's callbacks, for a run of its own. Those that feed the turn's stream have ended with it."""
+    given = turn.get("callbacks")
+    handlers = given.inheritable_handlers if isinstance(given, BaseCallbackManager) else given or []
+    return {"callbacks": [one for one in handlers if not type(one).__module__.startswith(_STREAM_FEEDERS)]}
+
+
+def _traced(run: LearningRun, work: Callable[[], None], agent_id: str, config: RunnableConfig) -> Learning:
+    """Callbacks see one run named "learn", with the model's calls within it and the report as an event."""
+
+    def learn(_: Any) -> Learning:
+        try:
+            work()
+        finally:
+            dispatch_custom_event("learning", run.report)
+        return run.report
+
+    return RunnableLambda(learn).invoke({"agent_id": agent_id}, config)
 
 
 _open: WeakSet[AfterTurn] = WeakSet()

@@ -54,6 +54,11 @@ class Conversation:
         return self.store.now().timestamp()
 
     @property
+    def learns(self) -> bool:
+        """A test's fake model has a script, which calls that it did not ask for would disturb."""
+        return not self.model.is_fake if self.overhead.learns is None else self.overhead.learns
+
+    @property
     def pager(self) -> Pager:
         return Pager(self.log, self.overhead, self.model, self.scale)
 
@@ -109,7 +114,7 @@ class Conversation:
         thread = self.log.thread
         for entry in intake.new:
             file_pasted(self.store, thread.name, entry)
-        if self.overhead.learns:
+        if self.learns:
             told = [entry["id"] for entry in intake.rewritten[:1] + intake.new if entry["role"] == "user"]
             self.store.marks.add(Mark("owed", thread.name, message) for message in told)
 

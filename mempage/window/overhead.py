@@ -22,7 +22,8 @@ class PromptOverhead:
     prefetching: bool
     input_share: float = Budget.input_share
     speaks_by_tool: bool = True
-    learns: bool = False
+    learns: bool | None = False
+    """None if it is on by default."""
     forgets: bool = True
     """False if the tool of that name is not ours."""
     stable: bool = False

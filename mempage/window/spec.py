@@ -7,6 +7,7 @@ from typing import Any
 
 from mempage.entries import FORGET, SEND, well_formed
 from mempage.errors import ConfigError
+from mempage.knowledge.asking import Screen
 from mempage.models.chat import ChatModel
 from mempage.models.choice import Models
 from mempage.runtime.forks import cached_property
@@ -52,6 +53,10 @@ class AgentSpec:
         self.overhead.check_fit(self.models.for_measuring)
 
     @cached_property
+    def screen(self) -> Screen:
+        return Screen(self.settings)
+
+    @cached_property
     def _all_schemas(self) -> list[Schema]:
         return [*self.schemas, *self.reminder_tools.values()]
 
@@ -93,7 +98,7 @@ def chat_spec(
     offered = [SEND_SCHEMA, *built_in, *(tool.schema for tool in own.values())]
     schemas = list(map(with_thoughts, offered))
     overhead = PromptOverhead(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
-    overhead = replace(overhead, learns=settings.learn, forgets=FORGET not in own, stable=settings.stable_prompt)
+    overhead = replace(overhead, learns=settings.learns, forgets=FORGET not in own, stable=settings.stable_prompt)
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
     overhead = replace(overhead, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
     models = Models(settings)

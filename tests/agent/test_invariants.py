@@ -78,7 +78,7 @@ class Conversation(RuleBasedStateMachine):
     def open(self):
         self.openings += 1
         options = {"context_window": self.window, "max_steps": 8, "embeddings": WordEmbeddings(), "tools": [echo]}
-        self.agent = Agent("ada", data_dir=self.folder, **self.provider.options, **options)
+        self.agent = Agent("ada", learn=False, data_dir=self.folder, **self.provider.options, **options)
 
     def teardown(self):
         if hasattr(self, "agent"):

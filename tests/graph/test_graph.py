@@ -25,7 +25,7 @@ def model():
 @pytest.fixture
 def make_graph(storage, model):
     return lambda checkpointer=None, **options: build_graph(
-        checkpointer=checkpointer, **{"model": model, "embeddings": WordEmbeddings(), **storage, **options}
+        learn=False, checkpointer=checkpointer, **{"model": model, "embeddings": WordEmbeddings(), **storage, **options}
     )
 
 

@@ -3,7 +3,6 @@
 Nothing that is forgotten reaches a prompt, what holds is what was said last, and nothing else is lost.
 """
 
-import json
 import re
 import tempfile
 from contextlib import suppress
@@ -20,6 +19,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 from mempage import Agent
 from mempage.stores.sql.database import Sqlite
 from mempage.testing import FakeModel, call, say
+from tests.support.tutor import fact, tutor
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 FILLER = "We walked along the river and talked about nothing much, until the light began to fade. "
@@ -46,12 +46,9 @@ def chat(request):
     return say(f"So: {said[:60]}")
 
 
-def learning(request):
-    if (asked := request.last.text).startswith("OLD"):
-        old, new = re.findall(r"user's (\w+)", asked)
-        return json.dumps({"verdict": "no longer true" if old == new else "still true"})
-    told = re.findall(r"My (\w+) is (\w+)", asked)
-    return json.dumps({"facts": [{"fact": f"The user's {s} is {v}.", "topic": SUBJECTS[s]} for s, v in told]})
+def extract(asked):
+    told = re.findall(r"<message .*?>(My (\w+) is (\w+))", asked)
+    return {"facts": [fact(f"The user's {s} is {value}.", SUBJECTS[s], quote=quote) for quote, s, value in told]}
 
 
 class Life(RuleBasedStateMachine):
@@ -61,7 +58,7 @@ class Life(RuleBasedStateMachine):
         self.model = FakeModel(
             chat, summary=lambda request: " ".join(dict.fromkeys(VALUE.findall(request.text))) or "None"
         )
-        self.tutor = FakeModel(summary=learning)
+        self.tutor = tutor(ends=[(subject, subject) for subject in SUBJECTS], extract=extract)
         self.told, self.forgotten, self.ever_forgotten = {}, set(), set()
         self.now, self.crash_after = START, None
         self.open()

@@ -108,7 +108,7 @@ def test_as_a_node_of_a_checkpointed_parent(make_agent, memory, storage, form):
     elif form == "agent.graph":
         node = make_agent(**options).graph
     else:
-        node = build_graph(checkpointer=form != "subgraph" or None, **options, **storage)
+        node = build_graph(checkpointer=form != "subgraph" or None, learn=False, **options, **storage)
     parent = StateGraph(MessagesState, AppContext).add_node("memory", node).add_edge(START, "memory")
     app = parent.compile(InMemorySaver())
     for number in range(30):
@@ -138,7 +138,7 @@ async def test_as_a_tool_of_create_agent_and_of_another_mempage_agent(make_agent
 @pytest.fixture
 def make_app(provider, storage, closing):
     def make(checkpointer=None, **options):
-        middleware = MemoryMiddleware("ada", **{"embeddings": WordEmbeddings(), **storage, **options})
+        middleware = MemoryMiddleware("ada", **{"embeddings": WordEmbeddings(), "learn": False, **storage, **options})
         model = ChatOpenAI(**provider.options)
         return create_agent(
             model, [clock], system_prompt="Be brief.", middleware=[middleware], checkpointer=checkpointer

@@ -23,7 +23,7 @@ class App:
     def __init__(self, onlooker, *, model, base_url, api_key, tools=(), **options):
         """`onlooker` is an `Agent` on the same memory. It takes no turn."""
         self.memory, self.context = onlooker.memory, onlooker.context
-        self._middleware = MemoryMiddleware(onlooker.agent_id, **options)
+        self._middleware = MemoryMiddleware(onlooker.agent_id, **{"learn": False} | options)
         self._app = create_agent(
             ChatOpenAI(model=model, base_url=base_url, api_key=api_key),
             tools,

@@ -93,6 +93,13 @@ class RecallReader:
         found = self._select(near, thread, ordinal - before + 1 - spoken, ordinal + after)
         return sorted(found + ([] if spoken else self.by_row([row])), key=lambda placed: placed.row.position)
 
+    def leading_to(self, row: int, count: int) -> list[ThreadMessage]:
+        """The entries of any kind that stand just before it in its thread, oldest first."""
+        for thread, position in self._db.rows("SELECT thread, position FROM messages WHERE id = ?", row):
+            near = "d.thread = ? AND d.imported IN (0, 1) AND d.position BETWEEN ? AND ? ORDER BY d.position"
+            return self._select(near, thread, position - count, position - 1)
+        return []
+
     def question_behind(self, step_id: str) -> Named | None:
         """The user's message that a model's step answered."""
         everything = self.including(*UNSEEN)

@@ -1,0 +1,78 @@
+"""What the learner reads: a person's message in its own words, with enough of what came before to understand it."""
+
+import re
+from datetime import datetime
+from typing import NamedTuple
+
+from mempage.entries import EDIT_TOOLS, LOOKUP_TOOLS, SEND, Entry, full_text
+from mempage.language import tokens
+from mempage.stores.agent_store import AgentStore
+from mempage.stores.recall.marks import Named
+from mempage.stores.recall.reader import ThreadMessage
+
+USER = "user"
+"""The speaker of a message that has no name."""
+_GAP = "\n[…]\n"
+# A short message leans on what it answers. A longer one mostly explains itself.
+_SHORT_TOKENS = 40
+_CONTEXT_OF_SHORT, _CONTEXT_OF_LONG = 400, 60
+_ENTRIES_BEFORE = 6
+
+
+class Exchange(NamedTuple):
+    name: Named
+    speaker: str
+    said: datetime
+    text: str
+    """The only words that a fact may rest on."""
+    before: list[tuple[str, str]]
+    """Who said what on the way to it."""
+    is_cut: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(tokens.estimate(text) + 20 for _, text in [*self.before, (self.speaker, self.text)])
+
+    def words_like(self, quote: str) -> str | None:
+        """The message's own words for a quote, which may differ from them in case, spacing and punctuation."""
+        if quote in self.text:
+            return quote or None
+        letters = re.findall(r"\w", quote)
+        found = letters and re.search(r"\W{0,8}".join(letters), self.text, re.IGNORECASE)
+        return found[0] if found else None
+
+
+def exchange_of(store: AgentStore, message: ThreadMessage, room: int, in_view: set[Named]) -> Exchange:
+    """`room` is for the message, in tokens. The messages `in_view` are shown anyway, and so are not repeated."""
+    entry, leading = message.row.entry, list[Entry]()
+    for earlier in reversed(store.recall.leading_to(message.row.row, _ENTRIES_BEFORE)):
+        if earlier.name not in in_view and _helps(earlier.row.entry):
+            leading.insert(0, earlier.row.entry)
+        if earlier.row.entry["role"] == "user":
+            break
+    if tokens.estimate_up_to(entry["text"], _SHORT_TOKENS) > _SHORT_TOKENS:
+        leading, share = leading[-1:], _CONTEXT_OF_LONG
+    else:
+        sizes = [tokens.estimate_up_to(full_text(one), _CONTEXT_OF_SHORT) for one in leading]
+        share = tokens.fair_share(sizes, _CONTEXT_OF_SHORT)
+    before = [(speaker_of(one), _ends(full_text(one), share)) for one in leading]
+    text = _ends(entry["text"], room)
+    return Exchange(message.name, speaker_of(entry), store.local(entry["time"]), text, before, text != entry["text"])
+
+
+def _helps(entry: Entry) -> bool:
+    """What memory itself has said would only be learned a second time."""
+    if entry["role"] == "tool":
+        return entry.get("name") not in (*LOOKUP_TOOLS, *EDIT_TOOLS, SEND)
+    return entry["role"] != "summary" and "notice" not in entry and bool(entry["text"])
+
+
+def speaker_of(entry: Entry) -> str:
+    return " ".join(entry.get("name", "").split()) or USER if entry["role"] == "user" else entry["role"]
+
+
+def _ends(text: str, limit: int) -> str:
+    """People speak before and after what they paste, and an assistant asks at the end."""
+    if tokens.estimate_up_to(text, limit) <= limit:
+        return text
+    return tokens.head(text, limit // 2) + _GAP + tokens.tail(text, limit // 2)

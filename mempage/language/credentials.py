@@ -1,0 +1,21 @@
+"""Knows keys and passwords by their look, for when a model has let one through."""
+
+import re
+
+_LABELS = (
+    r"(?<![a-z\d])(?:pass(?:word|wort|phrase|code)|kennwort|contraseña|mot de passe|senha|(?-i:PIN)"
+    "|api[ _-]?key)(?![a-z])"
+    "|密码|密碼|密钥|パスワード|暗証番号|비밀번호|пароль"
+)
+_CREDENTIAL = re.compile(
+    # A long run in which digits and both cases alternate. Hashes, UUIDs and names in code have no such run.
+    r"(?-i:(?<![A-Za-z\d])(?=[A-Za-z\d]{20})(?=(?:[A-Za-z]*\d+[A-Za-z]){2})(?=[a-z\d]*[A-Z])(?=[A-Z\d]*[a-z]))"
+    r"|(?-i:\b(?:sk|[sr]k_live|gh[pousr]|github_pat|glpat|xox[abp])[_-](?=[\w-]{0,40}\d)[\w-]{12}|\bAKIA[A-Z\d]{16}\b)"
+    r"|PRIVATE KEY-----|://[^\s/:@]{1,100}:[^\s/@]{1,100}@"
+    rf"|(?:{_LABELS})[^.。\n]{{0,40}}?(?:\b(?:is|ist|es|est) |[:=：是为は] ?)[\"'“「]?(?=[!-~]{{4}})[!-~]{{0,40}}\d",
+    re.IGNORECASE,
+)
+
+
+def has_credential(text: str) -> bool:
+    return _CREDENTIAL.search(text) is not None
