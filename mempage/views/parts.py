@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from mempage.entries import is_model_step, own_args, thoughts_of, to_json, well_formed
@@ -122,27 +122,29 @@ def blocks(store: AgentStore) -> list[Row]:
     tellings = store.facts.all()
     links = _links_to(store, (fact.source for fact in tellings if fact.message))
     sources = {fact.text: links[fact.source] for fact in tellings if fact.source in links}
+    successors = {fact.text: fact.successor for fact in tellings if fact.successor}
     gone = {fact.text for fact in tellings if fact.forgotten}
 
-    def told_in(past: BlockVersion, added: Iterable[str]) -> list[Row]:
-        if found := {sources[line]["row"]: sources[line] for line in added if line in sources}:
-            return [*found.values()]
-        asked = store.recall.question_behind(past.message) if past.message else None
-        return [*_links_to(store, [asked]).values()] if asked else []
+    def told_in(past: BlockVersion, pairs: list[tuple[str, str]]) -> list[Row]:
+        """The message that the model answered with this edit, or else those that told the facts behind it."""
+        if past.message and (asked := store.recall.question_behind(past.message)):
+            return [*_links_to(store, [asked]).values()]
+        texts = (now or successors.get(was, "") for was, now in pairs)
+        return [*{sources[text]["row"]: sources[text] for text in texts if text in sources}.values()]
 
     def versions(label: str) -> Iterator[Row]:
         lines: list[str] = []
         for past in store.core.history(label):
             old, lines = lines, past.value.splitlines()
             if changes := list(splices(old, lines)):
-                pairs = (pair for start, end, new in changes for pair in zip_longest(old[start:end], new, fillvalue=""))
+                paired = (zip_longest(old[start:end], new, fillvalue="") for start, end, new in changes)
+                pairs = list(islice(filter(any, chain.from_iterable(paired)), _CHANGED_LINES))
                 shown = [
                     _row(diff=diff(was, now), forgotten=any(text in was or text in now for text in gone))
-                    for was, now in islice(filter(any, pairs), _CHANGED_LINES)
+                    for was, now in pairs
                 ]
-                told = told_in(past, (line for *_, new in changes for line in new))
                 about = past.model_dump(include={"version", "author", "time"})
-                yield about | {"label": label, "splices": changes, "lines": shown, "sources": told}
+                yield about | {"label": label, "splices": changes, "lines": shown, "sources": told_in(past, pairs)}
 
     return [block.model_dump() | {"versions": [*versions(label)]} for label, block in store.core.all().items()]
 

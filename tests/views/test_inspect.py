@@ -75,7 +75,7 @@ def follow(page, name, within="body"):
     """Clicks a link, and waits until its place is drawn."""
     drawn = page.query_selector("#view > *")
     page.locator(within).get_by_role("link", name=name).first.click()
-    page.wait_for_function("node => !node.isConnected", arg=drawn)
+    drawn.wait_for_element_state("hidden")
 
 
 def search(page, words, total):
@@ -312,8 +312,8 @@ def test_an_edit_leads_to_the_message_behind_it(make_agent, show, page):
     follow(page, "Core memory")
     follow(page, "changes")
     by_app, replaced = (page.locator(".version", has_text=words) for words in ("by app", "version 3"))
-    assert (texts(replaced, "del"), texts(replaced, "ins"), texts(replaced, "q")) == (["小"], ["大"], ["我叫王大明"])
-    assert texts(by_app, "ins, q") == ["Pays on time"]
+    assert (texts(replaced, "del"), texts(replaced, "ins"), texts(replaced, ".quote")) == (["小"], ["大"], ["我叫王大明"])
+    assert texts(by_app, "ins, .quote") == ["Pays on time"]
     follow(page, "Well. I work at the mill.", ".version:has-text('(learning)')")
     assert page.inner_text(".target > .text") == "Well. I work at the mill."
 
@@ -393,7 +393,7 @@ def test_facts_and_reminders_have_their_dates(make_agent, show, page):
     now[0] = now[0].replace(day=3)
     show(agent)
     assert texts(page, "#view h2") == ["About the user"]
-    assert texts(page, ".fact q") == ["I moved to Bristol.", "I live in Leeds."]
+    assert texts(page, ".fact .quote") == ["I moved to Bristol.", "I live in Leeds."]
     assert "From 10 January 2025 until 12 July 2025" in page.inner_text(".earlier")
     assert page.get_by_role("button").count() == 0
     follow(page, "Reminders")

@@ -9,8 +9,8 @@ const stateOf = (fact) => (fact.forgotten ? "forgotten" : fact.until ? "past" : 
 /** A link to the message that something came from. */
 function sourceLink(source, words = source?.words) {
   if (!source) return null;
-  const quote = element("q", source.forgotten ? "struck" : "", filter.marked(words ?? "the message"));
-  return element("div", "source", link({ view: "conversations", at: source.row }, quote), badge(source.forgotten && "forgotten"));
+  const quote = element("span", source.forgotten ? "quote struck" : "quote", filter.marked(words ?? "the message"));
+  return element("div", "source", link({ view: "conversations", at: source.row }, "“", quote, "”"), badge(source.forgotten && "forgotten"));
 }
 
 function factDates({ time, happened, until, lapses }) {

@@ -35,7 +35,9 @@ function edit(id, value, ariaLabel, save, hasLines = false) {
     opener.focus();
   };
   const form = element("form", {
-    onkeydown: (event) => event.key === "Escape" && close(),
+    onkeydown: (event) => {
+      if (event.key === "Escape") close();
+    },
     onsubmit: async (event) => {
       event.preventDefault();
       await save(field.value);

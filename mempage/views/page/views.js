@@ -123,7 +123,7 @@ const TABS = {
   },
   core: {
     label: "Core memory", view: coreView, rows: () => memory.blocks.flatMap((block) => [block, ...block.versions.toReversed()]),
-    words: (r) => [r.label, r.value, r.description, r.author, dateWords(r.time), r.lines?.map(({ diff }) => diff.map(([, text]) => text).join(""))],
+    words: (r) => [r.label, r.value, r.description, r.shared, r.author, dateWords(r.time), r.lines?.map(({ diff }) => diff.map(([, text]) => text).join(""))],
   },
   archive: {
     label: "Archive", view: archiveView, target: "passage", rows: () => memory.passages.all(showProgress),
