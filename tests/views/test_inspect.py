@@ -312,7 +312,11 @@ def test_an_edit_leads_to_the_message_behind_it(make_agent, show, page):
     follow(page, "Core memory")
     follow(page, "changes")
     by_app, replaced = (page.locator(".version", has_text=words) for words in ("by app", "version 3"))
-    assert (texts(replaced, "del"), texts(replaced, "ins"), texts(replaced, ".quote")) == (["小"], ["大"], ["我叫王大明"])
+    assert (texts(replaced, "del"), texts(replaced, "ins"), texts(replaced, ".quote")) == (
+        ["小"],
+        ["大"],
+        ["我叫王大明"],
+    )
     assert texts(by_app, "ins, .quote") == ["Pays on time"]
     follow(page, "Well. I work at the mill.", ".version:has-text('(learning)')")
     assert page.inner_text(".target > .text") == "Well. I work at the mill."
