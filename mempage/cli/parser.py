@@ -241,12 +241,23 @@ COMMANDS = {
     "redact": Command(
         "upkeep.redact",
         "remove a string from all memory",
-        [_words("the exact text; none or - reads stdin, which keeps it out of shell history"), *_MEMORY, _YES, _JSON],
+        [
+            _words("the text, in any letter case; none or - reads stdin, which keeps it out of shell history"),
+            *_MEMORY,
+            _YES,
+            _JSON,
+        ],
     ),
     "expire": Command(
         "upkeep.expire",
         "delete old messages for good",
-        [_option("--before", metavar="DATE", required=True, help="an ISO date or time"), *_MEMORY, _YES, _JSON],
+        [
+            _option("--before", metavar="DATE", required=True, help="an ISO date or time"),
+            _option("--all-agents", action="store_true", help="of every agent, not only --agent"),
+            *_MEMORY,
+            _YES,
+            _JSON,
+        ],
     ),
     "erase": Command("upkeep.erase", "remove an agent for good", [*_MEMORY, _YES, _JSON]),
     "reindex": Command("upkeep.reindex", "rebuild the search index and vectors", [*_MEMORY, _JSON]),

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 
 from mempage.cli.opening import agreed, open_memory, output, text_of
 from mempage.errors import InputError
@@ -62,9 +63,12 @@ def erase(args: Namespace) -> int:
 
 
 def expire(args: Namespace) -> int:
-    with open_memory(args, existing=True) as memory:
-        heading = f"What {memory.agent_id!r} has from before {args.before} goes:"
-        return _confirmed(args, heading, lambda dry_run: memory.delete_messages(before=args.before, dry_run=dry_run))
+    with open_memory(args, existing=not args.all_agents) as memory:
+        heading = (
+            f"What {'every agent' if args.all_agents else repr(memory.agent_id)} has from before {args.before} goes:"
+        )
+        delete = partial(memory.delete_messages, before=args.before, all_agents=args.all_agents)
+        return _confirmed(args, heading, lambda dry_run: delete(dry_run=dry_run))
 
 
 def _confirmed(args: Namespace, heading: str, remove: Callable[[bool], ErasureReport]) -> int:

@@ -32,15 +32,3 @@ def file_pasted(store: AgentStore, thread: str, entry: Entry) -> None:
         drafts = [StoredPassage(text, entry["time"], ("pasted",)) for text in batch if text not in theirs]
         archive.add(drafts, tie, dict.fromkeys(batch))
     store.storage.background.submit(archive.scope.lock, archive.embed_owed, 1)
-
-
-def drop_orphans(store: AgentStore) -> None:
-    """The pieces are copies, and go when their messages are deleted."""
-    facts = store.facts
-    if pieces := facts.pasted():
-        archive = store.archival.writable(None)
-        left = {found.name for found in store.recall.by_name({piece.source for piece in pieces})}
-        orphans = {piece.text for piece in pieces} - {piece.text for piece in pieces if piece.source in left}
-        for text, filed in archive.by_text(list(orphans)).items():
-            archive.edit(filed.uid, None)
-            facts.reword(text, None)

@@ -347,7 +347,9 @@ def file_texts(
         known = knowledge.facts.by_text(filed.text for filed in stored)
         for draft, filed in zip(drafts, stored, strict=True):
             tellings = known[filed.text]
-            if not stands(tellings) or draft.time < min((fact.since for fact in tellings), default=filed.time):
+            is_earlier = draft.time < min((fact.since for fact in tellings), default=filed.time)
+            # What only messages have told would otherwise go with their thread.
+            if is_earlier or not stands(tellings) or (tellings and all(fact.message for fact in tellings)):
                 knowledge.note(StoredFact(filed.text, draft.time))
         for old in archive.by_uid([replaces]) if replaces else ():
             if old.text not in known:

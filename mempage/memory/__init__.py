@@ -9,28 +9,25 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from mempage.entries import checked_text
 from mempage.errors import InputError
-from mempage.knowledge import forget
+from mempage.knowledge import deleting, forget
 from mempage.knowledge.listing import facts_of, find_fact, public_facts, public_passage
-from mempage.knowledge.pasted import drop_orphans
 from mempage.knowledge.traces import named
 from mempage.language.times import When, timestamp
 from mempage.memory.archival import ArchivalMemory
 from mempage.memory.core import CoreMemory
 from mempage.memory.facts import FactMemory
 from mempage.memory.recall import RecallMemory, placed, public_messages
+from mempage.memory.tier import durable
 from mempage.records import ErasureReport, Fact, Hits, ImportReport, Message, Passage, Record, ReindexReport
 from mempage.runtime.flow import in_thread
 from mempage.settings import MemoryOptions, MemorySettings
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
-from mempage.stores.locks import turn_lock
 from mempage.stores.place import agent_ids
 from mempage.stores.recall.embedding import embed_later
 from mempage.stores.recall.reader import ThreadMessage
-from mempage.stores.recall.upkeep import delete_thread
 from mempage.stores.sql.scopes import Scope
-from mempage.stores.upkeep import erasure, redaction, retention
-from mempage.stores.upkeep.jobs import run_job
+from mempage.stores.upkeep import erasure, jobs, redaction, retention
 from mempage.stores.upkeep.reindex import reindex
 
 __all__ = ["Memory"]
@@ -73,14 +70,12 @@ class Memory:
     def threads(self) -> list[str]:
         return list(dict.fromkeys(thread.name for thread in self._store.threads.all()))
 
-    def delete_thread(self, thread: str) -> None:
-        """Remove a thread and its messages. What the agent saved from it stays."""
-        store = self._store
-        for found in store.threads.named(thread):
-            with store.storage.locks.hold(turn_lock(found.thread_id)):
-                delete_thread(store, found)
-        drop_orphans(store)
+    @durable
+    def delete_thread(self, thread: str) -> ErasureReport:
+        """Destroy a thread, with the facts, notes and lines of core memory that came from it alone."""
+        return deleting.delete_thread(self._store, thread)
 
+    @durable
     def forget(self, hits: Hit | Iterable[Hit]) -> Hits[Hit]:
         """Keep these, and what was made of them, out of every prompt and search. `restore` undoes it.
 
@@ -94,6 +89,7 @@ class Memory:
                 work.fact(*text)
         return _hidden_by(work, store)
 
+    @durable
     def forget_everything(self) -> Hits[Hit]:
         """Hide every message, fact and reminder. Documents stay. `restore` undoes it."""
         with forget.forgetting(store := self._store) as work:
@@ -105,6 +101,7 @@ class Memory:
         notes = [public_passage(store, *found) for found in passages]
         return Hits([*public_messages(store, messages), *public_facts(store, facts), *notes])
 
+    @durable
     def restore(self, hits: Hit | Iterable[Hit]) -> None:
         messages, texts = self._located(hits)
         forget.restore(self._store, [message.name for message in messages], [(scope, text) for text, _, scope in texts])
@@ -136,34 +133,49 @@ class Memory:
         ]
         return [placed(store, hit) for hit in given if isinstance(hit, Message)], texts
 
-    def delete_messages(self, *, before: When, dry_run: bool = False) -> ErasureReport:
-        """Destroy older messages, and the summaries made from them. What the agent saved from them stays."""
-        cutoff = timestamp(before, self._store.settings.timezone)
-        report = retention.survey(self._store, cutoff)
-        if report.threads and not dry_run:
-            run_job(self._store, "expire", repr(cutoff))
-            drop_orphans(self._store)
-        return report
+    @durable
+    def delete_messages(self, *, before: When, all_agents: bool = False, dry_run: bool = False) -> ErasureReport:
+        """Destroy older messages, and the summaries made from them. What the agent saved from them stays.
 
+        With `all_agents`, those of every agent in the same data folder or database.
+        """
+        cutoff = timestamp(before, self._store.settings.timezone)
+        stores = map(self._lease.store, self.agents() if all_agents else [self.agent_id])
+        found = {store.agent_id: retention.survey(store, cutoff) for store in stores}
+        reports = {agent: report for agent, report in found.items() if report.threads or report.passages}
+        if not dry_run and all_agents:
+            jobs.expire(self._store, reports, cutoff)
+        elif not dry_run and reports:
+            jobs.run_job(self._store, "expire", repr(cutoff))
+        return ErasureReport(
+            threads=sum(report.threads for report in reports.values()),
+            messages=sum(report.messages for report in reports.values()),
+            passages=sum(report.passages for report in reports.values()),
+            unreachable_threads=tuple(name for report in reports.values() for name in report.unreachable_threads),
+        )
+
+    @durable
     def reindex(self) -> ReindexReport:
         """Rebuild the search index from checkpoints and Chroma, and embed everything anew."""
         return reindex(self._store)
 
+    @durable
     def redact(self, text: str, *, dry_run: bool = False) -> ErasureReport:
-        """Replace this exact text with "[redacted]" in everything that the agent has stored."""
+        """Replace this text, in any letter case, with "[redacted]" in everything that the agent has stored."""
         if not (text := checked_text(text, "The text to redact")).strip():
             raise InputError("The text to redact is empty.")
         report = redaction.survey(self._store, text)
         if not dry_run:
-            run_job(self._store, "redact", text)
+            jobs.run_job(self._store, "redact", text)
             embed_later(self._store)
         return report
 
+    @durable
     def erase(self, *, dry_run: bool = False) -> ErasureReport:
         """Remove the agent for good. What it shares with others stays, and the report lists it."""
         report = erasure.survey(self._store)
         if not dry_run:
-            run_job(self._store, "erase")
+            jobs.run_job(self._store, "erase")
         return report
 
     def export(self, path: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
@@ -175,6 +187,7 @@ class Memory:
     async def aexport(self, path: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
         await in_thread(self.export, path)
 
+    @durable
     def load(
         self,
         path: str | os.PathLike[str],

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mempage.entries import checked_name, checked_text
 from mempage.errors import InputError
+from mempage.knowledge.deleting import delete_passages
 from mempage.knowledge.listing import public_passage
 from mempage.knowledge.tiers import Knowledge, file_texts, remembered_passage
 from mempage.language.times import When, timestamp
-from mempage.memory.tier import Tier, checked_limit
+from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Hits, IngestReport, Passage
 from mempage.runtime.flow import in_thread
 from mempage.search.finding import find_passages, passages_out
@@ -37,6 +38,7 @@ class ArchivalMemory(Tier):
     @overload
     def add(self, texts: Iterable[str], tags: Sequence[str] | None = None, **more: Unpack[_Filing]) -> list[str]: ...
 
+    @durable
     def add(
         self,
         texts: str | Iterable[str],
@@ -62,6 +64,7 @@ class ArchivalMemory(Tier):
         ids = [filed.uid for batch in batches for filed in file_texts(store, batch, shared, replaces=replaces)]
         return ids[0] if isinstance(texts, str) else ids
 
+    @durable
     def ingest(
         self,
         path: str | os.PathLike[str],
@@ -84,23 +87,19 @@ class ArchivalMemory(Tier):
         """Also one that holds no longer."""
         return public_passage(self._store, *remembered_passage(self._store, id))
 
+    @durable
     def update(self, id: str, text: str | None = None, tags: Sequence[str] | None = None) -> Passage:
         """Mend a passage in place. For something that has changed, `add` with `replaces` keeps the history."""
-        self._edit(
-            id,
-            self.get(id).text if text is None else checked_passage(text),
-            None if tags is None else checked_tags(tags),
-        )
+        store, new = self._store, self.get(id).text if text is None else checked_passage(text)
+        scope, old = store.archival.find(id)
+        knowledge, labels = Knowledge(store, scope=scope), None if tags is None else checked_tags(tags)
+        store.archival.holder_of(id).edit(id, new, labels, done=lambda _: knowledge.reword(old.text, new))
         return self.get(id)
 
-    def delete(self, id: str) -> None:
-        self._edit(id, None, None)
-
-    def _edit(self, id: str, text: str | None, tags: tuple[str, ...] | None) -> None:
-        archives = self._store.archival
-        scope, old = archives.find(id)
-        knowledge = Knowledge(self._store, scope=scope)
-        archives.holder_of(id).edit(id, text, tags, done=lambda _: knowledge.reword(old.text, text))
+    @durable
+    def delete(self, id: str | Iterable[str]) -> None:
+        """Remove one passage or several, also from the files. That rewrites the archive's vectors, once a call."""
+        delete_passages(self._store, list(id) if isinstance(id, Iterable) and not isinstance(id, str) else [id])
 
     def search(
         self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None, *, as_of: When | None = None
@@ -121,9 +120,11 @@ class ArchivalMemory(Tier):
         scopes = self._store.archival.visible()
         return sum(scope.size for scope in scopes) - len(passages_out(self._store, scopes))
 
+    @durable
     def attach(self, shared: str, read_only: bool = False) -> None:
         self._store.archival.attach(checked_name(shared, "A shared name"), read_only)
 
+    @durable
     def detach(self, shared: str) -> None:
         self._store.archival.detach(shared)
 

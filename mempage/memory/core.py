@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from mempage.entries import checked_name, checked_text, storable
 from mempage.errors import InputError, NotFoundError
 from mempage.knowledge.editing import editing
-from mempage.memory.tier import Tier
+from mempage.memory.tier import Tier, durable
 from mempage.records import Block, BlockVersion
 from mempage.settings import explain
 from mempage.stores.core import checked_label
@@ -40,6 +40,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
     def __len__(self) -> int:
         return len(self._store.core.all())
 
+    @durable
     def set(
         self,
         label: str,
@@ -65,6 +66,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
                 label, lambda block: _revised(block, **changes), author="app", expected_version=expected_version
             ).after
 
+    @durable
     def append(self, label: str, text: str) -> Block:
         """Add a line. Appends from several writers at once all land."""
         line = storable(checked_text(text, "A block's value"))
@@ -73,6 +75,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
                 label, lambda b: _revised(b, value=f"{b.value}\n{line}" if b.value else line), author="app"
             ).after
 
+    @durable
     def delete(self, label: str) -> None:
         """Remove one of the agent's own blocks with its history. `human` and `agent` come back empty."""
         blocks = self._store.core
@@ -92,6 +95,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
                 return self.set(label, earlier.value, limit=max(self[label].limit, len(earlier.value)))
         raise NotFoundError(f"Block {label!r} has no version {version}.")
 
+    @durable
     def attach(
         self,
         label: str,
@@ -107,6 +111,7 @@ class CoreMemory(Tier, Mapping[str, Block]):
         self._store.core.attach(label, checked_name(shared, "A shared name"), read_only, first)
         return self[label]
 
+    @durable
     def detach(self, label: str) -> None:
         self._store.core.detach(label)
 

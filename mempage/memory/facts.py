@@ -8,7 +8,7 @@ from mempage.errors import ConflictError
 from mempage.knowledge.listing import Span, changed_at, find_fact, known_facts, place_of, public_facts
 from mempage.knowledge.tiers import Knowledge
 from mempage.language.times import When, timestamp
-from mempage.memory.tier import Tier, checked_limit
+from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Fact, Hits
 from mempage.runtime.flow import in_thread
 from mempage.stores.archival.passages import checked_passage
@@ -67,6 +67,7 @@ class FactMemory(Tier):
         """Also one that holds no longer."""
         return public_facts(store := self._store, [find_fact(store, checked_name(id, "A fact's id"))])[0]
 
+    @durable
     def correct(self, id: str, text: str) -> Fact:
         """Put the right text in its place, in every tier, and return that fact. The old one is kept as history."""
         store, text = self._store, checked_passage(text).strip()

@@ -17,7 +17,7 @@ from mempage.entries import (
 )
 from mempage.errors import InputError, NotFoundError
 from mempage.language.times import When
-from mempage.memory.tier import Tier, checked_limit
+from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Hits, Message, ToolUse
 from mempage.runtime.flow import in_thread
 from mempage.search.finding import find_messages
@@ -107,6 +107,7 @@ class RecallMemory(Tier):
     async def aget(self, id: str, thread: str | None = None) -> Message:
         return await in_thread(self.get, id, thread)
 
+    @durable
     def add(self, messages: Iterable[Any], thread: str = "import") -> int:
         """Add existing history, with no model call, and return how many messages were new.
 

@@ -89,6 +89,7 @@ class Storage:
                     sync_path(folder.parent)
             self.db = db = Sqlite(path, len(MIGRATIONS))
             closing.callback(db.close)
+            closing.callback(db.sync)
             _folders.add(db)
             version = stored_version(db, str(folder))
             (folder / "locks").mkdir(mode=0o700, exist_ok=True)

@@ -95,12 +95,12 @@ def test_redact_leaves_no_trace_and_a_working_agent(filled, neighbour, data_dir,
     neighbour(before=True)
     planned = agent.memory.redact(secret, dry_run=True)
     assert traces(data_dir, secret)
-    assert agent.memory.redact(secret) == planned
+    assert agent.memory.redact(secret.upper()) == planned
     assert (planned.threads, planned.block_versions, planned.passages) == (4, 1, 3)
 
     assert traces(data_dir, secret) == []
     assert agent.memory.recall.messages()[0].text == "My code is [redacted]"
-    assert agent.memory.archival.search("code")[0].text == "The code is [redacted]"
+    assert agent.memory.archival.search("file")[0].text == "A file that says [redacted]"
     assert "[redacted]" in agent.context().summary
     assert agent.resume("reject", "paused").text == agent.send("Hello").text == agent.send("Hi", "failed").text == "OK"
     agent.memory.reindex()

@@ -203,6 +203,7 @@ def test_in_a_shell(make_memory, data_dir, capsys):
     assert main([*command, "a while ago"]) == 1 and "ISO 8601" in capsys.readouterr().err
     assert main([*command, "2025-01-01"]) == 0 and "1 message" in capsys.readouterr().out
     assert [message.text for message in memory.recall.search()] == ["2025-01-01"]
+    assert main(["expire", "--all-agents", *command[3:], "2026-01-01"]) == 0 and not memory.recall.search()
 
 
 @folder_only

@@ -1,6 +1,7 @@
 """Erases, redacts and rebuilds an archive. The caller holds its scope, and each step can be repeated."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from mempage.errors import StorageError
@@ -8,12 +9,18 @@ from mempage.stores import embedding
 from mempage.stores.archival.passages import Archive, StoredPassage, batch_of
 from mempage.stores.facts import Facts
 from mempage.stores.redactor import Redactor
+from mempage.stores.sql.database import piecemeal
 from mempage.stores.vectors.backend import Batch
 
 _DERIVED = ("passage_tags", "tag_counts", "citations")
 
 
 def erase(archive: Archive) -> None:
+    for page in archive.pages():
+        for piece in piecemeal(page, 20):
+            # Only to spare others one long wait. What fails here goes below.
+            with suppress(StorageError):
+                archive.index([(filed, None) for filed in piece])
     with archive.store.dropping(archive.scope):
         for table in ("passages", *_DERIVED, "files", "facts", "archive_links"):
             archive.store.db.run(f"DELETE FROM {table} WHERE scope = ?", archive.scope.id)
@@ -25,30 +32,53 @@ def _redacted(filed: StoredPassage, redactor: Redactor) -> StoredPassage:
     return replace(filed, text=redactor.text(filed.text) or "…", tags=tags, sources=sources)
 
 
+def _is_piece(filed: StoredPassage) -> bool:
+    return bool(filed.sources) or "pasted" in filed.tags
+
+
 def changed_by(redactor: Redactor, archive: Archive) -> list[tuple[StoredPassage, StoredPassage]]:
-    return [(old, new) for page in archive.pages() for old in page if (new := _redacted(old, redactor)) != old]
+    changes: dict[int, tuple[StoredPassage, StoredPassage]] = {}
+    before = None
+    for old in (old for page in archive.pages() for old in page):
+        new = _redacted(old, redactor)
+        if before and _is_piece(old) and _is_piece(before[0]):
+            first, second = redactor.across(before[1].text, new.text)
+            if second != new.text:
+                changes[before[0].row], new = (before[0], replace(before[1], text=first)), replace(new, text=second)
+        before = (old, new)
+        if new != old:
+            changes[old.row] = before
+    return list(changes.values())
 
 
 def redact(archive: Archive, redactor: Redactor) -> None:
-    """A passage that changes is left without a vector."""
+    facts = Facts(archive.store, archive.scope)
+    for piece in piecemeal(changed_by(redactor, archive), 20):
+        with archive.store.db.transaction():
+            archive.index(piece)
+            for old, new in piece:
+                facts.reword(old.text, new.text)
+    facts.redact(redactor.text)
+    for path, _ in archive.files():
+        if redactor.text(path) != path:
+            archive.drop_file(path)
+    # Even if no passage has the text now: one that was edited or deleted may have had it.
+    drop_stale_vectors(archive)
+
+
+def drop_stale_vectors(archive: Archive) -> None:
+    """Leaves in Chroma only what SQL still says. A passage that has changed is embedded again later."""
     store, scope = archive.store, archive.scope
 
     def batches() -> Iterator[Batch]:
         for batch in store.storage.vectors.pages(scope, "embeddings", "documents"):
             held = dict(zip(zip(batch["ids"], batch["documents"], strict=True), batch["embeddings"], strict=True))
-            page = [_redacted(filed, redactor) for filed in archive.by_uid(batch["ids"])]
+            page = archive.by_uid(batch["ids"])
             archive.mark_unembedded([filed.uid for filed in page if (filed.uid, filed.text) not in held])
             same = [filed for filed in page if (filed.uid, filed.text) in held]
             yield batch_of(same, [held[filed.uid, filed.text] for filed in same])
 
-    # Rebuilt even if no passage has the text now: one that was edited or deleted may have had it.
     embedding.replace(store, scope, batches(), scope.embedder)
-    with store.db.transaction():
-        archive.index(changed_by(redactor, archive))
-        Facts(store, scope).redact(redactor.text)
-        for path, _ in archive.files():
-            if redactor.text(path) != path:
-                archive.drop_file(path)
 
 
 def rebuild(archive: Archive) -> None:

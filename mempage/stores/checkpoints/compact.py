@@ -29,7 +29,7 @@ from mempage.stores.checkpoints.saver import Saver, without_secrets
 from mempage.stores.checkpoints.values import Values, row_range
 from mempage.stores.locks import HELD_TURNS, Locks, turn_lock
 from mempage.stores.sql import codec
-from mempage.stores.sql.database import Database, Row
+from mempage.stores.sql.database import Database, Row, piecemeal
 
 _AFTER_ALL_IDS = b"\xff"
 # How the channels start that set off a graph's next step.
@@ -275,12 +275,33 @@ class CompactSaver(Saver):
         """The graph's own, which is empty, and those of graphs that ran inside it."""
         return self._db.column("SELECT namespace FROM checkpoint_threads WHERE thread_id = ?", thread_id)
 
-    def delete_thread(self, thread_id: str) -> None:
+    def rename(self, thread_id: str, new: str) -> None:
         with self._db.transaction():
-            self._locks.fence(turn_lock(str(thread_id)))
-            for thread in self._namespaces(thread_id):
+            self._locks.fence(turn_lock(thread_id))
+            self._db.run("UPDATE checkpoint_threads SET thread_id = ? WHERE thread_id = ?", new, thread_id)
+
+    def swap(self, thread_id: str, spare: str, is_wanted: Callable[[], bool]) -> bool:
+        """The two change places at once, if that is still wanted by then."""
+        with self._db.transaction():
+            if wanted := is_wanted():
+                for old, new in ((thread_id, f"{spare}'"), (spare, thread_id), (f"{spare}'", spare)):
+                    self.rename(old, new)
+        return wanted
+
+    def delete_thread(self, thread_id: str) -> None:
+        """Most of a long thread goes in pieces, oldest first, so that others need not wait."""
+        for thread in self._namespaces(thread_id):
+            first, last = row_range(thread)
+            ids = self._db.column("SELECT id FROM checkpoints WHERE thread = ? ORDER BY id", thread)
+            for piece in piecemeal(ids, 500):
+                self._db.run("DELETE FROM checkpoints WHERE thread = ? AND id <= ?", thread, piece[-1])
+            used = self._db.value("SELECT max(id) FROM checkpoint_values WHERE id BETWEEN ? AND ?", first, last)
+            for (end,) in piecemeal([*range(first + 1000, used or first, 1000)], 1):
+                self._db.run("DELETE FROM checkpoint_values WHERE id BETWEEN ? AND ?", first, end)
+            with self._db.transaction():
+                self._locks.fence(turn_lock(str(thread_id)))
                 self._db.run("DELETE FROM checkpoints WHERE thread = ?", thread)
-                self._db.run("DELETE FROM checkpoint_values WHERE id BETWEEN ? AND ?", *row_range(thread))
+                self._db.run("DELETE FROM checkpoint_values WHERE id BETWEEN ? AND ?", first, last)
                 self._db.run("DELETE FROM checkpoint_threads WHERE id = ?", thread)
 
     def _pages(self, thread: int) -> Iterator[builtins.list[Row]]:
@@ -310,6 +331,7 @@ class CompactSaver(Saver):
                 yield from (values.unpack(PackedCheckpoint.read(row, body).metadata) for row, body, _ in rows if body)
 
     def rewrite(self, thread_id: str, change: Callable[[Any], Any]) -> None:
+        """Replace each stored value by `change(value)`, which returns its argument if that can stay."""
         for thread in self._namespaces(thread_id):
             self._db.run(_NEW_EPOCH, thread)
             values = Values(self._db, self.serde, thread)
@@ -318,22 +340,33 @@ class CompactSaver(Saver):
                 "SELECT id, body FROM checkpoint_values WHERE id > ? AND id <= ? ORDER BY id LIMIT 500",
                 *(after, last),
             ):
-                with self._db.transaction():
-                    for row, body in rows:
-                        values.rewrite(row, body, change)
+                changed = [(new, row) for row, body in rows if (new := values.rewritten(body, change))]
+                for piece in piecemeal(changed):
+                    self._db.run_many("UPDATE checkpoint_values SET body = ? WHERE id = ?", piece)
                 after = rows[-1][0]
             for rows in self._pages(thread):
-                with self._db.transaction():
-                    for row_id, body, writes in rows:
-                        new_body = body and PackedCheckpoint.read(row_id, body).changed(change).write()
-                        new_writes = writes and write_writes(w.changed(change) for w in read_writes(writes))
-                        if (new_body, new_writes) != (body, writes):
-                            self._db.run(
-                                "UPDATE checkpoints SET body = ?, writes = ? WHERE thread = ? AND id = ?",
-                                *(new_body, new_writes, thread, row_id),
-                            )
+                for ids in piecemeal([row[0] for row in rows if _changed(row, change) != row[1:]], 20):
+                    self._rewrite_checkpoints(thread, ids, change)
             # Again, for a reader that cached old values meanwhile.
             self._db.run(_NEW_EPOCH, thread)
+
+    def _rewrite_checkpoints(self, thread: int, ids: builtins.list[bytes], change: Callable[[Any], Any]) -> None:
+        """Read anew, since an app's graph may have added writes meanwhile."""
+        this = "WHERE thread = ? AND id = ?"
+        with self._db.transaction():
+            for each in ids:
+                for row in self._db.rows(f"SELECT id, body, writes FROM checkpoints {this}", thread, each):
+                    self._db.run(
+                        f"UPDATE checkpoints SET body = ?, writes = ? {this}", *_changed(row, change), thread, each
+                    )
+
+
+def _changed(row: Row, change: Callable[[Any], Any]) -> Row:
+    checkpoint_id, body, writes = row
+    return (
+        body and PackedCheckpoint.read(checkpoint_id, body).changed(change).write(),
+        writes and write_writes(write.changed(change) for write in read_writes(writes)),
+    )
 
 
 def _key(config: RunnableConfig) -> tuple[str, str]:

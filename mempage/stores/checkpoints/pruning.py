@@ -15,8 +15,7 @@ from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 
 from mempage.entries import DELETED, Entry
 from mempage.stores.checkpoints.compact import CompactSaver
-
-_BATCH = 500
+from mempage.stores.sql.database import piecemeal
 
 
 def _config(thread_id: str, namespace: str) -> RunnableConfig:
@@ -69,20 +68,44 @@ class _Cleaner:
         return new
 
 
+def spare_of(thread_id: str) -> str:
+    """Where the new checkpoints are written, and where the old ones are deleted, while others go on."""
+    return f"{thread_id} (pruned)"
+
+
 def prune(saver: CompactSaver, thread_id: str, changes: Mapping[str, Entry], head: str | None) -> None:
-    """`changes` has the new entries by key. The caller holds the turn lock and a transaction."""
-    clean, present = _Cleaner(changes), _present(saver, thread_id)
+    """`changes` has the new entries by key. The caller holds the turn lock, which an app's own graph ignores."""
+
+    def progress(present: dict[str, CheckpointTuple]) -> Any:
+        return [(saved.config, len(saved.pending_writes or ())) for saved in present.values()]
+
+    spare, is_done = spare_of(thread_id), False
+    saver.delete_thread(spare)
+    while not is_done:
+        present = _present(saver, thread_id)
+        _write_spare(saver, thread_id, present, changes, head)
+        is_done = saver.swap(thread_id, spare, lambda: progress(_present(saver, thread_id)) == progress(present))  # noqa: B023
+        saver.delete_thread(spare)
+
+
+def _write_spare(
+    saver: CompactSaver,
+    thread_id: str,
+    present: dict[str, CheckpointTuple],
+    changes: Mapping[str, Entry],
+    head: str | None,
+) -> None:
+    clean = _Cleaner(changes)
     is_ours = "" in present and {"owner", "journal"} <= present[""].checkpoint["channel_values"].keys()
     journals = saver.journals(thread_id) if is_ours else ()
     record = {entry["key"]: clean(entry) for journal in journals for entry in journal}
     # A call that is gone cannot wait for approval.
     abandoned = (last := changes.get(head or "")) is not None and last["role"] == "event"
-    saver.delete_thread(thread_id)
     for namespace, saved in present.items():
         if abandoned and ":" in namespace:
             continue
         config, values = (
-            _config(thread_id, namespace),
+            _config(spare_of(thread_id), namespace),
             clean.state(saved.checkpoint["channel_values"], abandoned=abandoned),
         )
         versions = saved.checkpoint["channel_versions"]
@@ -104,13 +127,11 @@ def _put_record(
     saver: CompactSaver, config: RunnableConfig, entries: list[Entry], state: dict[str, Any], version: Any
 ) -> tuple[RunnableConfig, Any]:
     """Returns the last of the new checkpoints, and the version that comes after theirs."""
-    for start in range(0, len(entries), _BATCH):
-        journal, version = entries[start : start + _BATCH], saver.get_next_version(version, None)
+    for number, journal in enumerate(piecemeal(entries), 1):
+        version = saver.get_next_version(version, None)
         values = {"journal": journal, "head": journal[-1]["key"], "owner": state["owner"]}
         versions, checkpoint = dict.fromkeys(values, version), empty_checkpoint()
         # Ids order checkpoints, and these come before any that a clock has made.
-        checkpoint.update(
-            {"v": 4, "id": str(UUID(int=start + 1)), "channel_values": values, "channel_versions": versions}
-        )
+        checkpoint.update({"v": 4, "id": str(UUID(int=number)), "channel_values": values, "channel_versions": versions})
         config = saver.put(config, checkpoint, {"source": "update", "step": -1, "parents": {}}, versions)
     return config, saver.get_next_version(version, None)

@@ -173,12 +173,11 @@ class Values:
         self._remember(data, _digest(stored), _snapshot(value))
         return value
 
-    def rewrite(self, row: int, body: bytes, change: Any) -> None:
-        """Apply `change` to what one row holds itself. The rows that it refers to have their own turn."""
+    def rewritten(self, body: bytes, change: Any) -> bytes | None:
+        """A row with `change` applied to what it holds itself, unless it stays. Those it refers to have their turn."""
         stored = codec.decompress(body)
         rewritten = ormsgpack.packb(self._changed(stored, change), option=_OPTIONS)
-        if rewritten != stored:
-            self._db.run("UPDATE checkpoint_values SET body = ? WHERE id = ?", codec.compress(rewritten), row)
+        return None if rewritten == stored else codec.compress(rewritten)
 
     def _changed(self, data: bytes, change: Any) -> Any:
         def within(tag: int, inner: bytes) -> ormsgpack.Ext:

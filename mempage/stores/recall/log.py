@@ -242,8 +242,8 @@ class Log:
                 )
             )
 
-    def pages(self) -> Iterator[list[tuple[StoredEntry, bool]]]:
-        """All branches, each entry with whether it is in the search index."""
+    def every_entry(self, role: str | None = None) -> Iterator[StoredEntry]:
+        """Of all branches, read in pages."""
         end = max(
             self._db.value(
                 "SELECT max(position) FROM messages WHERE thread = ? AND imported = ?",
@@ -254,9 +254,10 @@ class Log:
             for imported in (0, 1)
         )
         for start in range(0, end, _PAGE):
-            rows = self._db.rows(
-                f"SELECT id, body, searchable FROM messages WHERE {_THREAD} AND position > ? AND position <= ? "
-                "ORDER BY id",
-                *(self.thread.id, start, start + _PAGE),
+            yield from stored(
+                self._db.rows(
+                    f"SELECT id, body FROM messages WHERE {_THREAD} AND position > ? AND position <= ? "
+                    "AND role = coalesce(?, role) ORDER BY id",
+                    *(self.thread.id, start, start + _PAGE, role),
+                )
             )
-            yield [(row, bool(raw[2])) for row, raw in zip(stored(rows), rows, strict=True)]

@@ -18,7 +18,7 @@ def survey(store: AgentStore) -> ErasureReport:
         messages=store.scope().size,
         block_versions=sum(len(blocks.versions(row)) for row in rows),
         passages=sum(scope.size for scope in scopes),
-        reminders=len(store.reminders.all()),
+        reminders=len(store.reminders.all(forgotten=True)),
         shared_kept=tuple(kept),
         unreachable_threads=tuple(t.thread_id for t in threads.all() if not threads.is_reachable(t)),
     )
@@ -26,7 +26,7 @@ def survey(store: AgentStore) -> ErasureReport:
 
 def erase(store: AgentStore) -> None:
     """Threads go first, which waits for running turns. The agent's row goes last, so a second run finds the rest."""
-    recall.erase(store)
+    recall.delete_threads(store)
     for scope in store.archival.changeable(alone=True):
         with store.holding(scope) as scope:
             archival.erase(Archive(store, scope))

@@ -11,11 +11,11 @@ from mempage.stores.redactor import Redactor
 
 def survey(store: AgentStore, text: str) -> ErasureReport:
     redactor, threads = Redactor(text), store.threads
-    counts = {thread: sum(1 for _ in recall.changed_by(redactor, Log(store, thread))) for thread in threads.all()}
+    counts = {thread: len(recall.changed_by(redactor, Log(store, thread))) for thread in threads.all()}
     kept = [
         f"block {block.label} of {block.shared}"
         for block in store.core.all().values()
-        if block.shared and block.read_only and text in block.value
+        if block.shared and block.read_only and redactor.text(block.value) != block.value
     ]
     kept += [
         f"archive {scope.name}"
@@ -32,7 +32,9 @@ def survey(store: AgentStore, text: str) -> ErasureReport:
         messages=sum(counts.values()),
         block_versions=len(versions),
         passages=sum(len(archival.changed_by(redactor, Archive(store, scope))) for scope in writable),
-        reminders=sum(redactor.text(reminder.text) != reminder.text for reminder in store.reminders.all()),
+        reminders=sum(
+            redactor.text(reminder.text) != reminder.text for reminder in store.reminders.all(forgotten=True)
+        ),
         shared_kept=tuple(kept),
         unreachable_threads=tuple(
             thread.thread_id
@@ -59,5 +61,4 @@ def redact(store: AgentStore, text: str) -> None:
     store.core.redact(redactor.text)
     store.reminders.redact(redactor.text)
     store.redact_receipts(redactor.text)
-    with store.holding(store.scope()) as agent:
-        recall.drop_stale_vectors(store, agent)
+    recall.drop_stale_vectors(store)

@@ -1,14 +1,21 @@
 """Rebuilds what is derived from the two records: checkpoints and Chroma."""
 
+from contextlib import suppress
+
+from mempage.errors import StorageError
 from mempage.records import ReindexReport
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival import upkeep as archival
 from mempage.stores.archival.passages import Archive
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall import upkeep as recall
+from mempage.stores.upkeep import jobs
 
 
 def reindex(store: AgentStore) -> ReindexReport:
+    # Or Chroma would bring back what an unfinished job has deleted. If that job fails, it may need this one.
+    with suppress(StorageError):
+        jobs.finish(store)
     threads, kept = store.threads, []
     for thread in threads.all():
         with store.storage.locks.hold(turn_lock(thread.thread_id)):

@@ -4,19 +4,21 @@ Each leaves an empty entry in its place. So the chain of keys holds, a head on a
 and a message that is resent under its id is not taken in again.
 """
 
-import re
 from collections.abc import Iterator
 
-from mempage.entries import DELETED, LOOKUP_TOOLS, Entry, StoredEntry, is_searchable
+from mempage.entries import DELETED, Entry, StoredEntry, is_searchable
 from mempage.records import ErasureReport
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.archival.passages import Archive
 from mempage.stores.checkpoints import pruning
+from mempage.stores.facts import Facts
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall import upkeep as recall
 from mempage.stores.recall.log import Log
+from mempage.stores.recall.marks import UNSEEN
 from mempage.stores.recall.threads import Thread
+from mempage.stores.upkeep.deletion import Deleted, cited_by
 
-_HIT = re.compile(r"^(m\d+) \(", re.MULTILINE)
 _WITHDRAWN = "This result quoted messages that have been deleted."
 
 
@@ -35,11 +37,8 @@ def _emptied(entry: Entry) -> Entry:
 
 
 def _quotes_old(store: AgentStore, entry: Entry, before: float) -> bool:
-    if entry["role"] != "tool" or entry.get("name") not in LOOKUP_TOOLS or entry["text"] == _WITHDRAWN:
-        return False
-    asked = str(entry.get("args", {}).get("id")).strip()
-    refs = _HIT.findall(entry["text"]) + re.findall(r"^m\d+$", asked)
-    found = map(store.recall.by_ref, refs)
+    refs = [ref for ref in cited_by(entry) if ref[0] == "m" and entry["text"] != _WITHDRAWN]
+    found = map(store.recall.including(*UNSEEN).by_ref, refs)
     return any(not one or one.row.entry["time"] < before or one.row.entry["role"] == "summary" for one in found)
 
 
@@ -47,7 +46,7 @@ def _changes(log: Log, before: float) -> Iterator[tuple[StoredEntry, Entry]]:
     """Each entry, on any branch, that is old or was made from an old one, and what takes its place."""
     lost: set[int] = set()
     summaries: list[StoredEntry] = []
-    for row in (row for page in log.pages() for row, _ in page):
+    for row in log.every_entry():
         if row.entry["role"] == "summary":
             summaries.append(row)
         elif (is_old := _is_old(row.entry, before)) or _quotes_old(log.store, row.entry, before):
@@ -71,12 +70,13 @@ def _is_within_reach(store: AgentStore, thread: Thread) -> bool:
 
 def survey(store: AgentStore, before: float) -> ErasureReport:
     counts = {
-        thread: [row.entry for page in Log(store, thread).pages() for row, _ in page if _is_old(row.entry, before)]
+        thread: [row.entry for row in Log(store, thread).every_entry() if _is_old(row.entry, before)]
         for thread in store.threads.all()
     }
     return ErasureReport(
         threads=sum(map(bool, counts.values())),
         messages=sum(is_searchable(entry) for old in counts.values() for entry in old),
+        passages=len({piece.text for piece in store.facts.pasted() if piece.since < before}),
         unreachable_threads=tuple(t.thread_id for t, old in counts.items() if old and not _is_within_reach(store, t)),
     )
 
@@ -89,8 +89,19 @@ def expire(store: AgentStore, before: float) -> None:
     for thread in threads.all(hidden=True):
         if thread not in cleaned:
             _expire(store, thread.thread_id, before)
-    with store.holding(store.scope()) as agent:
-        recall.drop_stale_vectors(store, agent)
+    recall.drop_stale_vectors(store)
+    # Of a thread that went whole.
+    store.facts.change([fact for fact in store.facts.all() if fact.since < before and fact.quote], quote="")
+
+
+def drop_pieces(archive: Archive, before: float) -> Deleted:
+    """Long messages are also filed in pieces. The caller holds the archive and a transaction."""
+    facts = Facts(archive.store, archive.scope)
+    facts.remove(old := [piece for piece in facts.pasted() if piece.since < before])
+    texts = [text for text, tellings in facts.by_text(piece.text for piece in old).items() if not tellings]
+    gone = archive.by_text(texts).values()
+    archive.index([(filed, None) for filed in gone])
+    return Deleted(archives=[archive.scope.id], ids=[filed.uid for filed in gone])
 
 
 def _expire(store: AgentStore, thread_id: str, before: float) -> Thread | None:
@@ -99,14 +110,15 @@ def _expire(store: AgentStore, thread_id: str, before: float) -> Thread | None:
         if not (thread := store.threads.find(thread_id)):
             return None
         log = Log(store, thread)
-        all_old = thread.head and all(row.entry["time"] < before for page in log.pages() for row, _ in page)
+        all_old = thread.head and all(row.entry["time"] < before for row in log.every_entry())
         # A consolidation's scratch thread is a copy, which its next pass makes anew.
         if thread.hidden or (thread.ours and all_old):
             recall.delete_thread(store, thread)
         elif changes := list(_changes(log, before)):
-            by_key = {entry["key"]: entry for _, entry in changes}
-            prunable = _is_within_reach(store, thread)
-            with recall.replacing(log, changes):
-                if prunable:
-                    pruning.prune(store.storage.saver, thread_id, by_key, thread.head)
+            if _is_within_reach(store, thread):
+                pruning.prune(
+                    store.storage.saver, thread_id, {entry["key"]: entry for _, entry in changes}, thread.head
+                )
+            # The summaries come first, since a second run would know them only by the old rows.
+            recall.overwrite(log, changes[::-1])
         return thread
