@@ -22,10 +22,11 @@ from mempage.middleware.request import MemoryRequest, extended
 from mempage.middleware.thread import AppThread
 from mempage.models.caching import with_notes
 from mempage.models.chat import ChatModel
-from mempage.models.faults import Refused
+from mempage.models.faults import Overflow, Refused
 from mempage.runtime import flow
 from mempage.runtime.lru import Lru
 from mempage.window.budget import MIN_FREE_TOKENS
+from mempage.window.calibration import check_read_whole
 from mempage.window.overhead import schema_tokens
 from mempage.window.view import View
 
@@ -94,9 +95,11 @@ def paged(
         messages = originals.restore(sent, thread.seen.get("prefixes", {}))[1:]
         try:
             response = yield from _ask(request, handler, model, view.system, messages)
+            check_read_whole(model, view, response.result[0])
             break
         except Exception as error:
-            if not conversation.recover(model.fault(error).error, view, attempt):
+            fault = error if isinstance(error, Overflow) else model.fault(error).error
+            if not conversation.recover(fault, view, attempt):
                 raise
     noted = cast(Entry, {})
     conversation.account(noted, view, getattr(response.result[0], "usage_metadata", None))
@@ -104,11 +107,11 @@ def paged(
     thread.expect(response.result[0], noted)
     try:
         model.check(cast(AIMessage, response.result[0]))
-    except ProviderError as fault:
+    except ProviderError as refusal:
         # The app gets the refusal as its model gave it, and later requests go without that turn.
-        if isinstance(fault, Refused):
+        if isinstance(refusal, Refused):
             thread.take_at_once(response.result)
-            conversation.recover(fault, view, 1)
+            conversation.recover(refusal, view, 1)
     # As if the originals took all their room: pages that changed in size between calls would skip text.
     page = replace(overhead, reserved=own + added + room).budget(model, conversation.scale).eased().page
     return Called(view, sent, response, page)

@@ -9,6 +9,7 @@ from mempage.nodes.state import Update
 from mempage.nodes.voice import Voice
 from mempage.runtime.flow import Flow
 from mempage.tools.rules import Ruling
+from mempage.window.calibration import check_read_whole
 
 
 def call_model(run: Run) -> Flow[Update]:
@@ -23,7 +24,10 @@ def call_model(run: Run) -> Flow[Update]:
     listener = voice.listener
     try:
         answer = yield from model.ask(messages, tools, run.config, listener)
+        if tools is usual:
+            check_read_whole(model, view, answer.message)
     except (Overflow, Refused) as fault:
+        listener.retract()
         attempt = run.turn.get("overflows", 0) + 1
         if conversation.recover(fault, view, attempt):
             return run.then("compile_context", overflows=attempt)

@@ -5,6 +5,8 @@ import math
 import re
 from collections.abc import Iterable
 
+from langchain_core.messages import BaseMessage
+
 from mempage.errors import ContextWindowError
 from mempage.models.chat import ChatModel
 from mempage.models.faults import Overflow, Refused
@@ -103,25 +105,25 @@ def _has_stalled(view: View, reported: int) -> bool:
     since = view.window.summary.position if view.window.summary else 0
     for at, group in enumerate(view.groups):
         estimated, then, *_ = group.first.entry.get("tokens", (0, 0, 0))
+        # A window's size is a round number, and chance hardly gives the same one twice.
+        if reported == then and reported % 1024 == 0 and now > estimated:
+            return True
         if reported <= then * 1.02 and now - estimated > growth and group.first.position > since:
             return _fewest_tokens(m.text for later in view.groups[at:] for m in later.messages) > growth // 2
     return False
 
 
-def was_truncated(model: ChatModel, view: View, reported: int, overhead: PromptOverhead) -> bool:
-    """Some servers drop the start of a long prompt and say nothing, but report what they read."""
-    if reported < _SMALLEST_WINDOW:
-        return False
+def check_read_whole(model: ChatModel, view: View, answer: BaseMessage) -> None:
+    """Some servers drop the start of a long prompt and say nothing, but report what they read. That is an overflow."""
+    usage = getattr(answer, "usage_metadata", None)
+    if not usage or (reported := usage["input_tokens"]) < _SMALLEST_WINDOW:
+        return
     estimated = view.prompt_tokens + view.credit
     too_few = reported < estimated * 0.6 and reported < _fewest_tokens(m.text for m in view.messages()) * 0.9
-    if not (too_few or _has_stalled(view, reported)):
-        return False
-    before = model.window
-    _shrink(model, 2 ** math.ceil(math.log2(reported)), overhead)
-    if model.window < before:
-        log.warning(
-            "%s read only %d of about %d prompt tokens: its server truncates silently. Going on with a window of "
-            "%d. Raise the server's context length (Ollama: OLLAMA_CONTEXT_LENGTH) or set context_window.",
-            *(model.name, reported, estimated, model.window),
+    if too_few or _has_stalled(view, reported):
+        cut = (
+            f"{model.name} read only {reported} of about {estimated} prompt tokens: its server truncates silently. "
+            "Raise the server's context length (Ollama: OLLAMA_CONTEXT_LENGTH) or set context_window."
         )
-    return True
+        log.warning("%s Its answer is dropped.", cut)
+        raise Overflow(cut, limit=2 ** math.ceil(math.log2(reported)))

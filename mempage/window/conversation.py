@@ -176,5 +176,5 @@ class Conversation:
         if view.core_versions:
             step["core"] = view.core_versions
         calibration.after_answer(self.model, view)
-        if all_tools and not calibration.was_truncated(self.model, view, reported, self.overhead):
+        if all_tools:
             self.scale = calibration.calibrated(self.scale, estimated, reported)

@@ -1,6 +1,7 @@
 """The real ChatOpenAI, over HTTP, against each provider's habits."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import socket
@@ -10,10 +11,11 @@ import traceback
 from itertools import pairwise
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langchain_openai import ChatOpenAI
 
-from mempage import errors, testing
+from mempage import MemoryMiddleware, errors, testing
 from tests.support import personalities
 from tests.support.provider import KEY, OpenAI, Provider, Raw, Refusal, call, calls_of, say
 from tests.support.turns import turn
@@ -59,8 +61,28 @@ def test_silent_truncation_is_noticed_and_stops(make_agent, closing, caplog):
     for _ in range(40):
         agent.send(FILLER * 10)
     assert [record.levelno for record in caplog.records if "truncates silently" in record.message] == [logging.WARNING]
-    assert provider.personality.truncated <= 6
+    assert provider.personality.truncated <= 2
     assert agent.context().window == 4096
+
+
+@pytest.mark.parametrize("form", ["agent", "middleware"])
+def test_an_answer_to_a_prompt_that_was_cut_in_silence_is_asked_for_again(make_agent, storage, closing, form):
+    provider = closing(Provider(personalities.Ollama(window=4096)))
+    provider.script = list(answers := ["From a cut prompt", "From a whole one"])
+    if form == "agent":
+        events = list(make_agent(**provider.options).stream(FILLER * 500))
+        assert [event.text for event in events if event.type in ("retract", "reply")] == answers
+    else:
+        memory = closing(contextlib.closing(MemoryMiddleware("ada", embeddings=False, learn=False, **storage)))
+        app = create_agent(ChatOpenAI(model="m", base_url=provider.url, api_key=KEY), middleware=[memory])
+        assert app.invoke({"messages": [FILLER * 500]})["messages"][-1].text == "From a whole one"
+    assert provider.personality.truncated == 1
+
+
+def test_a_server_that_cuts_every_prompt_is_an_error(make_agent, closing):
+    provider = closing(Provider(personalities.Ollama(window=1024)))
+    with pytest.raises(errors.ContextWindowError, match="OLLAMA_CONTEXT_LENGTH"):
+        make_agent(**provider.options).send(FILLER * 100)
 
 
 def test_reported_usage_calibrates_the_estimate_before_anything_is_refused(make_agent, closing):
