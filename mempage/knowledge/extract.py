@@ -158,7 +158,8 @@ def _dates(claim: _Claim, source: Exchange) -> dict[str, Any]:
         return is_near and bool(said.words_like(claim.time_words or english))
 
     when = is_given(claim.when) and period_of(claim.when, source.said, "future" if claim.kind == "plan" else "past")
-    until = is_given(claim.until) and period_of(claim.until, source.said, "future")
+    # What has happened stays true.
+    until = claim.kind != "event" and is_given(claim.until) and period_of(claim.until, source.said, "future")
     return {
         "happened": when.start.timestamp() if when else None,
         "lapses": until.end.timestamp() if until and until.end > source.said else None,

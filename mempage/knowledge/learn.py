@@ -82,7 +82,7 @@ class LearningRun:
         store = self._store
         if again:
             # Unmarked, they are read like any other, so a pass that is cut short can be taken up by a plain one.
-            unread = store.marks.named("learned") - Knowledge(store).pinned()
+            unread = store.marks.named("learned") - _changed_by_hand(store)
             with store.db.transaction():
                 store.marks.remove(Mark("learned", *name) for name in unread)
         done = store.marks.named("learned")
@@ -109,7 +109,7 @@ class LearningRun:
     def _batch(self, names: Sequence[Named]) -> _Batch:
         store, scope = self._store, self._store.scope()
         unread = set(names) - store.marks.among(names, "learned")
-        found = {message.name: message for message in store.recall.by_name(unread)}
+        found = {message.name: message for message in store.recall.by_name(unread) if message.row.entry["text"]}
         exchanges = [exchange_of(store, found[name], self._room, unread) for name in names if name in found]
         return _Batch(exchanges, (scope.token, scope.epoch))
 
@@ -207,3 +207,14 @@ class LearningRun:
         self._dropped += [
             Finding(text=f.text, reason=reason, message=f.message) for f in earlier if f.text not in found_again
         ]
+
+
+def _changed_by_hand(store: AgentStore) -> set[Named]:
+    """The messages that must not be read anew. Format 2 did not mark corrections, but its rows show most of them."""
+    knowledge = Knowledge(store)
+    learned = [fact for fact in knowledge.facts.all() if fact.topic and fact.message]
+    last_told = {fact.text: fact.since for fact in knowledge.facts.all()}
+    reworded = {text for text, filed in knowledge.archive.by_text([*last_told]).items() if filed.time > last_told[text]}
+    texts = {fact.text for fact in learned}
+    replaced = {fact.text for fact in learned if fact.until not in (None, fact.lapses) and fact.successor not in texts}
+    return knowledge.pinned() | {fact.source for fact in learned if fact.text in reworded or fact.text in replaced}

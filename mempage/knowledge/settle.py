@@ -223,4 +223,5 @@ def _adds_nothing(new: StoredFact, known: StoredFact) -> bool:
 
 def _can_replace(old: StoredFact, new: StoredFact) -> bool:
     """One message does not take back its own words, and what passes does not end what lasts."""
-    return old.source != new.source and not (new.lapses and not old.lapses and old.kind == "state")
+    old_lasts = old.kind == "state" and not (old.lapses or (old.happened or 0) > old.since)
+    return old.source != new.source and not (new.lapses and old_lasts)

@@ -181,6 +181,7 @@ def test_what_looks_like_a_credential(text, is_one):
         ("金曜までローマ", {"time_words": "金曜まで", "until": "Friday"}, None, day(2026, 3, 14)),
         ("I saw Jaws", {"kind": "event", "when": "yesterday"}, None, None),
         ("I saw Jaws on Friday", {"kind": "event", "time_words": "on Friday", "when": "2023-05-10"}, None, None),
+        ("I wed on Monday", {"kind": "event", "until": "on Monday"}, None, None),
         ("I keep bees", {"time_words": "until May", "until": "May"}, None, None),
         ("I rest until I am well", {"until": "until I am well"}, None, None),
     ],

@@ -197,6 +197,20 @@ def test_again_keeps_what_a_person_has_changed(learner, way):
     assert (standing(agent), memory.core["human"].value) == before
 
 
+@pytest.mark.parametrize("way", ["reworded", "replaced"])
+def test_again_keeps_the_corrections_that_format_2_left_unmarked(learner, way):
+    agent = learner(tutor(HOMES), said("I live in Leeds.", "2026-01-01"))
+    agent.learn()
+    store, (passage,) = agent.memory._store, agent.memory.archival.search()
+    if way == "reworded":
+        store.archival.writable(None).edit(passage.id, YORK, done=lambda _: store.facts.reword(LEEDS, YORK))
+    else:
+        agent.memory.archival.add(YORK, replaces=passage.id)
+        store.facts.change(store.facts.of(YORK), topic="")
+        store.marks.remove(store.marks.of("corrected"))
+    assert (agent.learn(again=True).messages, standing(agent)) == (0, [YORK])
+
+
 def test_again_loses_nothing_to_a_model_that_fails_and_a_plain_pass_takes_it_up(learner):
     agent = learner(tutor(HOMES), said("I live in Leeds."))
     agent.learn()
