@@ -204,7 +204,9 @@ COMMANDS = {
         [_option("path", nargs="?", default="mempage.html", help="the page (default: mempage.html)"), *_MEMORY],
     ),
     "learn": Command(
-        "turns.learn", "take facts from messages not learned yet", [*_MEMORY, *_MODEL, _LEARNING_MODEL, _JSON]
+        "turns.learn",
+        "take facts from messages not learned yet",
+        [*_MEMORY, *_MODEL, _LEARNING_MODEL, _switch("--again", help="also read anew those that are learned"), _JSON],
     ),
     "forget": Command(
         "forgetting.forget",

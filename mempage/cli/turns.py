@@ -86,5 +86,5 @@ def consolidate(args: Namespace) -> None:
 
 def learn(args: Namespace) -> int:
     with open_lease(args, existing=True), open_agent(args) as agent:
-        output(args, report := agent.learn(), terminal.show_learning)
+        output(args, report := agent.learn(again=args.again), terminal.show_learning)
     return int(report.failed > 0)

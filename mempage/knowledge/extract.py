@@ -130,7 +130,9 @@ class Extractor:
             return candidate
         fact, store = candidate.fact, self._store
         words = {name: getattr(fact, name) for name in ("text", "subject", "topic", "quote")}
-        times = {name: (at := getattr(fact, name)) and store.local(at) for name in ("happened", "lapses")}
+        times: dict[str, Any] = {
+            name: (at := getattr(fact, name)) and store.local(at) for name in ("happened", "lapses")
+        }
         given = Fact(id="", message=fact.message, thread=fact.thread, time=store.local(fact.since), **words, **times)
         try:
             if (kept := check(given)) is None:

@@ -9,6 +9,7 @@ from langchain.agents import create_agent
 from langchain_core.callbacks import BaseCallbackHandler
 
 from mempage import Agent, MemoryMiddleware, build_graph, errors
+from mempage.cli import main
 from mempage.models.faults import Refused
 from mempage.testing import FakeModel, say
 from mempage.window import after_turn
@@ -227,3 +228,11 @@ def test_an_imported_message_does_not_bring_back_a_forgotten_fact(learner):
     agent.memory.forget(agent.memory.facts.list())
     agent.memory.recall.add([said("Leeds is lovely.", "2025-01-01")], "old")
     assert (len(agent.learn().dropped), standing(agent)) == (1, [])
+
+
+def test_the_shell_reads_a_history_again(learner, data_dir, capsys):
+    learner(tutor({"Leeds": "Garbled."}), said("I live in Leeds.")).learn()
+    command = ["learn", "--agent", "ada", "--model", "offline", "--data-dir", str(data_dir), "--embeddings", "off"]
+    assert main([*command, "--again"]) == 0
+    assert "dropped: Garbled." in capsys.readouterr().out
+    assert standing(learner(tutor())) == ["I live in Leeds."]
