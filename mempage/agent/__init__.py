@@ -17,6 +17,7 @@ from mempage.entries import checked_name
 from mempage.events import Consolidation, Context, Event, Learning, Reply, Wakeup
 from mempage.graph.consolidation import Consolidator, after_turn_for
 from mempage.graph.wiring import wire
+from mempage.knowledge.profile import Profile
 from mempage.memory import Memory
 from mempage.records import Reminder, ToolUse
 from mempage.runtime.flow import in_thread
@@ -50,7 +51,7 @@ class Agent:
         self._consolidator = Consolidator(settings, lease)
         try:
             self._after_turn = after_turn_for(settings, lease, self._consolidator)
-            self._spec = chat_spec(settings, lease, self._after_turn.after_turn, Identity(agent_id))
+            self._spec = chat_spec(settings, lease, self._after_turn, Identity(agent_id))
             self._spec.initial_memory.give(lease.store(agent_id))
             answering = self._spec.answering_in(settings.response_format)
         except BaseException:
@@ -160,6 +161,14 @@ class Agent:
 
     async def alearn(self, *, again: bool = False, config: RunnableConfig | None = None) -> Learning:
         return await in_thread(lambda: self.learn(again=again, config=config))
+
+    def profile(self, schema: type[Profile]) -> Profile:
+        """What is known, as an object of this pydantic model. What is not known has its default, or is None."""
+        model = self._after_turn.learning_model or self._spec.models.get()
+        return self._after_turn.profile(self.agent_id, schema, model)
+
+    async def aprofile(self, schema: type[Profile]) -> Profile:
+        return await in_thread(self.profile, schema)
 
     def consolidate(self) -> Consolidation:
         """Read the messages since the last pass, and update core and archival memory from them."""

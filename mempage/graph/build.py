@@ -40,7 +40,7 @@ def build_graph(
     lease = Lease(settings)
     lease.finish_erasures("default")
     after_turn = after_turn_for(settings, lease, Consolidator(settings, lease))
-    spec = chat_spec(settings, lease, after_turn.after_turn, Identity(agent_id, require_agent_id))
+    spec = chat_spec(settings, lease, after_turn, Identity(agent_id, require_agent_id))
     keys = frozenset(get_type_hints(state_schema or MessagesState)) - {"messages"}
     if clash := keys & State.__annotations__.keys():
         raise ConfigError(f"state_schema has the key {min(clash)!r}, which the graph uses itself. Rename yours.")

@@ -10,7 +10,7 @@ from mempage.knowledge.tiers import APP, Knowledge
 from mempage.knowledge.traces import EVERYTHING, Traces, cause_of, forgotten_at, named
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
-from mempage.stores.facts import StoredFact, is_forgotten
+from mempage.stores.facts import StoredFact, stands
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.marks import Mark, Named, identity, joined, spans_of
 from mempage.stores.recall.reader import ThreadMessage
@@ -51,8 +51,7 @@ class Forgetting:
     def everything(self) -> None:
         """Documents stay, and so does what the app wrote in other blocks than `human`."""
         self.causes.add(EVERYTHING)
-        for note in self.knowledge.archive.notes():
-            self.knowledge.adopt(note)
+        self.knowledge.all_notes()
         texts = {fact.text for fact in self.knowledge.all_lines()}
         in_blocks = self.knowledge.texts_in("\n".join(block.value for block in self._store.core.all().values()))
         others = in_blocks.keys() - texts
@@ -218,7 +217,6 @@ def restore(store: AgentStore, messages: Sequence[Named], texts: Sequence[tuple[
                 holder.facts.change([fact], forgotten=min(others, default=None))
             for fact in back:
                 holder.show(fact.text)
-            for fact in back:
-                if fact.parent and not is_forgotten(holder.facts.of(fact.text)):
-                    for parent in holder.facts.by_uid([fact.parent]):
-                        holder.take_line(parent.text)
+            for tellings in holder.facts.by_text(fact.text for fact in back if fact.parent).values():
+                for parent in holder.facts.by_uid(fact.parent for fact in tellings) if stands(tellings) else ():
+                    holder.take_line(parent.text)

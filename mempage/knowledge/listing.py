@@ -18,9 +18,9 @@ def id_of(span: Span) -> str:
     return min(span, key=lambda fact: fact.row).uid
 
 
-def place_of(span: Span) -> tuple[float, int, str]:
+def place_of(span: Span) -> tuple[float, int]:
     """In the order of a list."""
-    return span[0].since, span[0].row, span[0].uid
+    return span[0].since, span[0].row
 
 
 def changed_at(span: Span) -> float:
@@ -34,10 +34,6 @@ def facts_of(tellings: Iterable[StoredFact]) -> list[Span]:
     return list(spans.values())
 
 
-def _untold(note: StoredPassage) -> StoredFact:
-    return StoredFact(note.text, note.time, uid=note.uid)
-
-
 def known_facts(store: AgentStore, author: str = APP) -> list[Span]:
     """All that holds or held and is not forgotten, oldest first. Documents and pasted text are no facts."""
     if not store.scope().exists:
@@ -45,9 +41,9 @@ def known_facts(store: AgentStore, author: str = APP) -> list[Span]:
     knowledge = Knowledge(store, author)
     with knowledge.changing():
         lines = {fact.text for fact in knowledge.all_lines()}
-    notes = {note.text: note for note in knowledge.archive.notes()}
+        notes = knowledge.all_notes()
     tellings = knowledge.facts.all()
-    told, hidden = {f.text for f in tellings}, {f.text for f in tellings if f.forgotten or f.kind == "pasted"}
+    hidden = {fact.text for fact in tellings if fact.forgotten or fact.kind == "pasted"}
     filed = {fact.uid for fact in tellings if fact.text in notes}
 
     def is_listed(span: Span) -> bool:
@@ -56,16 +52,15 @@ def known_facts(store: AgentStore, author: str = APP) -> list[Span]:
         is_line = (text in lines or has_ended) and not all(fact.parent in filed for fact in span)
         return text not in hidden and (text in notes or is_line)
 
-    spans = facts_of([*tellings, *(_untold(note) for text, note in notes.items() if text not in told)])
-    return sorted(filter(is_listed, spans), key=place_of)
+    return sorted(filter(is_listed, facts_of(tellings)), key=place_of)
 
 
 def find_fact(store: AgentStore, uid: str, *, forgotten: bool = False) -> Span:
     """By its own id or its passage's."""
     found = store.facts.by_uid([uid])
     for note in () if found else Archive(store, store.scope("archive")).by_uid([uid]):
-        found = sorted(store.facts.of(note.text), key=lambda fact: fact.until is None)[-1:] or [_untold(note)]
-    tellings = (store.facts.of(found[0].text) or found) if found else []
+        found = sorted(Knowledge(store).adopt(note), key=lambda fact: fact.until is None)[-1:]
+    tellings = store.facts.of(found[0].text) if found else []
     if not found or (is_forgotten(tellings) and not forgotten):
         raise NotFoundError(f"There is no fact {uid!r}.")
     return [fact for fact in tellings if fact.until == found[0].until]

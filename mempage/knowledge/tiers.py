@@ -152,6 +152,13 @@ class Knowledge:
             self.facts.add([StoredFact(passage.text, passage.time, uid=passage.uid)])
         return self.facts.of(passage.text)
 
+    def all_notes(self) -> set[str]:
+        """The texts of the passages that no file says. One that has no fact yet gets one."""
+        notes = self.archive.notes()
+        told = self.facts.by_text(note.text for note in notes)
+        self.facts.add(StoredFact(note.text, note.time, uid=note.uid) for note in notes if not told[note.text])
+        return set(told)
+
     def note(self, fact: StoredFact) -> None:
         """One more telling, and nothing else. Told anew, what was forgotten is known again."""
         self.facts.change([told for told in self.facts.of(fact.text) if told.forgotten], forgotten=None)
@@ -261,10 +268,19 @@ class Knowledge:
 
     def pinned(self) -> set[Named]:
         """The messages of which a person has corrected or forgotten something. They are not learned anew."""
-        return self._store.marks.named("corrected", "forgotten")
+        return self._store.marks.named("corrected", "forgotten") | self._behind(self.facts.forgotten())
 
-    def _pin(self, tellings: Iterable[StoredFact]) -> None:
-        self._store.marks.add(Mark("corrected", *fact.source) for fact in tellings if fact.message)
+    def _behind(self, facts: Iterable[StoredFact]) -> set[Named]:
+        """Their messages and those of all that they replaced, which would hold again if it were learned anew."""
+        found, left = dict[int, StoredFact](), list(facts)
+        while left:
+            if (fact := left.pop()).row not in found:
+                found[fact.row] = fact
+                left += self.facts.replaced_by(fact.text)
+        return {fact.source for fact in found.values() if fact.message}
+
+    def _pin(self, facts: Iterable[StoredFact]) -> None:
+        self._store.marks.add(Mark("corrected", *name) for name in self._behind(facts))
         self._store.marks.drop_windows()
 
     def replace(self, text: str, new: StoredFact | None, at: float) -> None:
@@ -281,7 +297,7 @@ class Knowledge:
         for old in dict.fromkeys([text, *(twin.text for twin in self.twins(tellings))]):
             if old != (new and new.text):
                 self.close(old, max([at, *(fact.since for fact in olds)]), new.text if new else None)
-        self._pin(olds)
+        self._pin([*olds, *filter(None, [new])])
 
     def reword(self, old: str, new: str | None) -> None:
         """A passage was mended or deleted in place, so no history is kept. The message no longer speaks for it."""
@@ -290,6 +306,8 @@ class Knowledge:
         tellings, now = self.facts.of(old), self._store.now().timestamp()
         for other in {fact.text for fact in self.twins(tellings)} - {new}:
             self.close(other, now, new)
+        self.outdate(tellings)
+        self._pin(tellings)
         labels = self.take_line(old)
         self.facts.change(tellings, thread="", message="", quote="")
         self.facts.reword(old, new)
@@ -298,8 +316,6 @@ class Knowledge:
             labels += self.unmerge(merged.text)
         if new and labels:
             self.put_line(labels[0], new)
-        self.outdate(tellings)
-        self._pin(tellings)
 
     def _last_told(self, facts: Iterable[StoredFact]) -> list[str]:
         """The texts that have no other tellings than these."""

@@ -134,7 +134,7 @@ class Traces:
                 read, unseen = set(), set()
             elif entry["role"] == "summary":
                 causes |= self.repeated_in(text) | {cause for cause, at in first_at.items() if at < entry["start"]}
-            elif entry.get("name") == FORGET and text.startswith(DONE) and not (causes or self._cited_in(entry)):
+            elif entry.get("name") == FORGET and text.startswith(DONE) and not causes | self._cited_in(entry) - of_step:
                 # The model has to read this. Only the arguments go.
                 yield from (Mark("forgotten", thread, name, cause, spans_of(text, ())) for cause in of_step)
                 unseen |= of_step

@@ -76,8 +76,6 @@ class FactMemory(Tier):
         with knowledge.changing():
             if (old := find_fact(store, id)[-1]).until is not None:
                 raise ConflictError(f"Fact {id} holds no longer. Correct the one that replaced it, or add a note.")
-            for note in knowledge.archive.by_text([old.text]).values():
-                knowledge.adopt(note)
             if text != old.text:
                 knowledge.replace(old.text, StoredFact(text, max(now, old.since)), now)
             new = next(fact for fact in knowledge.facts.of(text) if fact.until is None)

@@ -1,7 +1,6 @@
 """mempage's memory for an agent made with LangChain's `create_agent`."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, NotRequired, Unpack, cast
 
@@ -21,9 +20,11 @@ from langgraph.config import get_config
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
-from mempage.entries import FORGET, opening_of
+from mempage.entries import checked_name, opening_of
 from mempage.errors import ConfigError, InputError
+from mempage.events import Learning
 from mempage.knowledge.asking import Screen
+from mempage.knowledge.profile import Profile
 from mempage.middleware.calls import light, paged
 from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
@@ -36,6 +37,7 @@ from mempage.stores.lease import Lease
 from mempage.stores.recall.embedding import embed_later
 from mempage.tools.outcome import ToolContext, receipt_key
 from mempage.tools.registry import MEMORY_TOOLS, run_memory_tool
+from mempage.tools.tool import listed
 from mempage.tools.user import CALLER
 from mempage.window import prompt
 from mempage.window.after_turn import AfterTurn
@@ -63,7 +65,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
     `agent_id` in each run's context or `configurable`. A run with no id is an error. Messages that compaction evicts
     leave the app's state and stay in recall.
 
-    With `paging=False`, the app's history goes to the model as it is.
+    With `paging=False`, the app's history goes to the model as it is. `memory_tools` names the tools to offer.
     """
 
     state_schema = MemoryState
@@ -74,6 +76,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         *,
         require_agent_id: bool | None = None,
         paging: bool = True,
+        memory_tools: Sequence[str] | None = None,
         **options: Unpack[PagingOptions],
     ) -> None:
         self._identity, self._paging = Identity(agent_id, require_agent_id), paging
@@ -81,6 +84,9 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             if value is not None and name not in PagingOptions.__annotations__:
                 instead = _INSTEAD.get(name, f"Its options are {', '.join(PagingOptions.__annotations__)}")
                 raise ConfigError(f"MemoryMiddleware has no option {name!r}. {instead}.")
+        chosen = MEMORY_TOOLS.keys() if memory_tools is None else set(listed(memory_tools) or ())
+        if unknown := chosen - MEMORY_TOOLS.keys():
+            raise ConfigError(f"There is no memory tool {unknown.pop()!r}. They are {', '.join(MEMORY_TOOLS)}.")
         self._settings = settings = AgentSettings.resolve(options)
         self._initial_memory = InitialMemory(settings)
         self._summariser = ChatModel(settings.summary_model, settings) if settings.summary_model else None
@@ -98,7 +104,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
         self._screen = Screen(settings)
-        self.tools = [self._tool(name) for name in MEMORY_TOOLS]
+        self.tools = [self._tool(name) for name in MEMORY_TOOLS if name in chosen]
 
     @property
     def name(self) -> str:
@@ -113,6 +119,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             index = [call["id"] for call in step.tool_calls].index(runtime.tool_call_id)
             context = ToolContext.of(store, seen["page"], str(step.id), seen["blocks"], set(seen["rows"]))
             context.screen = partial(self._screen.check, self._last_model)
+            if model := self._after_turn.learning_model or self._last_model:
+                context.learn_waiting = partial(self._after_turn.learn_waiting, store.agent_id, model)
             outcome = run_memory_tool(context, name, args, receipt_key(str(step.id), index))
             if outcome.edit:
                 runtime.stream_writer(outcome.edit.model_dump())
@@ -140,8 +148,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         store, seen = self._lease.store(self._agent_id(state, runtime)), state.get("mempage", {})
         thread = open_log(store, get_config(), seen.get("thread"), state["messages"]).thread
         kept: dict[str, Any] = {"head": thread.head} | {name: seen[name] for name in KEPT if name in seen}
-        overhead = replace(self._overhead, forgets=seen.get("forgets", True))
-        conversation = Conversation(AppLog(store, thread), overhead, model, **kept)
+        conversation = Conversation(AppLog(store, thread), self._overhead, model, **kept)
         conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
         return AppThread(conversation, state, self._settings)
 
@@ -169,14 +176,11 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         answer = response.result[0]
         if not isinstance(answer.content, str):
             thread.seen["prefixes"] = thread.seen.get("prefixes", {}) | {str(answer.id): prefix_digest(sent, ())}
-        # Other middleware copies tools, and an app's own tool of this name takes the place of ours.
-        forgetting = [tool for tool in request.tools if getattr(tool, "name", "") == FORGET]
-        rows, ours = view.window.rows, [cast(StructuredTool, tool).func for tool in self.tools]
+        rows = view.window.rows
         update = thread.update(
             page=page,
             blocks={label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
             rows=[row.row for row in rows[opening_of(rows) :]],
-            forgets=all(getattr(tool, "func", None) in ours for tool in forgetting),
         )
         return ExtendedModelResponse(response, Command(update=update))
 
@@ -212,6 +216,29 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     async def aafter_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return await flow.in_thread(self.after_agent, state, runtime)
+
+    def _learner(self, agent_id: str | None) -> tuple[str, ChatModel]:
+        """Outside a run, which would say whose memory it is and what the app's model is."""
+        if not (model := self._after_turn.learning_model or self._last_model):
+            raise ConfigError("MemoryMiddleware has not seen your model yet. Give it learning_model, or take a turn.")
+        if agent_id is None and not (agent_id := self._identity.own) and self._identity.required is not False:
+            raise ConfigError("This MemoryMiddleware serves many users. Say which one, as agent_id.")
+        return checked_name(SHARED_ID if agent_id is None else agent_id, "An agent id"), model
+
+    def learn(self, agent_id: str | None = None, *, again: bool = False, progress: bool | None = None) -> Learning:
+        """As `Agent.learn`."""
+        return self._after_turn.learn(*self._learner(agent_id), again=again, progress=progress, config=None)
+
+    async def alearn(self, agent_id: str | None = None, *, again: bool = False) -> Learning:
+        return await flow.in_thread(partial(self.learn, agent_id, again=again))
+
+    def profile(self, schema: type[Profile], agent_id: str | None = None) -> Profile:
+        """As `Agent.profile`."""
+        agent_id, model = self._learner(agent_id)
+        return self._after_turn.profile(agent_id, schema, model)
+
+    async def aprofile(self, schema: type[Profile], agent_id: str | None = None) -> Profile:
+        return await flow.in_thread(self.profile, schema, agent_id)
 
     def close(self) -> None:
         self._after_turn.close()

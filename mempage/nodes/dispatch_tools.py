@@ -47,7 +47,8 @@ def _hand_off(run: Run, outcomes: Collection[Outcome]) -> Update | None:
         return None
     said = list(map(public_message, replies(run.conversation.journal)))
     run.conversation.notice("handoff", _HANDED_OVER)
-    run.spec.after_turn(run.conversation)
+    if run.spec.after_turn:
+        run.spec.after_turn.after_turn(run.conversation)
     update = [["messages", said], *(pair for outcome in leaving for pair in outcome.update)]
     return run.then("hand_off", command={"goto": leaving[0].goto, "update": update})
 
@@ -65,7 +66,8 @@ def _go_on(run: Run, step: Entry, outcomes: list[Outcome]) -> Update:
     for outcome in outcomes:
         if outcome.answer:
             _say(run, outcome.answer)
-    run.spec.after_turn(conversation)
+    if run.spec.after_turn:
+        run.spec.after_turn.after_turn(conversation)
     return run.then(END, stop_reason=reason)
 
 
@@ -132,6 +134,8 @@ def _tool_context(run: Run, step: Entry) -> ToolContext:
     )
     context.thread = conversation.log.thread.name
     context.screen = partial(run.spec.screen.check, conversation.model)
+    if run.spec.after_turn:
+        context.learn_waiting = partial(run.spec.after_turn.learn_waiting, run.agent_id, conversation.model)
     if conversation.journal[0].get("notice") == "transcript":
         context.consolidating_since = conversation.journal[0]["time"]
     return context

@@ -153,6 +153,8 @@ def _near(context: ToolContext, about: str, known: list[Span], more: Sequence[Th
 def memory_forget(context: ToolContext, args: Forget) -> Outcome:
     store, about = context.store, args.about.strip()
     turn = store.recall.including(*UNSEEN).by_row(context.this_turn)
+    # Only its facts tell which words of a message belong together.
+    context.learn_waiting()
     known = _facts_before(context, turn)
     if args.everything:
         meant = _Meant([], [])

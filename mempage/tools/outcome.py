@@ -52,6 +52,7 @@ class ToolContext:
     thread: str = "main"
     screen: Callable[[str], None] = lambda _: None
     """Raises if the app forbids keeping this text. It may ask a model."""
+    learn_waiting: Callable[[], None] = lambda: None
 
     @classmethod
     def of(

@@ -12,6 +12,7 @@ from langchain_core.runnables.config import ensure_config
 
 from mempage.events import Learning
 from mempage.knowledge.learn import BATCH_MESSAGES, LearningRun
+from mempage.knowledge.profile import Profile, profile_of
 from mempage.models.chat import ChatModel
 from mempage.runtime.background import Background
 from mempage.runtime.lru import Lru
@@ -23,6 +24,7 @@ from mempage.stores.recall.embedding import embed_later
 from mempage.window.conversation import Conversation
 
 _AGENTS_AT_ONCE = 8
+_PATIENCE_SECONDS = 60
 # How long a message waits for others to share the cost of the prompt. An agent's first hardly does, so that a faulty
 # learning model shows early, and what an earlier process has left is made up for.
 _WAIT_SECONDS, _FIRST_WAIT_SECONDS = 600, 2
@@ -95,6 +97,16 @@ class AfterTurn:
     def hurry(self, agent_id: str, seconds: float = 0) -> None:
         """Learn the agent's waiting messages now, in the background, and wait that long for it."""
         self._learning.hurry(agent_id, seconds)
+
+    def learn_waiting(self, agent_id: str, model: ChatModel) -> None:
+        """For work that needs the facts of what was just said, also in another process. The wait is bounded."""
+        if self._settings.learns is not False and self._lease.store(agent_id).marks.named("owed"):
+            self._learning.submit(agent_id, partial(self._learn_owed, agent_id, model, {}))
+            self.hurry(agent_id, min(self._settings.timeout, _PATIENCE_SECONDS))
+
+    def profile(self, agent_id: str, schema: type[Profile], model: ChatModel) -> Profile:
+        self.learn_waiting(agent_id, model)
+        return profile_of(self._lease.store(agent_id), schema, model)
 
     def finish(self, seconds: float) -> bool:
         return self._learning.finish(seconds)

@@ -24,8 +24,6 @@ class PromptOverhead:
     speaks_by_tool: bool = True
     learns: bool | None = False
     """None if it is on by default."""
-    forgets: bool = True
-    """False if the tool of that name is not ours."""
     stable: bool = False
     reserved: int = 0
     """Tokens for what the caller adds to the rendered messages."""

@@ -1,7 +1,6 @@
 """All that is fixed when a graph is built."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,7 +18,7 @@ from mempage.tools.rules import check_rules
 from mempage.tools.tool import Schema, with_thoughts
 from mempage.tools.user import UserTool
 from mempage.window import prompt
-from mempage.window.conversation import Conversation
+from mempage.window.after_turn import AfterTurn
 from mempage.window.initial_memory import InitialMemory
 from mempage.window.overhead import PromptOverhead, schema_tokens
 from mempage.window.run_context import Identity
@@ -34,7 +33,7 @@ class AgentSpec:
     schemas: list[Schema]
     initial_memory: InitialMemory
     user_tools: dict[str, UserTool]
-    after_turn: Callable[[Conversation], None] = lambda _: None
+    after_turn: AfterTurn | None = None
     identity: Identity = field(default_factory=Identity)
     response_format: ResponseFormat | None = None
     app_keys: frozenset[str] = frozenset()
@@ -86,9 +85,7 @@ def _instructions(built_in: str, settings: AgentSettings) -> str:
     return well_formed(f"{built_in}\n\n{settings.instructions}".strip())
 
 
-def chat_spec(
-    settings: AgentSettings, lease: Lease, after_turn: Callable[[Conversation], None], identity: Identity
-) -> AgentSpec:
+def chat_spec(settings: AgentSettings, lease: Lease, after_turn: AfterTurn, identity: Identity) -> AgentSpec:
     own: dict[str, UserTool] = {}
     for tool in map(UserTool, settings.tools):
         if (tool.name != FORGET and tool.name in (SEND, *MEMORY_TOOLS)) or tool.name in own:
@@ -98,7 +95,7 @@ def chat_spec(
     offered = [SEND_SCHEMA, *built_in, *(tool.schema for tool in own.values())]
     schemas = list(map(with_thoughts, offered))
     overhead = PromptOverhead(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
-    overhead = replace(overhead, learns=settings.learns, forgets=FORGET not in own, stable=settings.stable_prompt)
+    overhead = replace(overhead, learns=settings.learns, stable=settings.stable_prompt)
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
     overhead = replace(overhead, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
     models = Models(settings)
@@ -123,5 +120,5 @@ def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
     settings = settings.model_copy(update={"model": model, "require_approval": frozenset(), "tool_rules": {}})
     schemas = [with_thoughts(tool.schema) for name, tool in MEMORY_TOOLS.items() if name != FORGET]
     instructions = _instructions(prompt.CONSOLIDATION_INSTRUCTIONS, settings)
-    overhead = PromptOverhead(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58, forgets=False)
+    overhead = PromptOverhead(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58)
     return AgentSpec(settings, lease, Models(settings), overhead, schemas, InitialMemory(settings), {}, speaks=False)
