@@ -36,8 +36,10 @@ class Forgetting:
 
     def fact(self, text: str, uid: str, scope: Scope | None = None) -> None:
         """With it go the words that it rests on or, if they are not known, its message. Other facts of that stay."""
-        self.causes.add(cause := cause_of(uid))
         holder = Knowledge(self._store, self._author, scope) if scope else self.knowledge
+        if any(fact.forgotten in self.causes for fact in holder.facts.of(text)):
+            return
+        self.causes.add(cause := cause_of(uid))
         for passage in holder.archive.by_text([text]).values():
             holder.adopt(passage)
         tellings = holder.facts.of(text)
@@ -178,11 +180,12 @@ def forgotten(store: AgentStore) -> tuple[list[ThreadMessage], list[Span], list[
     with_all = store.recall.including("forgotten").by_name({mark.name for mark in marks if mark.cause == EVERYTHING})
     messages = {one.name: one for one in (*asked, *(one for one in with_all if one.row.entry["role"] == "user"))}
     passages = [(scope, one) for scope in store.archival.changeable() for one in forgotten_in(store, scope)]
+    causes = {mark.cause for mark in marks} | {fact.forgotten for fact in facts}
     filed = {passage.text: passage.uid for _, passage in passages}
     own = {
         fact.text: fact.uid
         for fact in facts
-        if (fact.forgotten == cause_of(fact.uid) and filed.get(fact.text) != fact.uid)
+        if (cause_of(fact.uid) in causes and filed.get(fact.text) != fact.uid)
         or (fact.forgotten == EVERYTHING and fact.text not in filed)
     }
     return (
