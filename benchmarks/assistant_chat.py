@@ -12,9 +12,11 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from benchmarks.messages import IMPLIED, SMALL_TALK, UNRELATED
-from benchmarks.search import by_bm25, by_vectors, prefetched
+from benchmarks.search import by_bm25, by_vectors
 from mempage import Memory
+from mempage.knowledge.prefetch import prefetch
 from mempage.models.embeddings import Embedder
+from mempage.search.query import parse
 
 # A subject, what the user says of it, how they ask later, and what a model might search for.
 FACTS = [
@@ -69,6 +71,11 @@ def chat():
             turns.append({"id": name, "role": "user", "content": said, "time": time})
             turns.append({"id": str(len(turns)), "role": "assistant", "content": reply, "time": time})
     return turns
+
+
+def prefetched(memory, text):
+    store = memory._store
+    return [store.recall.by_ref(ref).row.entry["id"] for _, ref in prefetch(store, parse(text, store.now()))]
 
 
 def main():

@@ -56,6 +56,15 @@ UNRELATED = [
     "Is it legal to turn right at a red light?",
     "Why is the sky blue?",
     "How many bones does a human have?",
+    "Is my SQL correct? SELECT a, count(*) FROM t",
+    "Fix the indentation of this YAML file.",
+    "Write a haiku about rust on a gate.",
+    *"水的沸点是多少？|帮我写一个快速排序|黑洞是怎么形成的？|把这句话翻译成英文：发票逾期了|三角形内角和是多少度？".split(
+        "|"
+    ),
+    *"解释一下通货膨胀|秦始皇是哪一年统一六国的？|为什么海水是咸的？|写一首关于月亮的诗|光合作用需要哪些条件？".split(
+        "|"
+    ),
 ]
 # What the user once said, and a later request that it bears on.
 IMPLIED = [

@@ -2,64 +2,26 @@
 
     python -m benchmarks.search PATH... [--embeddings NAME] [--fit]
 
-A PATH is LoCoMo's locomo10.json (Maharana et al., 2024) or a part of it, or a .jsonl file with one store a line:
-"messages" as `recall.add` takes them, with ids, and "questions", each with "question", "kind" and the ids of its
-"evidence".
+benchmarks/data_sets.py says what a PATH holds.
 """
 
 import argparse
-import json
-import re
 import sqlite3
-import tempfile
-import uuid
 from collections import defaultdict
-from contextlib import closing, contextmanager
-from datetime import UTC, datetime
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from benchmarks import ranker_fit
-from benchmarks.messages import SMALL_TALK, UNRELATED
-from mempage import Memory
-from mempage.knowledge.prefetch import prefetch
+from benchmarks.data_sets import chats_in, embeddings_named, filled
 from mempage.language.terms import terms
 from mempage.language.vocabulary import STOP_WORDS
 from mempage.search.meaning import unit
 
-LOCOMO_KINDS = {1: "multi-hop", 2: "temporal", 3: "open", 4: "single-hop"}
 TOP = 10
 LONG_CHARS = 2000
-
-
-def stores_in(path):
-    """Pairs of messages and questions."""
-    text = path.read_text("utf-8")
-    if path.suffix != ".jsonl":
-        return list(map(from_locomo, json.loads(text)))
-    return [(store["messages"], store["questions"]) for store in map(json.loads, text.rstrip().split("\n"))]
-
-
-def from_locomo(sample):
-    chat, messages, questions = sample["conversation"], [], []
-    for session in sorted((key for key in chat if re.fullmatch(r"session_\d+", key)), key=lambda k: int(k[8:])):
-        time = datetime.strptime(chat[f"{session}_date_time"], "%I:%M %p on %d %B, %Y").replace(tzinfo=UTC)
-        for turn in chat[session]:
-            role = "user" if turn["speaker"] == chat["speaker_a"] else "assistant"
-            text = f"{turn['text']} {turn.get('blip_caption', '')}".strip()
-            messages.append(
-                {"id": turn["dia_id"], "role": role, "name": turn["speaker"], "content": text, "time": time}
-            )
-    for asked in sample["qa"]:
-        # Some evidence ids are joined or malformed.
-        cited = {f"D{int(a)}:{int(b)}" for a, b in re.findall(r"D:?(\d+):(\d+)", " ".join(asked["evidence"]))}
-        if asked["category"] in LOCOMO_KINDS and (cited := cited & {message["id"] for message in messages}):
-            questions.append(
-                {"question": asked["question"], "kind": LOCOMO_KINDS[asked["category"]], "evidence": cited}
-            )
-    return messages, questions
 
 
 def text_of(message):
@@ -81,38 +43,15 @@ def by_bm25(messages, queries):
         return [[row[0] for row in db.execute(best, [match or '""'])] for match in matches]
 
 
-def prefetched(memory, text):
-    store = memory._store
-    return [store.recall.by_ref(ref).row.entry["id"] for ref in prefetch(store, text, ())]
-
-
-@contextmanager
-def filled(embeddings, messages):
-    """On the servers if MEMPAGE_DATABASE_URL and MEMPAGE_CHROMA_URL are set, so under an id of its own."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Memory(f"search-{uuid.uuid4()}", data_dir=folder, embeddings=embeddings, timezone="UTC") as memory,
-    ):
-        try:
-            memory.recall.add(messages)
-            yield memory
-        finally:
-            memory.erase()
-
-
 def measure(path, embeddings):
-    recalls, fired, kinds, long_found = defaultdict(list), defaultdict(list), [], []
-    for number, (messages, questions) in enumerate(stores_in(path)):
+    recalls, kinds, long_found = defaultdict(list), [], []
+    for _, messages, questions in chats_in(path):
         queries = [question["question"] for question in questions]
-        with filled(embeddings, messages) as memory:
+        with filled(messages, embeddings) as (memory, _):
             embedder = memory._store.embedder
             results = {"plain vectors": by_vectors(embedder, messages, queries)} if embedder.enabled else {}
             results["BM25"] = by_bm25(messages, queries)
             results["mempage"] = [[hit.id for hit in memory.recall.search(text, TOP)] for text in queries]
-            results["prefetch alone"] = [prefetched(memory, text) for text in queries]
-            fired["the questions"] += map(bool, results["prefetch alone"])
-            for kind, texts in {"small talk": SMALL_TALK, "unrelated requests": UNRELATED}.items():
-                fired[kind] += [bool(prefetched(memory, text)) for text in texts if number < 6]
         long = {message["id"] for message in messages if len(message["content"]) > LONG_CHARS}
         for question, ids in zip(questions, results["mempage"], strict=True):
             long_found += [cited in ids for cited in long.intersection(question["evidence"])]
@@ -127,13 +66,11 @@ def measure(path, embeddings):
         print(f"{kind:26}" + "".join(f"{np.mean(shares, where=among) * 100:16.1f}" for shares in recalls.values()))
     if long_found:
         print(f"Evidence of over {LONG_CHARS:,} characters: {sum(long_found)} of {len(long_found)} found")
-    for kind, flags in fired.items():
-        print(f"Prefetch fires on {np.mean(flags):.1%} of {kind} ({sum(flags)} of {len(flags)})")
 
 
 def examples(path, embeddings):
-    for messages, questions in stores_in(path):
-        with filled(embeddings, messages) as memory:
+    for _, messages, questions in chats_in(path):
+        with filled(messages, embeddings) as (memory, _):
             yield ranker_fit.examples(memory, questions)
 
 
@@ -143,7 +80,9 @@ def main():
     parser.add_argument("--embeddings", default="local", help='an embedder\'s name or folder, "off", or "random"')
     parser.add_argument("--fit", action="store_true", help="fit the ranker's weights instead")
     args = parser.parse_args()
-    embeddings = DeterministicFakeEmbedding(size=64) if args.embeddings == "random" else args.embeddings
+    embeddings = (
+        DeterministicFakeEmbedding(size=64) if args.embeddings == "random" else embeddings_named(args.embeddings)
+    )
     if args.fit:
         ranker_fit.report({path.name: list(examples(path, embeddings)) for path in args.paths}, TOP)
     else:

@@ -24,6 +24,7 @@ from mempage.language.terms import terms
 from mempage.language.vocabulary import STOP_WORDS
 from mempage.search.messages import MessageCorpus
 from mempage.search.passages import PassageCorpus
+from mempage.search.query import parse
 from mempage.stores.sql.keywords import Where
 
 SMALL = 1000
@@ -118,7 +119,8 @@ def main():
             print(f"Vector recall@10, {len(held):,} {kind}: {vector_recall(corpus, embeddings, held, queries):.3f}")
         found = sum(text in [hit.text for hit in large.recall.search(query)] for query, text in plain.items())
         print(f"Old messages found by three of the 40 commonest words: {found} of {len(plain)}")
-        shown = [store.recall.by_ref(ref).row.entry["text"] for ref in prefetch(store, QUESTION, ()) if ref[0] == "m"]
+        refs = [ref for _, ref in prefetch(store, parse(QUESTION, store.now())) if ref[0] == "m"]
+        shown = [store.recall.by_ref(ref).row.entry["text"] for ref in refs]
         print(f"Prefetch for {QUESTION!r} shows message 11 of {len(messages):,}: {FACT in shown}")
 
 
@@ -129,7 +131,7 @@ def report_times(small, large, beside, queries):
         "recall, by role": lambda memory, query: memory.recall.search(query, roles=["user"]),
         "recall, with a date": lambda memory, query: memory.recall.search(f"{query} in January 2022"),
         "archival": lambda memory, query: memory.archival.search(query),
-        "prefetch": lambda memory, query: prefetch(memory._store, query, ()),
+        "prefetch": lambda memory, query: prefetch(memory._store, parse(query, memory._store.now())),
     }.items():
         actions = {memory: lambda query, m=memory, act=action: act(m, query) for memory in (small, large, beside)}
         alone, big, shared = medians(actions, queries).values()

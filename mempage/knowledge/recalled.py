@@ -1,166 +1,195 @@
-"""The [RECALLED] section: prefetched memories as plain sentences, in order of time.
+"""The [RECALLED] section: memories in their original words, by day, with the arithmetic on their dates done."""
 
-A small model repeats ids, and takes a quotation for its own words. So a message is quoted only as far as the facts
-learned from it fall short, says who spoke, and has an id only if it is cut.
-"""
-
-import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from datetime import date
+from itertools import combinations, groupby
 from pathlib import PurePath
 from typing import NamedTuple
 
 from mempage.entries import full_text
-from mempage.errors import NotFoundError
-from mempage.knowledge import asides
-from mempage.knowledge.prefetch import FOLLOW, HEED, LAST_SITTING
-from mempage.knowledge.statements import asks
-from mempage.knowledge.tiers import remembered_passage
-from mempage.language import tokens
-from mempage.language.date_phrases import MONTH
-from mempage.language.markup import defuse, section
-from mempage.language.vocabulary import content_of
+from mempage.knowledge.prefetch import BRIEF_TOKENS, Recalled
+from mempage.language import cues, tokens
+from mempage.language.date_phrases import phrases_in
+from mempage.language.markup import RECALLED_OPENING, defuse, section
 from mempage.search.excerpt import excerpt
-from mempage.search.query import Query, asks_what_was_told, parse
-from mempage.search.topics import topics_in
+from mempage.search.query import Query
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.facts import stands
-from mempage.stores.recall.marks import UNSEEN
-from mempage.window.prompt import Wording, wording_for
+from mempage.stores.archival.passages import Archive
+from mempage.stores.facts import Facts, StoredFact, is_forgotten, stands
 
-_FRAME_TOKENS = 14
-_HIT_TOKENS = 200
-_MIN_HIT_TOKENS = 60
-_ID_TOKENS = 14
-_LIST = 3
-_ASKS_WHEN = re.compile(
-    r"\b(?:when|date|day|how long|ago|first|last|recent)|时候|哪[天年]|几[月号]|多久|最近|先", re.IGNORECASE
-)
-_CLAUSE = re.compile(r".+?(?:[.!?]+(?:\s+|$)|[。！？，；]+|\n+|$)")
-_HAS_YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
-_HAS_DAY = re.compile(rf"\d月\d+[日号]|\b\d\d?(?:st|nd|rd|th)? (?:of )?{MONTH}|\b{MONTH} \d\d?(?!\d)", re.IGNORECASE)
+_LAST_TIME = "This was the last conversation."
+_OF_TOOLS = "These calls were for earlier requests. New work, or data that may have changed, needs a new call."
+_NOTE_FIRST = "Quote in inner_thoughts each line that answers the message, before you count, compare or conclude."
+_ADMIT = "A similar person or thing is not the one asked about. What memory does not say, admit rather than guess."
+
+_FRAME_TOKENS = tokens.estimate(section("RECALLED", RECALLED_OPENING)) + 2
+_LEAST_TOKENS = 30
+# In less room, advice on reading would take the place of what there is to read.
+_ADVICE_FROM_TOKENS = 400
+_SPANS_TOKENS = 120
+_SPANNED_DAYS = 3
+_LIKE_A_LINE = re.compile(r'^-(?= [^\n"]{1,60} said: ")', re.MULTILINE)
+
+
+class Section(NamedTuple):
+    text: str = ""
+    refs: tuple[str, ...] = ()
+    """Of the messages and passages that it shows, best first."""
+    tokens: int = 0
 
 
 class _Line(NamedTuple):
     time: float
-    form: str
-    """With {} for the text."""
+    row: int
+    source: str
+    """A role, or empty for a passage."""
+    lead: str
     text: str
-    ref: str
-    facts: tuple[str, ...] = ()
-    """What was learned from a message, or the passage's own text."""
-    topic: str = ""
+    notes: str
+    happened: date | None = None
 
 
-def recalled_text(store: AgentStore, refs: Sequence[str], asked: str, limit: int) -> str:
-    """At most `limit` tokens. `refs` are best first, and the last ones go if need be."""
-    wording, dated = wording_for(asked), bool(_ASKS_WHEN.search(asked))
-    headings = {"": wording.recalled, LAST_SITTING: wording.last_time, HEED: wording.heed, FOLLOW: wording.follow}
-    lines: dict[str, tuple[str, _Line]] = {}
-    for ref in refs:
-        part, name = (ref[0], ref[1:]) if ref[0] in headings else ("", ref)
-        if line := _message(store, name, wording) or _passage(store, name, wording, dated and not part):
-            lines.setdefault(name, (part, line))
-    query, noted = parse(asked, store.now()), {line.facts[0] for _, line in lines.values() if line.ref[0] != "m"}
-    topics = topics_in(asked) if any(line.topic for _, line in lines.values()) else []
-    in_list = sum(line.topic in topics for _, line in lines.values()) >= _LIST
-    for name, (part, line) in list(lines.items()):
-        if not part and line.ref[0] == "m" and (told := noted.intersection(line.facts)):
-            lines[name] = part, line._replace(text=_beyond(line.text, " ".join(told), query, in_list=in_list))
-    lines = _to_the_point({name: (part, line) for name, (part, line) in lines.items() if line.text}, query)
-    # What is always there must leave room for what was asked.
-    best = next((name for name, (part, _) in lines.items() if part in ("", LAST_SITTING)), None)
-    ordered = sorted(lines.values(), key=lambda pair: pair[1].ref != best)
-    room = limit - _FRAME_TOKENS - tokens.estimate(wording.more)
-    share = max(_MIN_HIT_TOKENS, min(_HIT_TOKENS, room // max(len(lines), 1)))
-    shown: dict[str, list[tuple[float, str]]] = {part: [] for part in headings}
-    more = False
-    for part, line in ordered:
-        frame = tokens.estimate(f"{'' if shown[part] else headings[part]}\n- {line.form}")
-        text, is_first = line.text, not any(shown.values())
-        # A scrap of a few words only makes a small model doubt the rest.
-        most = min(share, max(room - frame, _ID_TOKENS * 2 if is_first else _MIN_HIT_TOKENS))
-        if tokens.estimate_up_to(text, most) > most:
-            text = f"{excerpt(text, query, most - _ID_TOKENS)} (id {line.ref})"
-        if (cost := frame + tokens.estimate(text)) <= room or is_first:
-            room -= cost
-            shown[part].append((line.time, "- " + line.form.replace("{}", text, 1)))
-        else:
-            # One more fact may complete a list. Told of anything else, a small model doubts what it has.
-            more |= not part and line.topic in topics
-    shown[""] += [(math.inf, wording.more)] * more
-    parts = ["\n".join([headings[part], *(text for _, text in sorted(own))]) for part, own in shown.items() if own]
-    return section("RECALLED", tokens.head(defuse("\n".join(parts)), limit - _FRAME_TOKENS)) if parts else ""
+def recalled_section(
+    store: AgentStore, recalled: Sequence[Recalled], query: Query, limit: int, *, thinks: bool = True
+) -> Section:
+    """At most `limit` tokens. The last of `recalled` go if need be. With `thinks`, the model has inner thoughts."""
+    refs, today = [ref for _, ref in recalled], query.now.date()
+    lines = dict(_passages(store, refs)) | dict(_messages(store, refs, query))
+    closing = [_LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
+    closing += [_OF_TOOLS] * any(line.source == "tool" for line in lines.values())
+    has_spans = False
+    if query.asks_what_was_told and limit >= _ADVICE_FROM_TOKENS:
+        closing += [_NOTE_FIRST] * thinks + [_ADMIT]
+        has_spans = cues.ASKS_SPAN.search(query.text) is not None
+    room = limit - _FRAME_TOKENS - tokens.estimate(" ".join(closing)) - _SPANS_TOKENS * has_spans
+
+    def day_of(line: _Line) -> date:
+        return store.local(line.time).date()
+
+    shown: dict[str, _Line] = {}
+    for kind, ref in recalled:
+        # A piece of a long message is a passage too.
+        if (
+            ref in shown
+            or not (line := lines.get(ref))
+            or (not line.source and any(line.text in s.text for s in shown.values()))
+        ):
+            continue
+        heading = "" if day_of(line) in map(day_of, shown.values()) else f"{_dated(day_of(line), today)}:\n"
+        frame = tokens.estimate(heading + _written(line._replace(text=""))) + 2
+        # One long text leaves something for the others.
+        most = min(room - frame, max(limit * 2 // 3, BRIEF_TOKENS) if len(lines) > 1 else limit)
+        if fitted := _fitted(line, ref, query, most if kind == "whole" else min(most, BRIEF_TOKENS)):
+            shown[ref] = fitted
+            room -= tokens.estimate(heading + _written(fitted)) + 2
+    if not shown:
+        return Section()
+    body = [RECALLED_OPENING]
+    for day, own in groupby(sorted(shown.values(), key=lambda line: line[:2]), day_of):
+        body += [f"{_dated(day, today)}:", *map(_written, own)]
+    if has_spans:
+        days = dict.fromkeys(line.happened or day_of(line) for line in shown.values() if line.source != "assistant")
+        body += [
+            f"From {a} to {b}: {_span((b - a).days)}." for a, b in combinations(sorted([*days][:_SPANNED_DAYS]), 2)
+        ]
+    text = section("RECALLED", "\n".join([*body, " ".join(closing)]).rstrip())
+    return Section(text, tuple(shown), tokens.estimate(text))
 
 
-def _to_the_point(lines: dict[str, tuple[str, _Line]], query: Query) -> dict[str, tuple[str, _Line]]:
-    topics = {line.facts[0]: line.topic for part, line in lines.values() if line.topic and not part}
-    if any(part == HEED for part, _ in lines.values()):
-        out = asides.beside_advice(topics, query)
-        return {name: (part, line) for name, (part, line) in lines.items() if not (line.topic and line.facts[0] in out)}
-    if not asks_what_was_told(query.text):
-        return lines
-    out = asides.beside_question(topics, query)
-    kept = {
-        name: (part, line)
-        for name, (part, line) in lines.items()
-        # A quotation goes with the facts that were learned from it, unless it has more of the question.
-        if part or not (line.facts and out.issuperset(line.facts) and asides.misses(line.text, query))
-    }
-    # Shown anything at all, a small model takes it that memory has the answer, and makes one up.
-    return kept if any(part != FOLLOW for part, _ in kept.values()) else {}
+def _written(line: _Line) -> str:
+    quote = '"' * (line.source in ("user", "assistant"))
+    return defuse(f"- {line.lead}: {quote}" + _LIKE_A_LINE.sub("–", f"{line.text}{quote}{line.notes}"))
 
 
-def _beyond(message: str, facts: str, query: Query, *, in_list: bool) -> str:
-    """What the facts leave out: any clause with more of the query, or a statement that is mostly not in them.
-
-    The latter not `in_list`: a small model gives only the items that follow a quotation.
-    """
-    known = content_of(facts)
-    is_meant = len(query.topical & content_of(message)) * 2 > len(query.topical)
-
-    def adds(clause: str) -> bool:
-        words = content_of(clause)
-        is_new = len(words - known) * 2 > len(words) and not (in_list or asks(clause))
-        return is_new or (is_meant and not (words - known).isdisjoint(query.topical))
-
-    return "".join(filter(adds, _CLAUSE.findall(message))).strip()
-
-
-def _message(store: AgentStore, ref: str, wording: Wording) -> _Line | None:
-    # It may have been forgotten since it was chosen.
-    if not (message := store.recall.by_ref(ref)) or store.marks.among([message.name], *UNSEEN):
+def _fitted(line: _Line, ref: str, query: Query, limit: int) -> _Line | None:
+    """Only what is cut has an id, since a small model repeats ids."""
+    if tokens.estimate_up_to(line.text, limit) <= limit:
+        return line
+    notice = f" (part of {ref})"
+    if (room := limit - tokens.estimate(notice)) < _LEAST_TOKENS:
         return None
-    entry = message.row.entry
-    form = wording.said.get(entry["role"], "DATE: {}").replace("DATE", f"{store.local(entry['time']):%Y-%m-%d}")
-    if store.marks.among([message.name], "outdated"):
-        form = wording.formerly.replace("{}", form)
-    named = f"{entry['name'][:40]}: " if "name" in entry and entry["role"] != "tool" else ""
-    facts = store.facts.from_messages([message.name]) if entry["role"] == "user" else []
-    return _Line(entry["time"], form, named + full_text(entry), ref, tuple(fact.text for fact in facts if fact.topic))
+    return line._replace(text=excerpt(line.text, query, room), notes=notice + line.notes)
 
 
-def _has_date(store: AgentStore, text: str, noted: float) -> bool:
-    """A second date beside it would make a small model unsure of both. This year needs no mention."""
-    is_of_this_year = store.local(noted).year == store.now().year
-    return bool(_HAS_YEAR.search(text) or (is_of_this_year and _HAS_DAY.search(text)))
+def _span(days: int) -> str:
+    """Also in the larger units that a question may ask for."""
+    sizes = {"weeks": 7} if days < 60 else {"weeks": 7, "months": 30.44} if days < 730 else {"years": 365.25}
+    rough = " or ".join(f"{round(days / size, unit == 'years'):g} {unit}" for unit, size in sizes.items())
+    return "1 day" if days == 1 else f"{days} days" + f" (about {rough})" * (days >= 11)
 
 
-def _passage(store: AgentStore, ref: str, wording: Wording, dated: bool) -> _Line | None:
-    try:
-        scope, passage = remembered_passage(store, ref)
-    except NotFoundError:
-        return None
-    tellings = store.facts_in(scope).of(passage.text)
-    time, form = tellings[-1].since if tellings else passage.time, "{}"
-    for path, page in list(passage.sources.items())[:1]:
-        form = f"{{}} ({PurePath(path).name[:60]}{f' p.{page}' if page else ''})"
-    if not stands(tellings):
-        form = wording.formerly
-    elif dated and not (passage.sources or _has_date(store, passage.text, time)):
-        form = wording.noted.replace("DATE", f"{store.local(time):%Y-%m-%d}")
-    own, *quoted = passage.text.partition("（原话")
-    if (topic := tellings[-1].topic if tellings else "") not in ("", "instruction"):
-        # In Chinese a small model copies "the user" into its answer. In English it would turn "you" into "I".
-        own = own.replace("用户", "你")
-    return _Line(time, form, "".join([own, *quoted]), ref, (passage.text,), topic)
+def _dated(day: date, today: date) -> str:
+    days = (today - day).days
+    age = "today" if not days else f"{_span(days)} ago" if days > 0 else f"in {_span(-days)}"
+    return f"{day:%a} {day}, {age}"
+
+
+def _messages(store: AgentStore, refs: Sequence[str], query: Query) -> Iterator[tuple[str, _Line]]:
+    rows = [int(ref[1:]) for ref in refs if ref[0] == "m" and ref[1:].isdecimal()]
+    # What has been forgotten since it was chosen is not among them.
+    if not (messages := store.recall.by_row(rows) if rows else []):
+        return
+    names, facts = [message.name for message in messages], store.facts
+    learned = [fact for fact in facts.from_messages(names) if fact.kind != "pasted" and not fact.forgotten]
+    outdated = store.marks.among(names, "outdated")
+    asks_time = query.period or cues.ASKS_WHEN.search(query.text) or cues.ASKS_SPAN.search(query.text)
+    for message in messages:
+        entry, own = message.row.entry, [fact for fact in learned if fact.source == message.name]
+        role, text = entry["role"], full_text(entry)
+        who = f"{entry['name'][:40]} ({role})" if "name" in entry else f"The {role}"
+        lead = {"tool": "The assistant called", "event": "Event"}.get(role, f"{who} said")
+        notes = [_ended(store, facts, fact, fact.quote or fact.text) for fact in own if fact.until is not None]
+        if message.name in outdated and not notes:
+            notes = ["Outdated."]
+        days = _days_named(store, text, entry["time"], own) if asks_time and role == "user" else {}
+        notes += [f'"{words}": {_dated(day, query.now.date())}.' for words, day in days.items()]
+        line = _Line(entry["time"], message.row.row, role, lead, text, _noted(notes), next(iter(days.values()), None))
+        yield message.row.ref, line
+
+
+def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> dict[str, date]:
+    """Other days that a message speaks of, by their words. Those that could mean either of two are left out."""
+    said = store.local(time).replace(hour=0, minute=0, second=0, microsecond=0)
+    days = {fact.quote: store.local(fact.happened).date() for fact in facts if fact.happened and fact.quote}
+    if not days:
+        text = text[:2000].lower()
+        ahead = phrases_in(text, said, "future")
+        for begins, ends, period in (phrase for phrase in phrases_in(text, said) if phrase in ahead):
+            if (period.end - period.start).days == 1 and not any(text[begins:ends] in words for words in days):
+                days[text[begins:ends]] = period.start.date()
+    return {words: day for words, day in list(days.items())[:3] if day != said.date()}
+
+
+def _passages(store: AgentStore, refs: Sequence[str]) -> Iterator[tuple[str, _Line]]:
+    uids = [ref for ref in refs if not (ref[0] == "m" and ref[1:].isdecimal())]
+    for scope in store.archival.visible() if uids else ():
+        filed, facts = Archive(store, scope).by_uid(uids), store.facts_in(scope)
+        by_text = facts.by_text(passage.text for passage in filed)
+        for passage in filed:
+            if is_forgotten(tellings := by_text[passage.text]):
+                continue
+            lead, time, notes = "Note", passage.time, []
+            for path, page in list(passage.sources.items())[:1]:
+                lead = PurePath(path).name[:60] + (f", page {page}" if page else "")
+            for fact in [fact for fact in tellings if fact.until is None][-1:] or tellings[-1:]:
+                lead, time = "The user pasted" if fact.kind == "pasted" else lead, fact.since
+                if not stands(tellings):
+                    notes.append(_ended(store, facts, fact))
+                elif fact.lapses:
+                    notes.append(f"Lapses on {store.local(fact.lapses).date()}.")
+                if fact.happened:
+                    notes.append(f"This is about {store.local(fact.happened).date()}.")
+            yield passage.uid, _Line(time, passage.row, "", lead, passage.text, _noted(notes))
+
+
+def _ended(store: AgentStore, facts: Facts, fact: StoredFact, words: str = "") -> str:
+    """`words` say which part of a message it was."""
+    how = "Lapsed on" if fact.until == fact.lapses else "Outdated since"
+    note = f"{how} {store.local(fact.until or 0).date()}" + (f': "{words}"' if words else ".")
+    current = facts.current(fact.successor) if fact.successor else None
+    return f"{note} Now: {current}" if current else note
+
+
+def _noted(notes: Sequence[str]) -> str:
+    return "".join(f"\n  ({tokens.head(note, BRIEF_TOKENS)})" for note in notes)

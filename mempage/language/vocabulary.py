@@ -41,13 +41,6 @@ UNSPACED_CHATTER = re.compile(
     "|わかりました|了解|元気|です|ます|ました|ください"
     r"|안녕\w*|감사\w*|고마\w*|고맙\w*|알겠\w*|좋아요|미안\w*|반가\w*|\b네\b"
 )
-# A statement with one of these limits what advice will do.
-CONSTRAINTS = frozenset(
-    terms(
-        """allergic allergy intolerant intolerance vegetarian vegan pescatarian celiac coeliac gluten halal kosher
-        diabetic diabetes pregnant asthma sober wheelchair injury injured afraid terrified phobia"""
-    )
-) | {"过敏", "過敏", "素食", "吃素", "忌口", "不吃", "不喝", "清真", "糖尿", "怀孕", "哮喘", "轮椅", "受伤", "恐高"}
 _PARTICLES = frozenset(
     "的了是在我你他她它们吗呢吧啊和与就也都还有这那个么什怎哪谁请过着很不好没要会能说一"
     "はがをにのでともかすまたいしてなるねよ은는이가을를에의요다뭐내제"

@@ -1,27 +1,19 @@
-"""Takes the prompt's markup out of a plain-text reply. A small model copies sections, and names tools in brackets."""
+"""Takes copies of the prompt's sections out of a plain-text reply. What only looks like one stays."""
 
 import re
 
-from mempage.window.prompt import OWN_LINES
+from mempage.language.markup import RECALLED_OPENING
 
-_CODE = re.compile(r"(```.*?(?:```|\Z))", re.DOTALL)
-_ECHO = re.compile(
-    r"^\[(MEMORY|RECALLED|STATUS|EVENT|SUMMARY)\]\n.*?\[/\1\]"
-    # Cut off, or still being written. After a lone [MEMORY], though, comes the answer.
-    r"|^\[(?:RECALLED|STATUS)\]\n.*|^\[BLOCK [^]\n]*\].*?(?:\[/BLOCK\]|\Z)"
-    r"|^\[/?(?:MEMORY|RECALLED|STATUS|BLOCK|(?i:send_message|request_heartbeat))\]:? *"
-    rf"|^(?:{'|'.join(map(re.escape, OWN_LINES))})$(?:\n-[^\n]*)*\n?"
-    r"| ?\(id m\d+\)",
-    re.DOTALL | re.MULTILINE,
+# Each is known by words that mempage wrote in it.
+_OPENING = (
+    rf"^\[(?:(RECALLED)\]\n{re.escape(RECALLED_OPENING)}|(STATUS)\]\nNow: [^\n]* Out of view: "
+    r"|(MEMORY)\]\n\[BLOCK [^\n]* \d+/\d+)"
 )
-_OPEN_MARKER = re.compile(r"^\[[^]\n]{0,40}\]?\Z| ?\((?:i(?:d(?: m?\d*)?)?)?\Z", re.MULTILINE)
+_COPY = re.compile(rf"{_OPENING}.*?\[/(?:\1|\2|\3)\]", re.DOTALL | re.MULTILINE)
+_MAY_BECOME_ONE = re.compile(rf"{_OPENING}.*|^\[[A-Z]{{0,8}}(?:\](?:\n[^\n]*)?)?\Z", re.DOTALL | re.MULTILINE)
 
 
 def without_echoes(text: str, *, is_whole: bool = True) -> str:
-    """Code stays as it is. Of a text that is not whole, an end that may become a marker is held back too."""
-    if not is_whole:
-        before, _, line = text.rpartition("\n")
-        is_ours = line and any(own.startswith(line) for own in OWN_LINES)
-        text = before if is_ours else _OPEN_MARKER.sub("", text)
-    parts = _CODE.split(text)
-    return "".join(part if at % 2 else _ECHO.sub("", part) for at, part in enumerate(parts)).strip()
+    """Of a text that is not whole, an end that may become a copy is held back too."""
+    text = _COPY.sub("", text)
+    return (text if is_whole else _MAY_BECOME_ONE.sub("", text)).strip()

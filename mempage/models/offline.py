@@ -28,6 +28,10 @@ _TOPICS = {
     "home": re.compile(r"\bI (?:live|moved)\b|我(?:住在|搬到)", re.IGNORECASE),
     "work": re.compile(r"\bI work\b|我在.+工作", re.IGNORECASE),
 }
+_RECALLED = re.compile(
+    r'^- (?:[^\n:]* said: "(.*?)"(?: \(part of \w+\))?|[^\n:]*: (.*?))$(\n  \((?:Outdated|Lapsed))?',
+    re.DOTALL | re.MULTILINE,
+)
 _NOTE = re.compile(
     r"^(?:please )?(?:remember(?: that)?|note(?: that)?|请?记住)[:：,，]?\s*(.+)", re.IGNORECASE | re.DOTALL
 )
@@ -80,11 +84,8 @@ def _hits(text: str) -> list[str]:
 
 
 def _recalled(text: str) -> list[str]:
-    lines = re.split(r"^- ", re.sub(r"(?m)^(?!- ).*[:：]$", "", text), flags=re.MULTILINE)[1:]
-    said = [re.sub(r'(?s)^(?:On \S+ [\w ]+ said: "|\S+说：“)(.*)["”]', r"\1", line) for line in lines]
-    return [
-        line for line in said if LABEL not in line and "→" not in line and not line.startswith(("Formerly", "以前"))
-    ]
+    lines = [(said or noted) for said, noted, ended in _RECALLED.findall(text) if not ended]
+    return [line for line in lines if LABEL not in line and "→" not in line]
 
 
 def _topic(fact: str) -> str:

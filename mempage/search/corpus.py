@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,16 @@ from mempage.stores.sql.scopes import Scope
 _PAGE = 1000
 _WIDTHS = (1000, 4000, 16_000)
 LONG_CHARS = 8000
+_SHORT_CHARS = 500
+
+
+class Key(NamedTuple):
+    """Facts that match the query, by which the message that they were learned from is found."""
+
+    text: str
+    similarity: float
+    is_of_period: bool
+    """One happened, or ended, in the period that the query names."""
 
 
 @dataclass(slots=True)
@@ -35,6 +45,12 @@ class Doc:
     thread: int = 0
     ordinal: int | None = None
     """Its place in the public conversation of its thread."""
+    key: Key | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """A passage or a person's words, unlike an assistant's answer or a tool's result."""
+        return self.role in ("", "user") or (bool(self.speaker) and self.size < _SHORT_CHARS)
 
 
 class Corpus(ABC):
@@ -47,6 +63,7 @@ class Corpus(ABC):
         self.scopes = [scope for scope in scopes if scope.size]
         self.where = where
         self.size = sum(scope.size for scope in scopes)
+        self.keys: dict[int, Key] = {}
 
     @abstractmethod
     def load(self, rows: list[int]) -> list[Doc]:

@@ -6,11 +6,12 @@ from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
+from mempage.search.corpus import Key
 from mempage.search.meaning import Meaning, meaning_of
 from mempage.search.messages import MessageCorpus
 from mempage.search.passages import PassageCorpus
-from mempage.search.query import parse
-from mempage.search.ranker import rank
+from mempage.search.query import Query, parse
+from mempage.search.ranker import Ranked, rank
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.embedding import check_embedder
@@ -22,6 +23,7 @@ from mempage.stores.sql.scopes import Scope
 
 # More would crowd the others out of the lists of candidates, so they are filtered instead.
 _MAX_SKIPPED = 100
+_KEYS = 20
 
 
 class FoundMessage(NamedTuple):
@@ -45,6 +47,28 @@ def embedding_for(
     return cache(partial(meaning_of, store, scopes, patience))
 
 
+def keys_to_messages(store: AgentStore, query: Query, passages: list[Ranked]) -> tuple[dict[int, Key], set[str]]:
+    """The learned facts that match a query, by the row of their message; and the texts of those that it says itself."""
+    own = store.scope("archive")
+    if not own.size:
+        return {}, set()
+    facts = store.facts_in(own)
+    near = {hit.doc.item.text: hit.similarity for hit in passages[: _KEYS * 2] if hit.doc.scope == own.id}
+    dated = facts.during(query.period.start.timestamp(), query.period.end.timestamp(), _KEYS) if query.period else []
+    told = [fact for tellings in facts.by_text(near).values() for fact in tellings[-_KEYS:]]
+    # A note that the model filed while it answered a message may say something else than that message does.
+    learned = [fact for fact in dict.fromkeys(told + dated) if (fact.quote or fact.topic) and not fact.forgotten]
+    rows = {message.name: message.row.row for message in store.recall.by_name({fact.source for fact in learned})}
+    keys: dict[int, Key] = {}
+    for fact in learned:
+        if row := rows.get(fact.source):
+            text, similarity, is_of_period = keys.get(row, ("", 0.0, False))
+            keys[row] = Key(
+                f"{text}\n{fact.text}", max(similarity, near.get(fact.text, 0)), is_of_period or fact in dated
+            )
+    return keys, {fact.text for fact in learned if fact.quote and fact.source in rows}
+
+
 def find_messages(
     store: AgentStore,
     text: str | None,
@@ -57,16 +81,24 @@ def find_messages(
     """Best first or, with no query, oldest first."""
     if asks := bool(text and text.strip()):
         catch_up(store)
-    corpus, hidden = MessageCorpus(store, store.scope(), where), store.marks.named(*hiding)
+        store.archival.catch_up()
+    corpus, hidden = MessageCorpus(store, store.scope(), where), store.marks.hidden(*hiding)
     wanted = offset + limit + len(hidden)
     if asks:
-        ranked = rank(corpus, parse(str(text), store.now()), embedding_for(store, corpus.scopes), wanted, skip)
+        query, notes = parse(str(text), store.now()), PassageCorpus(store, [store.scope("archive")], None)
+        embed = embedding_for(store, corpus.scopes + notes.scopes)
+        facts = rank(notes, query, embed, _KEYS, passages_out(store, notes.scopes, past=True))
+        corpus.keys, _ = keys_to_messages(store, query, facts)
+        ranked = rank(corpus, query, embed, wanted, skip)
         hits = [(hit.doc, hit.score, hit.relevance) for hit in ranked[:wanted]]
     else:
         hits = [(doc, 0.0, 0.0) for doc in corpus.in_order(wanted + len(skip)) if doc.row not in skip]
     names = store.threads.names(list({doc.thread for doc, *_ in hits}))
     found = (FoundMessage(ThreadMessage(names[doc.thread], corpus.stored(doc)), *scores) for doc, *scores in hits)
-    return list(islice((hit for hit in found if hit.message.name not in hidden), offset, offset + limit))
+    page = list(islice((hit for hit in found if hit.message.name not in hidden), offset, offset + limit))
+    reader = store.recall.including(*set(UNSEEN).difference(hiding))
+    shown = {message.row.row: message for message in reader.shown(hit.message for hit in page)}
+    return [hit._replace(message=shown[hit.message.row.row]) for hit in page if hit.message.row.row in shown]
 
 
 def passages_out(store: AgentStore, scopes: list[Scope], as_of: float | None = None, *, past: bool = False) -> set[int]:

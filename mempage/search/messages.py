@@ -6,8 +6,8 @@ from functools import lru_cache
 
 from mempage.entries import EDIT_TOOLS, Entry, StoredEntry
 from mempage.entries.searchable import search_text
-from mempage.entries.times import When, timestamp
 from mempage.errors import InputError
+from mempage.language.times import When, timestamp
 from mempage.search.corpus import LONG_CHARS, Corpus, Doc
 from mempage.search.reading import label_of
 from mempage.stores.agent_store import AgentStore
@@ -19,6 +19,7 @@ from mempage.stores.sql.scopes import Scope
 ROLES = ("user", "assistant", "tool", "event")
 _ROLE_NAMES = {"human": "user", "ai": "assistant", "system": "event"}
 _NEIGHBOURS = 2
+_STEPS_OF_A_TURN = 12
 # One turn's candidates are largely those of the turn before.
 _decoded = lru_cache(2048)(codec.decode)
 _CACHED_BYTES = 2000
@@ -54,6 +55,7 @@ class MessageCorpus(Corpus):
             *(LONG_CHARS, rows, self._scope, *self.where.params),
         ):
             doc = Doc(row, self._scope, None, size, time, None, role, "", thread, ordinal if spoken else None)
+            doc.key = self.keys.get(row)
             if body:
                 self._fill(doc, _decoded(body) if len(body) <= _CACHED_BYTES else codec.decode(body))
             docs.append(doc)
@@ -102,6 +104,17 @@ class MessageCorpus(Corpus):
                 list(ordinals),
             )
         ]
+
+    def exchanges(self, docs: Sequence[Doc]) -> dict[int, list[Doc]]:
+        """By row, what was said just before and after each of these, with the results of tools, in order."""
+        pairs = self.store.db.rows(
+            "SELECT d.id, n.id FROM messages d CROSS JOIN messages n WHERE d.id IN (*) AND n.thread = d.thread "
+            "AND n.imported IN (0, 1) AND n.position BETWEEN d.position - ? AND d.position + ? AND n.live = 1 "
+            "AND n.searchable = 1 AND n.ordinal BETWEEN d.ordinal - 1 AND d.ordinal + 2 ORDER BY n.position",
+            *([doc.row for doc in docs], _STEPS_OF_A_TURN, _STEPS_OF_A_TURN),
+        )
+        loaded = {doc.row: doc for doc in self.load([row for _, row in pairs])}
+        return {doc.row: [loaded[row] for of, row in pairs if of == doc.row and row in loaded] for doc in docs}
 
     def vector_ids(self, rows: list[int]) -> dict[int, dict[str, int]]:
         return {self._scope: {str(row): row for row in rows}}

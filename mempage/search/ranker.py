@@ -11,14 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mempage.errors import StorageError
+from mempage.language.cues import CONSTRAINTS
 from mempage.language.periods import DAY, Period
 from mempage.language.terms import terms
-from mempage.language.vocabulary import CONSTRAINTS, is_pair
+from mempage.language.vocabulary import is_pair
 from mempage.search.corpus import Corpus, Doc
 from mempage.search.meaning import Meaning
 from mempage.search.overlap import Array
 from mempage.search.query import Query, contains
-from mempage.search.relevance import relevance
+from mempage.search.reading import read
+from mempage.search.relevance import chances, preferences, relevance
 from mempage.search.signals import Signals, Wanted
 from mempage.search.speakers import Speakers, speakers_in
 from mempage.search.words import LIST_CAP, Totals, Words
@@ -28,6 +30,7 @@ _SEEDS = 50
 _SEEDS_WITH_NEIGHBOURS = 30
 _NEAREST = 200
 _EACH_CONSTRAINT = 4
+_LEADS, _LEAD_TERMS, _RARE_ROWS = 2, 24, 20
 _YEARS_TRIED = 20
 # A message seldom names the day that it was sent on.
 _DATE_WORD = 0.3
@@ -37,6 +40,11 @@ class Ranked(NamedTuple):
     doc: Doc
     score: float
     relevance: float
+    similarity: float
+    chance: float
+    """That it is needed for the answer."""
+    is_preference: bool
+    """The user said it of themselves, and it may bear on what they ask for."""
 
 
 def rank(
@@ -51,9 +59,12 @@ def rank(
     signals = gather(corpus, query, embed, limit, skip, with_neighbours)
     if signals is None:
         return []
-    scores, worth = signals.scores(), relevance(signals, query)
+    preferred = preferences(signals, query)
+    scores = np.maximum(signals.scores(), np.where(preferred, 0, -np.inf))
     best = _order(signals, scores, skip)
-    return list(map(Ranked, [signals.docs[at] for at in best], scores[best].tolist(), worth[best].tolist()))
+    columns = [scores[best], relevance(signals, query)[best], signals.similarity[best], chances(signals, scores, best)]
+    docs = [signals.docs[at] for at in best]
+    return list(map(Ranked, docs, *(column.tolist() for column in columns), preferred[best].tolist()))
 
 
 def gather(
@@ -77,6 +88,7 @@ def gather(
     pool.add(
         {
             *exact,
+            *corpus.keys,
             *_best(totals.best(seeds + len(skip)), seeds, skip),
             *totals.ends_of_ties(),
             *(words.together(wanted.weights) if len(totals.rows) else ()),
@@ -88,10 +100,13 @@ def gather(
     if not pool.docs:
         return None
     pool.compare_the_rest()
+    for row, key in corpus.keys.items():
+        if key.similarity > pool.similarities.get(row, 0):
+            pool.similarities[row] = key.similarity
     signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
     best = [signals.docs[at] for at in _order(signals, signals.first_scores(), ())[:with_neighbours]]
     # Their vectors are not fetched: that would add a third to the time.
-    if pool.add(corpus.around(best)):
+    if pool.add([*corpus.around(best), *([] if pool.similarities else _led_to(corpus, best[:_LEADS], query))]):
         signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
     return signals
 
@@ -174,6 +189,14 @@ def _dated(corpus: Corpus, wanted: Wanted, words: Words, of_words: Totals) -> di
             for row in corpus.having([term], LIST_CAP // 4, then):
                 found[row] = found.get(row, 1.0) + wanted.weights[term]
     return found
+
+
+def _led_to(corpus: Corpus, leads: list[Doc], query: Query) -> list[int]:
+    """Texts that share a rare word with the best hits. Where there are vectors, these are mostly candidates already."""
+    found = (term for doc in leads for term in read(doc.text or "", doc.ordinal is not None).subject)
+    words = [term for term in dict.fromkeys(found) if term not in query.weights and len(term) > 1][:_LEAD_TERMS]
+    lists = corpus.having_each(words, _RARE_ROWS).values() if words else ()
+    return [row for rows in lists if len(rows) < _RARE_ROWS for row in rows]
 
 
 def _constraints(corpus: Corpus, query: Query) -> list[int]:

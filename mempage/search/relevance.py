@@ -4,11 +4,12 @@ import re
 
 import numpy as np
 
+from mempage.language import cues
 from mempage.language.terms import terms
 from mempage.language.vocabulary import is_pair
 from mempage.search.overlap import Array
 from mempage.search.query import Query
-from mempage.search.signals import Signals
+from mempage.search.signals import EXACT, Signals
 
 RELEVANT = 1.0
 
@@ -19,12 +20,15 @@ _SAME_SUBJECT = 0.48
 _MAY_ANSWER = 0.33
 # What users said of themselves bears on advice from further off.
 _MAY_BEAR = 0.26
-# "How do I ..." asks for general knowledge, and "what do I ..." for a memory.
-_PERSONAL = re.compile(
-    r"\b(?:my|our|we|remember|remind|recall|earlier|last time|(?<!how )(?:do|did|am|was|have) i|did you"
-    r"|you (?:said|told))\b|我|记得|上次|私|僕|うちの|覚え|\b(?:내|제|우리)|기억",
-    re.I,
-)
+# How near a preference has to be to a request: one that rules something out, one about the speaker, and any other.
+_RULES_OUT, _OF_THE_SPEAKER, _STATED = 0.12, 0.2, 0.35
+# So much nearer, if the message is not known to ask for advice.
+_UNASKED = 0.1
+_PREFERENCES = 3
+# The usual similarity of a query's candidates. It is higher if all texts are of one kind, or of a language that the
+# embedder hardly knows.
+_USUAL = 0.2
+_SAMPLE = 20
 
 
 def relevance(signals: Signals, query: Query) -> Array:
@@ -32,23 +36,71 @@ def relevance(signals: Signals, query: Query) -> Array:
     meaning_needed: Array | float = _MAY_ANSWER if query.asks_about_self else _SAME_SUBJECT
     if query.asks_advice:
         meaning_needed = np.where(signals.users_own, _MAY_BEAR, meaning_needed)
-    by_meaning = np.maximum(signals.similarity - _CHANCE, 0) / (meaning_needed - _CHANCE)
-    if signals.wanted.speakers.names or _PERSONAL.search(query.text):
+    by_meaning = np.maximum(_nearness(signals) - _CHANCE, 0) / (meaning_needed - _CHANCE)
+    if signals.wanted.speakers.names or query.asks_about_self or cues.PERSONAL.search(query.text):
         words_needed: Array | float = _FEW_WORDS
     else:
-        words_needed = np.where(signals.measured, 0.7, 0.55)
+        words_needed = np.where(signals.measured, 0.7, 0.32 if query.asks else 0.55)
         if runs := _runs(query):
             words_needed = np.where(
                 [any(run in (d.text or "") for run in runs) for d in signals.docs], _FEW_WORDS, words_needed
             )
-    own = by_meaning + signals.coverage / words_needed + 2 * signals.exact + 2 * signals.binds
+    own = by_meaning + signals.coverage / words_needed + 2 * signals.exact
     if query.asks_about_period:
         own = own + (signals.period >= 0.7)
+    elif query.period:
+        own = own + [bool(doc.key and doc.key.is_of_period) for doc in signals.docs]
     elif query.is_remark:
         own = own * [_names(doc.text or "", query) for doc in signals.docs]
     # A reply such as "Biscuit" is as relevant as the question that it answers.
     with_answers: Array = np.maximum(own, signals.at(-1, own * signals.asks))
     return with_answers
+
+
+def chances(signals: Signals, scores: Array, best: list[int]) -> Array:
+    """For the hits at `best`, in order: how likely each is to be needed for the answer, if any is.
+
+    A logistic fit to labelled questions. It counts for much that a person said it, since an assistant says it back.
+    """
+    # An exact match scores far above all else, which says nothing against the rest.
+    exact, similarity = signals.exact[best], signals.similarity[best]
+    plain, others = scores[best] - EXACT * exact, ~signals.repeats[best]
+    is_own = np.array([doc.is_own for doc in signals.docs])[best]
+    odds = (
+        0.32 * plain
+        + 0.35 * (plain - plain.max(where=others, initial=0))
+        + 2.2 * (similarity - similarity.max(where=others, initial=0))
+        + 1.7 * is_own
+        - 0.43 * np.log(np.cumsum(is_own) + ~is_own)
+        + 3 * exact
+        - 4
+    )
+    likely: Array = 1 / (1 + np.exp(-odds))
+    return likely
+
+
+def preferences(signals: Signals, query: Query) -> Array:
+    """The few short statements of the user's that come nearest. "I get seasick" shares little with "plan my trip"."""
+    if query.is_remark:
+        return np.zeros(len(signals.docs), bool)
+    needed = np.full(len(signals.docs), np.inf)
+    for at, (doc, reading) in enumerate(zip(signals.docs, signals.readings, strict=True)):
+        if doc.role not in ("user", "") or signals.brevity[at] < 1:
+            continue
+        if reading.constrains:
+            needed[at] = _RULES_OUT
+        elif not reading.asked:
+            needed[at] = _OF_THE_SPEAKER if reading.is_of_speaker or doc.key else _STATED
+    margin = _nearness(signals) - needed - (0 if query.asks_advice else _UNASKED)
+    found: Array = (signals.binds & ~signals.measured) | ((margin > 0) & (margin >= np.sort(margin)[-_PREFERENCES:][0]))
+    return found
+
+
+def _nearness(signals: Signals) -> Array:
+    """Similarity, less what any text of this store has with the query."""
+    measured = signals.similarity[signals.measured]
+    near: Array = signals.similarity - (max(np.median(measured) - _USUAL, 0) if len(measured) >= _SAMPLE else 0)
+    return near
 
 
 def _runs(query: Query) -> set[str]:

@@ -1,20 +1,21 @@
 """Turns what is known of each candidate into a score: a weighted sum of a few signals."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from mempage.language import cues
 from mempage.language.periods import DAY, Period
+from mempage.language.sentences import sentences
+from mempage.language.terms import terms
 from mempage.runtime.forks import cached_property
 from mempage.search.corpus import Doc
 from mempage.search.overlap import Array, Overlap
 from mempage.search.query import Query, contains
 from mempage.search.reading import Reading, read
 from mempage.search.speakers import Speakers
-from mempage.search.topics import topics_in
 
 # Log-odds, near those of `python -m benchmarks.search PATH... --fit`. Words and the period count for more than
 # it finds, so that of two like messages the one with the word or the date comes first.
@@ -37,26 +38,21 @@ EXACT = 30.0
 # A memory edit repeats, in the model's words, what the user said.
 _ECHO = 0.55
 _RELATED = 0.25
-_SAME_TOPIC = 0.3
 # The best hits so far lend their other words, which lead from "the one who is 61" to "my uncle".
 _LEADS = 5
 _FOLLOWS = 0.08
 # So many constraints stand among the first hits for a request for advice, from this similarity up.
 _CONSTRAINTS = 3
 _MAY_BIND = 0.08
+# A long message that has this share of the query's rare words, and so much more than any short one, is among
+# the first hits.
+_HAS_THE_WORDS, _LEAD_IN_WORDS = 0.6, 0.15
 
 _NEARBY = 4
 _SITTING_GAP = 3 * 3600
 _IN_ONE_BREATH = 120
 _USUAL_TERMS = {"messages": 40, "passages": 100}
 _SHORT_TERMS = 80
-
-_ASKS_WHEN = re.compile(
-    r"\b(?:when (?:did|do|does|is|was|were|will|are|has|have)|how long|(?:what|which) (?:year|month|day|date))\b"
-    r"|^when\b|什么时候|哪[天年]|多久|いつ|언제",
-    re.I,
-)
-_ASKS_NAME = re.compile(r"\b(?:where|which|who|names?|called)\b|^what (?!is|was|did|does|do|has|are)", re.I)
 
 
 @dataclass(frozen=True)
@@ -95,7 +91,7 @@ class Signals:
         topical = np.array([wanted.topical.get(term, 0.0) for term in wanted.weights])
         self.coverage: Array = self._has @ topical / (topical.sum() or 1)
         """The share of the query's topical words that it has, rare words counting more."""
-        self._repeats = np.array([doc.text == wanted.query.text for doc in docs])
+        self.repeats = np.array([doc.text == wanted.query.text for doc in docs])
         """The message that prefetch searches for is itself on record, and leads nowhere."""
         self.period = self._in_period()
         self.binds = self._binding()
@@ -120,7 +116,7 @@ class Signals:
 
     def _reading(self, doc: Doc) -> Reading:
         if doc.text is not None:
-            return read(doc.text, doc.ordinal is not None)
+            return read(f"{doc.text}\n{doc.key.text}" if doc.key else doc.text, doc.ordinal is not None)
         return Reading(Counter(term for term, rows in self.wanted.lists.items() if doc.row in rows), doc.size // 5)
 
     def _each(self, field: str) -> Array:
@@ -155,15 +151,9 @@ class Signals:
         days_off = np.abs(times - {"before": end, "after": start}.get(period.side, times)) / DAY
         sent = np.where(days_late < 0, (times >= start) * (0.7 + 0.3 * np.exp(-days_off / 14)), fading)
         spelled = [_spells(doc.text or "", self.wanted.query.date_is_text) for doc in self.docs]
-        either: Array = np.maximum(sent, spelled)
+        happened = [bool(doc.key and doc.key.is_of_period) for doc in self.docs]
+        either: Array = np.max([sent, spelled, happened], axis=0)
         return either
-
-    def _on_topic(self) -> Array:
-        """A question about a car shares no word with "I drive a Honda"."""
-        if not (topics := topics_in(self.wanted.query.text)):
-            return np.zeros(len(self.docs))
-        pairs = zip(self.docs, self.users_own, strict=True)
-        return np.array([own and bool(topics_in(doc.text or "", topics)) for doc, own in pairs], float)
 
     @cached_property
     def _own_columns(self) -> dict[str, Array]:
@@ -172,17 +162,15 @@ class Signals:
         total = weights.sum() or 1.0
         # A longer query says more, but not in proportion.
         scaled = weights / np.sqrt(total) / 3
-        # Without a vector, shared words or a shared topic are the best guess at shared meaning.
+        # Without a vector, shared words are the best guess at shared meaning.
         guess = 0.5 * (self._has @ weights) / total * np.sqrt(brevity)
-        if not self.measured.any():
-            guess = np.maximum(guess, _SAME_TOPIC * self._on_topic())
         meaning = np.where(self.measured, np.maximum(self.similarity, 0.7 * guess), 0.1 + guess)
         stretch = (0.6 + 0.4 * self._lengths / _USUAL_TERMS[wanted.table])[:, None]
         own, asked = self._said / stretch, self._counts([reading.asked for reading in readings]) / stretch
         words = _saturated(own) @ scaled
         # What kind of turn it is matters only as far as it is on the subject.
         bearing = np.clip(np.maximum(words / (words.max() or 1), self.period), 0.3, 1)
-        asks_when, asks_name = (bool(asks.search(wanted.query.text)) for asks in (_ASKS_WHEN, _ASKS_NAME))
+        asks_when, asks_name = (bool(asks.search(wanted.query.text)) for asks in (cues.ASKS_WHEN, cues.ASKS_NAME))
         phrases = [sum(map(reading.sequence.__contains__, wanted.query.phrases)) for reading in readings]
         return {
             "words": words,
@@ -207,28 +195,45 @@ class Signals:
         first = self.first_scores()
         overlap = Overlap([reading.subject for reading in self.readings], self.wanted.weights)
         leads = np.argsort(-first)
-        leads = leads[np.isfinite(first[leads]) & ~self._repeats[leads]][:_LEADS]
+        leads = leads[np.isfinite(first[leads]) & ~self.repeats[leads]][:_LEADS]
         trust = np.exp((first[leads] - first[leads[:1]]) / 2)
         follows = np.zeros(len(first))
         for lead, share in zip(leads, trust / trust.sum(), strict=True):
             follows += share * overlap.with_text(lead)
-        led = self._repeats * 1.0
+        led = self.repeats * 1.0
         led[leads] = trust
         # No hit is overtaken for being like itself, and a long reply leads to what the user said to get it.
         prompted = self.at(1, led * (self.brevity < 1)) * self.users_own
         follows = np.maximum(follows, follows.max() * np.maximum(led, prompted))
-        return self._own_columns | {"follows up": follows}
+        # Without vectors, shared words are all that leads from one text to the next.
+        return self._own_columns | {"follows up": follows * (1 if self.measured.any() else 2)}
 
     def scores(self) -> Array:
         scores = self._summed(self.columns())
         best = np.sort(np.maximum(scores, 0))[-3:]
         runner_up = max(best[0], best[-1] - 4) - 0.01
-        return np.where(self.binds, np.maximum(scores, runner_up + self.similarity / 100), scores)
+        lifted = self.binds | self._has_the_words()
+        return np.where(lifted, np.maximum(scores, runner_up + self.similarity / 100), scores)
+
+    def _has_the_words(self) -> Array:
+        """A long answer loses on every other signal: its vector is blurred, and it is about the listener.
+
+        It also has any few words by chance, so they have to stand in one sentence.
+        """
+        coverage, topical = self.coverage * ~self.repeats, self.wanted.topical
+        needed = max(_HAS_THE_WORDS, coverage.max(where=self.brevity == 1, initial=0) + _LEAD_IN_WORDS)
+        found = np.zeros(len(self.docs), bool)
+        for at in np.argsort(-coverage * (self.brevity < 1))[:2]:
+            if self.brevity[at] < 1 and coverage[at] >= needed:
+                held = (topical.keys() & terms(sentence) for sentence in sentences(self.docs[at].text or ""))
+                most = max((sum(map(topical.__getitem__, own)) for own in held), default=0)
+                found[at] = most >= needed * sum(topical.values())
+        return found
 
     def _summed(self, columns: Mapping[str, Array]) -> Array:
         """Minus infinity for what has nothing to do with the query."""
         # If one hit has all that was asked, there is no further step to take.
-        followed = (columns.get("follows up", 0) > _FOLLOWS) & (0 < (self.coverage * ~self._repeats).max() < 0.99)
+        followed = (columns.get("follows up", 0) > _FOLLOWS) & (0 < (self.coverage * ~self.repeats).max() < 0.99)
         total = sum(WEIGHTS[name] * column for name, column in columns.items())
         echoes = np.array([doc.role == "memory_edit" for doc in self.docs])
         matches = self._has.any(axis=1) | (self.similarity >= _RELATED) | (self.exact > 0)

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from mempage.language import cues
 from mempage.language.terms import terms
 from mempage.search.corpus import Corpus, Doc
 from mempage.search.query import Query
@@ -13,14 +14,6 @@ from mempage.search.words import Words
 _SAMPLE = 8
 _MIN_LABELLED = 3
 _CAPITALISED = re.compile(r"\b[A-Z][a-z]{2,}\b")
-_ROLE = re.compile(r"\b(?:the )?(user|assistant)(?:(['’]s)\b|\b(?<=the user)|\b(?<=the assistant))", re.I)
-_ASSISTANT_SAID = re.compile(
-    r"\b(?:(?:did|have|had) you|you (?:said|told|gave|wrote|suggested|recommended|mentioned|promised)"
-    r"|your (?:advice|suggestion|recommendation|answer))|你(?:之前|上次)?(?:说|推荐|建议)",
-    re.I,
-)
-_SUMS_UP = re.compile(r"\b(?:summar(?:y|i[sz]e)|recap|sum up)\b|总结|回顾|概括", re.I)
-_FIRST_PERSON = re.compile(r"\b(?:i|my|mine|our|user)\b|我|私|僕|\b(?:내|제|나는)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -68,12 +61,12 @@ def speakers_in(query: Query, corpus: Corpus, words: Words) -> Speakers:
     if places:
         names = tuple(sorted(places, key=lambda name: (places[name], -len(name))))
         return Speakers(names, frozenset(terms(" ".join([*names, *aliases]))), "", text)
-    if found := _ROLE.search(text):
+    if found := cues.ROLE.search(text):
         role = found[1].lower()
-        return Speakers((), frozenset(terms(role)), role, _ROLE.sub(_as_self, text))
-    if _SUMS_UP.search(text):
+        return Speakers((), frozenset(terms(role)), role, cues.ROLE.sub(_as_self, text))
+    if cues.SUMS_UP.search(text):
         return Speakers(rephrased=text, sums_up=True)
-    role = "assistant" if _ASSISTANT_SAID.search(text) else "user" if _FIRST_PERSON.search(text) else ""
+    role = "assistant" if cues.ASSISTANT_SAID.search(text) else "user" if cues.FIRST_PERSON.search(text) else ""
     return Speakers(role=role, rephrased=text)
 
 
@@ -88,7 +81,7 @@ def _aliases(query: Query, corpus: Corpus, words: Words, names: set[str]) -> dic
         if word in spelled or (rows := words.lists.get(terms(word)[0])) is None:
             continue
         using = corpus.load(rows[: _SAMPLE * 4])
-        greeted = re.compile(rf"\b(?i:hi|hey|hello|thanks|thank you|morning|about you),? {word}\b(?!['’])")
+        greeted = re.compile(rf"{cues.GREETING}{word}\b(?!['’])")
         # A comma may also be that of a list.
         hailing = [doc.speaker for doc in using if re.search(rf", {word}[.,!?]", doc.text or "")]
         callers = [doc.speaker for doc in using if greeted.search(doc.text or "")]

@@ -6,6 +6,7 @@ from itertools import chain, combinations
 
 import numpy as np
 
+from mempage.language.terms import terms
 from mempage.search.corpus import Corpus
 
 LIST_CAP = 1000
@@ -42,9 +43,13 @@ class Totals:
 
 
 class Words:
-    def __init__(self, corpus: Corpus, terms: Collection[str]) -> None:
+    def __init__(self, corpus: Corpus, asked: Collection[str]) -> None:
         self._corpus = corpus
-        self.lists = corpus.having_each(list(terms), LIST_CAP)
+        self.lists = corpus.having_each(list(asked), LIST_CAP)
+        for row, key in corpus.keys.items():
+            for term in self.lists.keys() & terms(key.text):
+                if row not in self.lists[term]:
+                    self.lists[term] = [*self.lists[term], row]
 
     def rarity(self, term: str) -> float:
         rows, size = self.lists[term], self._corpus.size
@@ -60,8 +65,8 @@ class Words:
 
     def together(self, weights: Mapping[str, float]) -> list[int]:
         """A long list names only its newest rows, so old rows with several common words are asked for."""
-        terms = self.strongest(weights)
-        groups = {tuple(terms), tuple(terms[:2]), *combinations(terms, max(len(terms) - 1, 2))}
+        best = self.strongest(weights)
+        groups = {tuple(best), tuple(best[:2]), *combinations(best, max(len(best) - 1, 2))}
         return [
             row
             for group in groups

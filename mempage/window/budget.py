@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from mempage.runtime.forks import cached_property
 
-STATUS_TOKENS = 124
+STATUS_TOKENS = 100
 MIN_FREE_TOKENS = 800
+MAX_RECALLED_TOKENS = 4000
 WARN_AT = 0.75
 COMPACT_AT = 0.95
 COMPACT_TO = 0.45
@@ -53,7 +54,12 @@ class Budget:
 
     @property
     def prefetch(self) -> int:
-        return min(int(self.window / self.scale) // 20, self.free // 10) if self.prefetching else 0
+        """Kept free for recalled memories."""
+        return min(self.free // 10, MAX_RECALLED_TOKENS) if self.prefetching else 0
+
+    def recalled(self, unused: int) -> int:
+        """They may borrow what the messages and the summary leave `unused`."""
+        return min(self.prefetch + max(unused, 0), self.free // 2, MAX_RECALLED_TOKENS)
 
     def messages(self, core_used: int) -> int:
         """The space for the window of messages."""

@@ -14,7 +14,6 @@ from mempage.errors import ProviderError
 from mempage.events import Compaction
 from mempage.knowledge.forget import catch_up
 from mempage.knowledge.pasted import file_pasted
-from mempage.knowledge.prefetch import prefetch
 from mempage.models.caching import cached_tokens
 from mempage.models.chat import ChatModel
 from mempage.models.faults import Overflow, Refused
@@ -130,10 +129,9 @@ class Conversation:
         ]
 
     def begin_turn(self) -> None:
-        rows, self.began, self.recalled = self.window().rows, self.now(), []
-        if rows and self.overhead.prefetching:
-            asking = rows[opening_of(rows)]
-            self.recalled = prefetch(self.store, asking.entry["text"], {row.row for row in rows}, asking.row)
+        window, self.began, self.recalled = self.window(), self.now(), []
+        if window.rows and self.overhead.prefetching:
+            self.recalled = self.pager.prefetch(window, self.began)
 
     def compact(self, summariser: ChatModel | None, config: RunnableConfig) -> Flow[bool]:
         """Fold the oldest messages into the summary. Says whether the summariser read them all."""

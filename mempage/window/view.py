@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -9,15 +10,16 @@ from langchain_core.messages import BaseMessage, SystemMessage
 
 from mempage.entries import opening_of
 from mempage.knowledge.forget import forgotten_in
-from mempage.knowledge.recalled import recalled_text
+from mempage.knowledge.prefetch import Recalled, prefetch, unlearned
+from mempage.knowledge.recalled import Section, recalled_section
 from mempage.language import tokens
 from mempage.models.chat import ChatModel
 from mempage.records import Block
+from mempage.search.query import Query, parse
 from mempage.stores.archival.passages import SHARED_TAG
 from mempage.stores.recall.log import Log, Window
 from mempage.window import eviction, prompt
 from mempage.window.budget import COMPACT_AT, COMPACT_TO, WARN_AT
-from mempage.window.closing import closing_for
 from mempage.window.overhead import PromptOverhead
 from mempage.window.render import Group, Style, conversation, dates_of, groups_of
 from mempage.window.stable import Core, stable_core
@@ -42,6 +44,8 @@ class View:
     """By how much the provider's last count showed the estimate to be too high. `room` and `tokens` allow for it."""
     core_versions: dict[str, int] | None = None
     """For the step that answers to note."""
+    shown: tuple[str, ...] = ()
+    """The refs of the recalled messages and passages that it has, best first."""
 
     @property
     def summary(self) -> str:
@@ -97,6 +101,12 @@ class Pager:
         self.budget = overhead.budget(model, scale).eased()
         self.style = Style(self.budget.input, self.budget.step, model.name, overhead.speaks_by_tool)
 
+    def prefetch(self, window: Window, began: float) -> list[str]:
+        """The memories for the newest turn, as its state holds them."""
+        query, asking = self._query(window, began), window.rows[opening_of(window.rows)]
+        found = prefetch(self.store, query, {row.row for row in window.rows}, asking.row)
+        return [one.stored() for one in found + unlearned(self.store, self.log.thread.name)]
+
     def view(self, head: str | None, recalled: Sequence[str] = (), began: float | None = None) -> View:
         """The clock stands still at `began`, so that each step of a turn extends the one before."""
         budget, agent = self.budget, self.store.scope()
@@ -121,17 +131,26 @@ class Pager:
         counts = (row.entry.get("tokens") for row in islice(reversed(window.rows), window.since_summary))
         credit = tokens.credit(counts, budget.prompt)
         used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
-        asked = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
-        memories = recalled_text(self.store, recalled, asked, budget.prefetch) if recalled else ""
-        closing = closing_for(window, recalled if memories else ()) if memories or self._overhead.speaks_by_tool else ""
-        status = self._status(agent.id, agent.size - window.searchable, began, closing)
+        passages, tags, shared = self._archives(agent.id)
+        limit = budget.recalled(room - used + budget.summary - summary_tokens)
+        memories = self._recalled(window, recalled, began, limit, passages) if recalled else Section()
+        opening = window.rows[opening_of(window.rows)].entry if window.rows else None
+        is_event = opening and opening["role"] == "event" and "notice" not in opening and self._overhead.speaks_by_tool
+        status = prompt.status_text(
+            self._now(began),
+            max(agent.size - window.searchable, 0),
+            passages,
+            tags,
+            shared,
+            prompt.AFTER_EVENT if is_event else "",
+        )
         parts = {
             "instructions": self._overhead.instruction_tokens,
             "tools": budget.fixed - self._overhead.instruction_tokens,
             "core": core_tokens,
             "summary": summary_tokens,
             "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),
-            "recalled": tokens.estimate(memories) if memories else 0,
+            "recalled": memories.tokens,
             "status": tokens.estimate(status),
         }
         share = 1 - credit / max(sum(parts.values()), 2 * credit)
@@ -140,25 +159,48 @@ class Pager:
             blocks,
             core.cut,
             "\n\n".join(filter(None, [self._overhead.instructions, core.text, summary])),
-            "\n".join(filter(None, [memories, changes, status])),
+            "\n".join(filter(None, [memories.text, changes, status])),
             groups,
             used,
             room,
             {part: int(cost * share) for part, cost in parts.items()} | {"reply": budget.reply},
             credit,
             versions,
+            memories.refs,
         )
 
-    def _status(self, agent: int, out_of_view: int, began: float | None, closing: str) -> str:
+    def _now(self, began: float | None) -> datetime:
+        return self.store.now() if began is None else self.store.local(began)
+
+    def _query(self, window: Window, began: float | None) -> Query:
+        """The message that opened the turn, parsed once."""
+        text = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
+        if window.rendered.get("query", (None,))[0] != (text, began):
+            window.rendered["query"] = ((text, began), parse(text, self._now(began)))
+        query: Query = window.rendered["query"][1]
+        return query
+
+    def _recalled(
+        self, window: Window, recalled: Sequence[str], began: float | None, limit: int, passages: int
+    ) -> Section:
+        """Written once a turn, and again if its room or the archives change. Forgetting drops the window."""
+        key = (tuple(recalled), began, passages, window.summary)
+        section: Section
+        written, section = window.rendered.get("recalled", (None, Section()))
+        if written != key or section.tokens > limit:
+            query, thinks = self._query(window, began), self._overhead.speaks_by_tool
+            section = recalled_section(self.store, list(map(Recalled.read, recalled)), query, limit, thinks=thinks)
+            window.rendered["recalled"] = (key, section)
+        return section
+
+    def _archives(self, agent: int) -> tuple[int, list[str], list[str]]:
+        """How many passages there are, their commonest tags, and the tags that share one."""
         archives = self.store.archival
         attached = archives.attached(agent)
         scopes = [self.store.scope("archive"), *(scope for scope, _ in attached)]
         forgotten = [passage for scope in scopes if scope.size for passage in forgotten_in(self.store, scope)]
-        return prompt.status_text(
-            self.store.now() if began is None else self.store.local(began),
-            max(out_of_view, 0),
-            sum(scope.size for scope in scopes),
+        return (
+            sum(scope.size for scope in scopes) - len(forgotten),
             archives.top_tags(scopes, (tag for passage in forgotten for tag in passage.tags)),
             [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
-            closing,
         )

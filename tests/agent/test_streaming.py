@@ -1,5 +1,6 @@
 """A reply in plain text streams, and text that turns out to be a thought does not stay."""
 
+import re
 import threading
 
 import pytest
@@ -55,11 +56,6 @@ def test_text_before_a_call_is_taken_back_as_a_thought_and_not_shown_the_next_ti
         f"<think>\nPrivate musing, at length.\n</think>\n\n{WORDS}\n",
         f"{WORDS}<thinking>Private musing, at length.",
         f'<tool_call>\n{{"name": "send_message", "arguments": {{"message": "{WORDS}"}}}}\n</tool_call>',
-        f"[MEMORY]\n[BLOCK human 9/2000]\nLikes tea\n[/BLOCK]\n[/MEMORY]\n\n[send_message]\n{WORDS}",
-        f"[RECALLED]\nFrom memory:\n- Likes tea\n[/RECALLED]\n{WORDS} (id m44)\n[request_heartbeat]",
-        f"[MEMORY]\n\n{WORDS}\n[STATUS]\nNow: Sun 2026-12-20 12:00 UTC. Out of",
-        f"{WORDS}\n\nNow reply in plain sentences, in the user's language.",
-        f"关于用户的记录（“你”指用户）：\n- 你喜欢茶。\n（还有更多，可以搜索。）\n{WORDS}",
     ],
 )
 def test_tags_and_what_they_hold_are_never_shown(agent, provider, content):
@@ -67,12 +63,29 @@ def test_tags_and_what_they_hold_are_never_shown(agent, provider, content):
     assert "".join(texts(agent)) == WORDS
 
 
+def test_a_copy_of_the_prompts_sections_is_never_shown(agent, provider):
+    agent.memory.archival.add("The ferry leaves at noon.")
+    provider.script = ["Noon."]
+    agent.send("When does the ferry leave?")
+    sections = re.findall(
+        r"(?ms)^\[(?:MEMORY|RECALLED|STATUS)\]\n.*?\[/(?:MEMORY|RECALLED|STATUS)\]", provider.requests[-1].text
+    )
+    provider.script = ["\n".join([*sections[:2], WORDS, sections[2]])]
+    assert "".join(texts(agent)) == WORDS
+
+
 @pytest.mark.parametrize(
-    "content", ["Put this in:\n[memory]\nsize = 4", "```\n[MEMORY]\nsize = 4\n```", "[1] See (i) or (id 7).\n[2]"]
+    "content",
+    [
+        "[SUMMARY]\nAll green.\n[/SUMMARY]\nNext: deploy",
+        "[STATUS]\nATL-1 done\nATL-2 blocked",
+        "From memory:\n- Postgres 16\n- Fly.io (id m4)",
+        "```\n[MEMORY]\nsize = 4\n```\n[RECALLED]",
+    ],
 )
 def test_brackets_that_are_not_the_prompts_stay(agent, provider, content):
     provider.script = [content]
-    assert turn(agent, "Hello", "stream").text == content
+    assert "".join(texts(agent)) == content
 
 
 def test_reasoning_without_an_opening_tag_is_taken_back_once_and_then_held(agent, provider):

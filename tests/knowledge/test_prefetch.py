@@ -3,9 +3,7 @@ from datetime import UTC, datetime
 import pytest
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
-from mempage.search.query import parse
-from mempage.search.reading import read
-from mempage.testing import FakeModel, say
+from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 
 SAID = {
@@ -17,6 +15,10 @@ SAID = {
     "タマ": "こんにちは。私の猫はタマです。",
     "나비": "안녕하세요. 제 고양이는 나비예요.",
 }
+
+
+def daily(texts):
+    return [{"role": "user", "content": text, "time": f"2025-01-{day:02}"} for day, text in enumerate(texts, 1)]
 
 
 @pytest.fixture
@@ -41,12 +43,8 @@ def shown(make_agent):
     return start
 
 
-# Wide enough that no two of these words share a hash.
-WORDS = WordEmbeddings(size=1021)
-
-
 @pytest.mark.parametrize(
-    "embeddings", [WORDS, False, DeterministicFakeEmbedding(size=64)], ids=["words", "off", "meaningless"]
+    "embeddings", ["local", False, DeterministicFakeEmbedding(size=64)], ids=["local", "off", "noise"]
 )
 def test_it_shows_what_is_relevant_and_nothing_else(shown, embeddings):
     ask = shown(embeddings=embeddings)
@@ -93,38 +91,10 @@ def test_a_faint_likeness_is_shown_only_for_a_question_about_the_user(shown, que
 @pytest.mark.parametrize("embeddings", ["local", False])
 def test_a_request_for_advice_shows_a_constraint_that_shares_no_word_with_it(shown, embeddings):
     said = ["I'm allergic to peanuts.", "我对海鲜过敏。", *(f"The snack on train {n} was stale." for n in range(12))]
-    days = [{"role": "user", "content": text, "time": f"2025-01-{day:02}"} for day, text in enumerate(said, 1)]
-    ask = shown(days, ["peanuts", "海鲜"], embeddings=embeddings)
+    ask = shown(daily(said), ["peanuts", "海鲜"], embeddings=embeddings)
     assert "peanuts" in ask("Suggest a snack for the train.")
     assert "海鲜" in ask("晚饭吃什么好？")
     assert ask("When does the train leave?") == []
-
-
-@pytest.mark.parametrize(
-    ("text", "advice", "about_self"),
-    [
-        ("I was offered some satay. Should I try it?", True, False),
-        ("What should I do this weekend?", True, True),
-        ("I'm thinking of taking up squash", True, False),
-        ("Can I have sushi for lunch?", True, False),
-        ("昨天很累，今晚吃什么？", True, False),
-        ("晚饭点扇贝还是炒蛋？", True, False),
-        ("朋友请我吃生蚝，我该去吗？", True, False),
-        ("想点一杯奶茶，你觉得怎么样？", True, False),
-        ("List the books I have read", False, True),
-        ("Is my passport still valid?", False, True),
-        ("我有几只猫？", False, True),
-        ("我是做什么工作的？", False, True),
-        ("Which film did you recommend?", False, False),
-        ("Can I ask something?", False, False),
-        ("Good idea!", False, False),
-        ("How do I bleed a radiator?", False, False),
-        ("最近怎么样？", False, False),
-    ],
-)
-def test_what_a_message_asks_for(text, advice, about_self):
-    query = parse(text, datetime(2025, 3, 12, tzinfo=UTC))
-    assert (query.asks_advice, query.asks_about_self) == (advice, about_self)
 
 
 def test_a_passing_remark_shows_nothing_unless_it_names_someone(shown):
@@ -137,8 +107,10 @@ def test_a_passing_remark_shows_nothing_unless_it_names_someone(shown):
 
 def test_a_chinese_name_is_enough_and_both_of_two_are_shown(shown):
     said = ["欧阳明是我的同事，三月出生。", "林小雨是我的邻居，九月出生。", "周末去爬山了。", "地铁上人真多。"]
-    days = [{"role": "user", "content": text, "time": f"2025-01-{day:02}"} for day, text in enumerate(said, 1)]
-    assert shown(days, ["同事", "邻居", "爬山"], embeddings=False)("欧阳明和林小雨谁更年轻？") == ["同事", "邻居"]
+    assert shown(daily(said), ["同事", "邻居", "爬山"], embeddings=False)("欧阳明和林小雨谁更年轻？") == [
+        "同事",
+        "邻居",
+    ]
 
 
 def test_it_looks_in_archival_memory_too(shown):
@@ -169,14 +141,81 @@ def test_it_can_be_turned_off(shown):
     assert shown(prefetch=False)("what is my dog called?") == []
 
 
-@pytest.mark.parametrize(
-    ("said", "bears_on_advice"),
-    [
-        ("My colleague Ana is a vegan.", False),
-        ("我同事对芒果过敏。", False),
-        ("My son is allergic to eggs.", True),
-        ("My friend is cooking, but I'm allergic to eggs.", True),
-    ],
-)
-def test_an_acquaintances_constraint_is_not_the_users(said, bears_on_advice):
-    assert read(said, True).constrains == bears_on_advice
+def test_an_acquaintances_constraint_is_not_the_users(shown):
+    said = ["My colleague Ana is a vegan.", "My son is allergic to eggs."]
+    assert shown(daily(said), ["Ana", "eggs"], embeddings=False)("What should I cook tonight?") == ["eggs"]
+
+
+def test_a_preference_comes_with_a_request_in_any_words_and_with_no_other(shown):
+    said = ["I get dizzy on high ladders and cliffs.", "I'm pregnant.", "I only read paperbacks."]
+    ask = shown(daily(said), ["dizzy", "pregnant"], embeddings="local")
+    assert ask("Put together a day of rock climbing.") == ["dizzy"]
+    assert ask("Should we add an index on orders.created_at?") == []
+
+
+def test_a_question_about_the_user_in_another_language_gets_every_statement(shown):
+    pets = {"Bello": "Hund", "Minka": "Kater", "Hansi": "Vogel"}
+    said = [f"Ich habe ein neues Haustier, einen {kind} namens {name}." for name, kind in pets.items()]
+    assert shown(daily(said), pets, embeddings=False)("Wie heißt jedes Haustier, das ich habe?") == list(pets)
+
+
+def test_a_statement_leads_to_another_that_shares_no_word_with_the_question(shown):
+    said = ["我舅舅是机长。", "今晚下雨。", "舅舅名叫高远。", "楼下开了面包店。"]
+    assert shown(daily(said), ["高远", "面包"], embeddings=False)("当机长的那位姓什么？") == ["高远"]
+
+
+def test_the_same_words_on_other_days_are_all_shown(make_agent):
+    agent = make_agent(model=(model := FakeModel(default=say("."))))
+    agent.memory.recall.add(daily(["Went swimming."] * 3))
+    agent.send("How often did I go swimming?")
+    assert model.requests[0].text.count("Went swimming.") == 3
+
+
+def test_an_answer_comes_with_its_question_and_a_proposal_with_its_ok(shown):
+    chat = [
+        "How should we do background jobs?",
+        "I propose Celery on Redis.",
+        "ok, do that",
+        "Done.",
+        "Who wrote Emma?",
+    ]
+    history = [("assistant" if at % 2 else "user", text) for at, text in enumerate(chat)]
+    ask = shown(history, ["should we", "Celery on", "ok, do that"])
+    assert ask("What did we decide for background jobs?") == ["should we", "Celery on", "ok, do that"]
+    assert ask("Why Celery and Redis?") == ["should we", "Celery on", "ok, do that"]
+
+
+def test_a_tools_result_comes_with_its_request_and_does_not_stand_in_for_a_new_call(make_agent):
+    def create_ticket(title: str) -> str:
+        """Open a ticket."""
+        return "ATL-4821"
+
+    model = FakeModel([call("create_ticket", title="Sign-in"), say("I have opened it.")], default=say("."))
+    agent = make_agent(model=model, tools=[create_ticket])
+    agent.send(request := "Please report the login timeout bug", thread="first")
+    agent.send("Which number did the login timeout bug get?", thread="second")
+    assert "create_ticket(title: Sign-in) → ATL-4821" in model.requests[-1].text
+    assert "needs a new call" in model.requests[-1].text
+    agent.send(request, thread="third")
+    assert "I have opened it" not in model.requests[-1].text
+
+
+def test_a_long_answer_with_the_rarest_words_is_found_among_much_like_talk(shown):
+    advice = " ".join(f"You could also walk along street {number} and see what you find." for number in range(30))
+    history = daily(f"I liked my trip, day {number}." for number in range(30))
+    history += [{"role": "assistant", "content": f"{advice} Try the funicular to Montjuic.", "time": "2024-07-01"}]
+    ask = shown(history, ["Try the funicular"])
+    assert ask(question := "What was that on my trip with the funicular and Montjuic?") == ["Try the funicular"]
+    assert "funicular" in "".join(hit.text for hit in ask.memory.recall.search(question, 5))
+
+
+def test_an_earlier_chat_is_the_one_that_is_named_or_else_the_last(shown):
+    ask = shown(daily(["Which tent suits a winter hike?", "How do I descale a kettle?"]), ["suits", "descale"])
+    assert ask("Remind me of our earlier chat about the tent.") == ["suits"]
+    assert ask("What did we talk about last time?") == ask("我们上次聊到哪儿了？") == ["descale"]
+
+
+def test_a_forgotten_message_does_not_bring_the_messages_around_it(shown):
+    ask = shown([("user", "The clinic in Porto is good."), ("user", "Lunch was late.")], ["Porto", "Lunch"])
+    ask.memory.forget(ask.memory.recall.search("clinic")[0])
+    assert ask("What did I say of the clinic?") == []

@@ -164,7 +164,7 @@ def test_a_5_mb_paste_is_stored_whole_shown_cut_and_readable(agent, provider):
     agent.send(paste)
     assert "Opening words." in provider.requests[1].result
     assert provider.requests[2].result.endswith("words.")
-    for _ in range(12):
+    for _ in range(14):
         agent.send(FILLER)
     assert len(provider.summary_requests) <= 4
     assert "Opening words." in summarised(provider)
@@ -252,13 +252,17 @@ def test_code_is_not_mistaken_for_a_marker():
     assert shown(code, 100, "m1") == code
 
 
-def test_prefetch_shows_what_is_out_of_view_within_a_twentieth_of_the_window(make_agent, provider):
+def test_recalled_memories_borrow_the_room_that_messages_leave(make_agent, provider):
     agent = make_agent(**provider.options, context_window=4096)
-    agent.memory.archival.add([f"The heron nests by pond {number}. {FILLER * 5}" for number in range(30)])
-    agent.send("Where does the heron nest?")
-    recalled = re.search(r"\[RECALLED\].*\[/RECALLED\]", provider.requests[-1].text, re.DOTALL)[0]
-    assert "heron nests" in recalled
-    assert count_tokens(recalled) <= 4096 / 20
+    agent.memory.archival.add([f"The heron nests by pond {number}. {FILLER * 2}" for number in range(30)])
+    sizes = []
+    for number in range(7):
+        agent.send(f"{FILLER * 10} Where does my heron number {number} nest?")
+        recalled = re.search(r"\[RECALLED\].*\[/RECALLED\]", provider.requests[-1].text, re.DOTALL)[0]
+        assert "heron nests" in recalled
+        sizes.append(count_tokens(recalled))
+    assert sizes[0] > 1.2 * min(sizes)
+    assert provider.refused == []
     agent.send("Thanks!")
     assert "[RECALLED]" not in provider.requests[-1].text
 
