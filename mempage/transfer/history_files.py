@@ -77,7 +77,7 @@ class HistoryFile:
         start = list(islice(values, 2))
         alone = len(start) == 1 and not start[0][1]
         numbered = enumerate((value for value, _ in chain(start, values)), 1)
-        names = set()
+        names: set[str] = set()
         for name, run in groupby(numbered, key=lambda pair: _format_of(pair[1])):
             if name is None:
                 raise InputError(f"Item {next(run)[0]} is no message or chat." if names - {"empty"} else UNKNOWN)

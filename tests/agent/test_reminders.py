@@ -225,3 +225,10 @@ def test_a_chat_says_when_the_model_only_promised(run, provider):  # noqa: F811
     chat = partial(run, "chat", "--model", "m", "--no-learn")
     assert "No reminder was set" in chat(stdin="Remind me of tea in 2 hours\n")
     assert "No reminder was set" not in (out := chat(stdin="Remind me!\n/reminders\n")) and "  Tea" in out
+
+
+@folder_only
+def test_the_model_reads_the_time_that_was_set_even_after_it_has_replied(start, model):
+    model.then([call("set_reminder", when="tomorrow at 2:30", text="Vet"), say("Will do.")], say("Saturday, 14:30."))
+    assert start().send("Remind me of the vet tomorrow at 2:30").text.endswith("Saturday, 14:30.")
+    assert "Sat 2026-03-28 14:30" in model.requests[1].text

@@ -39,7 +39,7 @@ class Chat:
 def live_branch(parents: Mapping[str, str | None], leaf: str | None) -> list[str]:
     """The ids from the root to `leaf`. Edited prompts and regenerated replies lie on other branches."""
     path: dict[str, None] = {}
-    while leaf in parents and leaf not in path:
+    while leaf is not None and leaf in parents and leaf not in path:
         path[leaf] = None
         leaf = parents[leaf]
     return list(reversed(path))
