@@ -161,8 +161,8 @@ def test_a_failed_export_leaves_the_earlier_file(ada, exported, make_memory, mon
         raise OSError(28, "No space left on device")
 
     ada.core.set("human", "changed")
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(StorageError, match="No space"):
+    with monkeypatch.context() as patch, pytest.raises(StorageError, match="No space"):
+        patch.setattr(os, "fsync", full)
         ada.export(exported)
     assert (exported.read_bytes(), set(exported.parent.iterdir())) == (before, listed)
 
@@ -211,7 +211,7 @@ DAMAGE = [
     (lambda text: text[: text.index("\n")], "cut short"),
     (lambda text: text + text, "after the end"),
     (lambda text: "\n".join(line for line in text.split("\n") if "id7" not in line), "should have"),
-    (changed(None, lambda header: header.update(version=3)), "newer mempage"),
+    (changed(None, lambda header: header.update(version=99)), "newer mempage"),
     (changed("block", lambda block: block.update(label="rules")), "repeats the block 'rules'"),
     (changed("block", lambda block: block["history"].reverse()), "versions"),
     (changed("thread", lambda thread: thread.update(type="shared")), "outside any thread"),
