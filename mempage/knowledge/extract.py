@@ -91,9 +91,7 @@ class Extractor:
 
     def _checked(self, claim: _Claim, exchanges: Sequence[Exchange]) -> Candidate | None:
         text, subject = (storable(" ".join(words.split())) for words in (claim.fact, claim.subject))
-        # A small model miscounts, so the number only decides between messages that both have the words.
-        likely = [*exchanges[claim.message - 1 : claim.message], *exchanges]
-        source, quote = next(((one, q) for one in likely if (q := one.words_like(claim.quote.strip()))), (None, ""))
+        source, quote = _source(claim, exchanges)
         if claim.basis == "secret" or has_credential(text):
             self._drop(text, _SECRET, source and source.name[1])
         elif not source:
@@ -150,14 +148,24 @@ class Extractor:
         return candidate._replace(fact=fact._replace(**changes))
 
 
+def _source(claim: _Claim, exchanges: Sequence[Exchange]) -> tuple[Exchange | None, str]:
+    """A small model miscounts, so the number only decides between messages that both have the words."""
+    likely, quote = [*exchanges[claim.message - 1 : claim.message], *exchanges], claim.quote.strip()
+    for exchange in likely:
+        if words := exchange.words_like(quote):
+            return exchange, words
+        if claim.basis == "accepted" and exchange.may_accept(quote):
+            return exchange, exchange.text
+    return None, ""
+
+
 def _dates(claim: _Claim, source: Exchange) -> dict[str, Any]:
     """The model puts the time words into English, and code does the arithmetic. A time that nobody gave is left out."""
-    said = source._replace(text="\n".join([*(text for _, text in source.before), source.text]))
 
     def is_given(english: str) -> bool:
-        years = (year for year in re.findall(r"\b\d{4}\b", english) if year not in said.text)
+        years = (year for year in re.findall(r"\b\d{4}\b", english) if not source.mentions(year))
         is_near = all(abs(int(year) - source.said.year) <= 1 for year in years)
-        return is_near and bool(said.words_like(claim.time_words or english))
+        return is_near and source.mentions(claim.time_words or english)
 
     when = is_given(claim.when) and period_of(claim.when, source.said, "future" if claim.kind == "plan" else "past")
     # What has happened stays true.

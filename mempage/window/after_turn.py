@@ -77,12 +77,12 @@ class AfterTurn:
 
     def _learn_owed(self, agent_id: str, model: ChatModel, config: RunnableConfig) -> None:
         store = self._lease.store(agent_id)
-        run = LearningRun(store, self.learning_model or model, self._settings.rules)
+        scope, run = store.scope(), LearningRun(store, self.learning_model or model, self._settings.rules)
         try:
             _traced(run, run.of_turns, agent_id, config)
         finally:
-            scope, report = store.scope(), run.report
-            _spent.put(scope.token, take_spent(store) + report.usage["total_tokens"])
+            report = run.report
+            _spent.put(scope.token, (_spent.pop(scope.token) or 0) + report.usage["total_tokens"])
             if report.kept or report.dropped:
                 _untold.put(scope.token, [*(_untold.pop(scope.token) or ()), (scope.epoch, report)])
 

@@ -117,6 +117,21 @@ def test_a_fact_without_ground_is_dropped_with_its_reason_and_the_others_stay(le
     assert standing(agent) == ["The user keeps bees."]
 
 
+@pytest.mark.parametrize(("role", "quotes"), [("assistant", ["Yes please"]), ("tool", [])])
+def test_what_was_accepted_may_be_quoted_from_the_assistant_but_not_from_a_tool(learner, role, quotes):
+    def offer():
+        """Has an offer."""
+        return "Shall we bill monthly?" if role == "tool" else "Nothing."
+
+    chat = FakeModel([call("offer"), say("Shall we bill monthly?" if role == "assistant" else "Hm.")], default="OK")
+    model = answering(fact("Billing is monthly.", quote="bill monthly", basis="accepted"))
+    agent = learner(model, model=chat, tools=[offer], learn=False)
+    for text in ("Any ideas?", "Yes please"):
+        agent.send(text)
+    agent.learn()
+    assert [one.quote for one in agent.memory.facts.list()] == quotes
+
+
 def test_a_loose_quote_and_a_wrong_number_still_lead_to_the_exact_words(learner):
     loose = fact("The user is a nurse.", quote="i'm a nurse really", message=1, topic="jobs", subject=None)
     agent = learner(answering(loose, loose), said("Hello", id="a"), said("I’m a  NURSE, really!", id="b"))

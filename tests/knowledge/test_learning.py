@@ -99,6 +99,15 @@ def test_callbacks_see_the_calls_and_the_next_turn_tells_what_was_learned(learne
     assert (report.kept[0].text, report.kept[0].reason) == (LEEDS, 'It rests on "Leeds".')
 
 
+@pytest.mark.parametrize("way", ["redact", "forget", "delete_thread"])
+def test_the_next_turn_does_not_tell_of_what_has_been_removed_since(learner, way):
+    agent = learner(tutor(HOMES))
+    agent.send("I live in Leeds.")
+    agent._after_turn.finish(30)
+    getattr(agent.memory, way)({"redact": "Leeds", "forget": agent.memory.facts.list(), "delete_thread": "main"}[way])
+    assert [event for event in agent.stream("Hello", "other") if event.type == "learning"] == []
+
+
 def test_what_an_outage_left_is_learned_after_the_next_turn(learner, caplog):
     with learner(tutor(extract=errors.UnavailableError("Down"))) as agent:
         for pet in PETS:
