@@ -13,7 +13,7 @@ from mempage.runtime.flow import Flow
 from mempage.server.completions import Completion
 from mempage.tools.outcome import Outcome, failure
 from mempage.tools.tool import Schema, with_thoughts
-from mempage.tools.user import State, UserTool
+from mempage.tools.user import Caller, State, UserTool
 from mempage.window.overhead import schema_tokens
 from mempage.window.spec import AgentSpec
 
@@ -22,7 +22,7 @@ class LentTool(UserTool):
     def __init__(self, schema: Schema, results: Mapping[str, ToolMessage]) -> None:
         self.schema, self.name, self._results = schema, schema["function"]["name"], results
 
-    def run(self, call: Call, state: State, agent_id: str) -> Flow[Outcome]:
+    def run(self, call: Call, state: State, caller: Caller) -> Flow[Outcome]:
         yield from ()
         if call["id"] not in self._results:
             return failure("the app sent no result for this call.")
