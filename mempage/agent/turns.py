@@ -16,6 +16,7 @@ from mempage.entries import Entry, checked_name, checked_text, is_model_step, ne
 from mempage.entries.convert import entry_of, event_message, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
+from mempage.memory.recalled import recalled_for
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME, TURN_SPEC
@@ -249,6 +250,7 @@ class Turn:
             stop_reason="interrupted" if interrupts else turn["stop_reason"],
             pending=_requests(interrupts),
             interrupts=[pause.value for pause in interrupts],
+            recalled=recalled_for(self._store, said),
         )
 
     def _spent_beside(self, journal: list[Entry]) -> Any:

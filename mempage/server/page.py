@@ -64,7 +64,10 @@ def _cancel(agent: Agent, given: _Fields) -> dict[str, str]:
 
 
 def _chat(agent: Agent, given: _Fields) -> dict[str, str]:
-    return {"said": agent.send(given.text).text}
+    reply = agent.send(given.text)
+    # Someone is watching memory change, so learning does not wait for more messages.
+    agent._after_turn.hurry(agent.agent_id)
+    return {"said": reply.text}
 
 
 _ACTIONS: dict[str, Callable[[Agent, _Fields], dict[str, str]]] = {

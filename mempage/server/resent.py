@@ -17,7 +17,8 @@ from mempage.stores.recall.threads import Thread
 from mempage.stores.redactor import MARK
 
 PREFIX = "chat-"
-_CANDIDATES = 20
+# How many threads are tried: of those that may have the same opening, and of all.
+_BEGUN_ALIKE, _NEWEST = 200, 20
 # How many exchanges a history may have that its thread lacks, and how many messages an edit may drop.
 _MAX_UNKNOWN, _MAX_DROPPED = 20, 200
 
@@ -95,17 +96,18 @@ def _matches(
 def place(store: AgentStore, history: list[BaseMessage]) -> Placement:
     """`history` has a message of the user's. One that no thread has, or that has only begun, gets a new thread."""
     given = _exchanges([entry_of(message, 0) for message in history])
-    prefix = f"{PREFIX}{digest(store.agent_id + given[0].asked['text'][:1000]).hex()[:6]}"
-    threads = store.threads.starting_with(prefix, _CANDIDATES) + store.threads.starting_with(PREFIX, _CANDIDATES)
+    # Enough of the opening's hash to narrow the search, and too little to tell its words once they are redacted.
+    prefix = PREFIX + digest(given[0].asked["text"][:1000]).hex()[:2]
+    threads = store.threads.starting_with(prefix, _BEGUN_ALIKE) + store.threads.starting_with(PREFIX, _NEWEST)
 
     @cache
     def stored_in(thread: Thread) -> list[_Exchange]:
         return _exchanges([row.entry for row in Log(store, thread).last_spoken(len(history) + _MAX_DROPPED)])
 
-    for thread, known, dropped in _matches(given, list(dict.fromkeys(threads)), stored_in):
+    for thread, known, dropped in _matches(given, [one for one in dict.fromkeys(threads) if one.ours], stored_in):
         first, *rest = history[given[known].index :]
         if dropped and _same_question(given[known], dropped) and "media" not in dropped.asked:
             # Asked again, it is still the message that facts and marks name.
             first = first.model_copy(update={"id": dropped.asked["id"]})
         return Placement(thread.name, [first, *rest], dropped.asked["parent"] if dropped else None)
-    return Placement(prefix + secrets.token_hex(3), history)
+    return Placement(prefix + secrets.token_hex(4), history)

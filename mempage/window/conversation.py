@@ -26,6 +26,7 @@ from mempage.window import calibration, prompt
 from mempage.window.intake import Intake, fingerprint, take_in
 from mempage.window.overhead import PromptOverhead
 from mempage.window.render import NO_RESULT
+from mempage.window.shown import shown_in
 from mempage.window.summary import summarise
 from mempage.window.view import Pager, View
 
@@ -167,10 +168,11 @@ class Conversation:
         return False
 
     def account(self, step: Entry, view: View, usage: UsageMetadata | None, *, all_tools: bool = True) -> None:
-        """Note on the step what it cost, and learn from that how the provider counts."""
+        """Note on the step what it was shown and what it cost, and learn from that how the provider counts."""
         reported, written = (usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)
         estimated = view.prompt_tokens + view.credit - (0 if all_tools else view.tokens["tools"])
         step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
+        step["shown"] = shown_in(self.store, view)
         if view.core_versions:
             step["core"] = view.core_versions
         calibration.after_answer(self.model, view)

@@ -41,6 +41,10 @@ function drawFact(fact) {
       button(fact.forgotten ? "Restore" : "Forget", () => act(fact.forgotten ? "restore" : "forget", { id: fact.id }))));
 }
 
+/** The facts that hold in place of those that a message told. */
+const successorsOf = ({ row }) =>
+  memory.facts.filter((fact) => stateOf(fact) === "current" && earlierFacts(fact).some((old) => old.source?.row === row));
+
 const whyLink = (message) => message.shown && message.text && link({ view: "why", at: message.row }, "Why this answer?");
 
 /** `isApart` is for a message that is shown away from its conversation. */
@@ -53,7 +57,8 @@ function drawMessage(message, isApart = false) {
       isApart && link({ view: "conversations", at: row }, "Show in its conversation")),
     (message.thoughts ?? []).map((thought) => filter.text("text thought", thought)),
     filter.text(mark === "forgotten" ? "text struck" : "text", message.text),
-    (message.calls ?? []).map(([tool, args]) => filter.text("text call", `${tool} ${args}`)));
+    (message.calls ?? []).map(([tool, args]) => filter.text("text call", `${tool} ${args}`)),
+    mark === "outdated" && successorsOf(message).map((fact) => filter.meta(link({ view: "facts", at: fact.id }, `Now: ${fact.text}`))));
 }
 
 function drawThread(thread) {
