@@ -40,9 +40,9 @@ def origins_of(text: str, candidates: Mapping[Key, str]) -> list[Key]:
 
 
 def closest(text: str, candidates: Sequence[str]) -> str | None:
-    """The one with most words in common, if any has one."""
+    """The one with most words in common, if any has one. Of equals, the shortest."""
     words = words_in(text)
-    best = max(candidates, key=lambda candidate: len(words & words_in(candidate)), default=None)
+    best = max(candidates, key=lambda candidate: (len(words & words_in(candidate)), -len(candidate)), default=None)
     return best if best and words & words_in(best) else None
 
 

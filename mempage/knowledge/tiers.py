@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from mempage.errors import InputError, NotFoundError
-from mempage.knowledge.origins import restates, words_in
+from mempage.knowledge.origins import closest, restates, words_in
 from mempage.knowledge.traces import forgotten_at
 from mempage.language.sentences import sentences
 from mempage.records import Block
@@ -209,14 +209,16 @@ class Knowledge:
 
     def twins(self, tellings: Iterable[StoredFact]) -> list[StoredFact]:
         """The same in other words: one message often gives a learned fact, and a line or note that the model saved."""
-        return [
-            other
-            for fact in tellings
-            if fact.message and fact.kind != "pasted"
-            for other in self.facts.from_messages([fact.source])
-            if other.text != fact.text and other.kind != "pasted" and not (other.topic and fact.topic)
-            if not (other.parent or fact.parent) and restates(other.text, fact.text, self._said(fact))
-        ]
+        found: list[StoredFact] = []
+        for fact in (fact for fact in tellings if fact.message and fact.kind != "pasted" and not fact.parent):
+            told = self.facts.from_messages([fact.source])
+            others = [one for one in told if one.text != fact.text and one.kind != "pasted" and not one.parent]
+            said = self._said(fact) if others else ""
+            found += (one for one in others if not (one.topic and fact.topic) and restates(one.text, fact.text, said))
+            # A terse line restates the learned fact that is closest to it.
+            fuller = None if fact.topic else closest(fact.text, [one.text for one in others if one.topic])
+            found += (one for one in others if one.text == fuller and restates(fact.text, one.text, said))
+        return found
 
     def close(self, text: str, at: float, successor: str | None) -> list[str]:
         """The text holds no longer, unless it was told again later. Returns the labels of the blocks that it left."""

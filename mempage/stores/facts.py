@@ -53,7 +53,6 @@ class StoredFact(NamedTuple):
         return self.since < time <= min(end for end in (self.until, self.lapses, time) if end is not None)
 
 
-Fact = StoredFact
 _COLUMNS = ", ".join(StoredFact._fields[:-1])
 _OPEN_AT = "(until IS NULL OR until >= ?) AND (lapses IS NULL OR lapses >= ?)"
 

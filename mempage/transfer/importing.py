@@ -16,7 +16,7 @@ from mempage.records import Block, BlockVersion, ImportReport
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage
 from mempage.stores.core import own_owner
-from mempage.stores.facts import Fact
+from mempage.stores.facts import StoredFact
 from mempage.stores.recall.embedding import embed_batch
 from mempage.stores.recall.history import add_history
 from mempage.stores.recall.marks import Mark, Marks
@@ -222,7 +222,7 @@ class _Writer:
 
     def _add_notes(self, lines: list[Part]) -> None:
         store = self._store
-        if facts := [Fact(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, FactLine)]:
+        if facts := [StoredFact(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, FactLine)]:
             store.facts_in(store.archival.writable(None).scope).add(facts)
         marks = [Mark(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, MarkLine)]
         Marks(store, store.scope(create=True).id).add(marks)

@@ -347,6 +347,21 @@ def test_the_fastapi_example(monkeypatch):
     assert "I keep bees" in "".join(request.text for request in facts.summary_requests)
 
 
+def test_the_fastapi_example_lists_corrects_and_forgets_a_users_facts(monkeypatch):
+    for name, more in (("Agent", {"model": "offline"}), ("Memory", {})):
+        monkeypatch.setattr(fastapi_bot, name, partial(getattr(fastapi_bot, name), embeddings=False, **more))
+    with TestClient(fastapi_bot.app, headers={"X-User": "ada"}) as client:
+        with fastapi_bot.Memory("user:ada") as memory:
+            memory.core.set("human", "Lives in Leeds")
+        (leeds,) = client.get("/me/facts").json()
+        assert client.delete(f"/me/facts/{leeds['id']}", headers={"X-User": "bo"}).status_code == 404
+        york = client.put(f"/me/facts/{leeds['id']}", json={"text": "Lives in York"}).json()
+        assert client.get("/me/facts").json() == [york]
+        assert client.put(f"/me/facts/{leeds['id']}", json={"text": "Lives in Bath"}).status_code == 409
+        assert client.delete(f"/me/facts/{york['id']}").status_code == 200
+        assert client.get("/me/facts").json() == []
+
+
 def test_the_triage_example(options):
     remember = call("core_memory_save", section="human", memory="Name: Ada")
     steps = [[remember, call("transfer_to_billing")], say("Bea here."), call("transfer_to_sales"), say("Sam here.")]

@@ -1,4 +1,4 @@
-"""A state machine over tell, change, forget, restore, import, reindex, crash and export.
+"""A state machine over tell, change, correct, consolidate, forget, restore, import, reindex, crash and export.
 
 Nothing that is forgotten reaches a prompt, what holds is what was said last, and nothing else is lost.
 """
@@ -30,6 +30,7 @@ subjects, threads, picks = (
     st.sampled_from(["main", "main", "other"]),
     st.integers(0, 99),
 )
+ways = st.sampled_from(["message", "passage", "fact"])
 
 
 class Crash(BaseException):
@@ -46,6 +47,12 @@ def chat(request):
     return say(f"So: {said[:60]}")
 
 
+def tidy(request):
+    """Files a note of each value that the user gave in the transcript."""
+    told = re.findall(r"user\): My \w+ is (\w+)", request.last.text) if request.last.type != "tool" else []
+    return [call("archival_memory_insert", content=f"Memo {value}") for value in told] or "Done."
+
+
 def extract(asked):
     told = re.findall(r"<message .*?>(My (\w+) is (\w+))", asked)
     return {"facts": [fact(f"The user's {s} is {value}.", SUBJECTS[s], quote=quote) for quote, s, value in told]}
@@ -59,15 +66,15 @@ class Life(RuleBasedStateMachine):
             chat, summary=lambda request: " ".join(dict.fromkeys(VALUE.findall(request.text))) or "None"
         )
         self.tutor = tutor(ends=[(subject, subject) for subject in SUBJECTS], extract=extract)
-        self.told, self.forgotten, self.ever_forgotten = {}, set(), set()
+        self.tidier = FakeModel(tidy)
+        self.told, self.corrections, self.forgotten, self.ever_forgotten = {}, set(), set(), set()
         self.now, self.crash_after = START, None
         self.open()
 
     def open(self):
         options = {"context_window": 4096, "embeddings": False, "clock": lambda: self.now, "stable_prompt": True}
-        self.agent = Agent(
-            self.agent_id, model=self.model, learning_model=self.tutor, data_dir=self.folder.name, **options
-        )
+        models = {"model": self.model, "learning_model": self.tutor, "consolidation_model": self.tidier}
+        self.agent = Agent(self.agent_id, data_dir=self.folder.name, **models, **options)
 
     def teardown(self):
         self.agent.close()
@@ -123,15 +130,61 @@ class Life(RuleBasedStateMachine):
             self.agent.send(FILLER * 5)
 
     @precondition(lambda self: self.told.keys() - self.forgotten)
-    @rule(pick=picks, as_fact=st.booleans())
-    def forget(self, pick, as_fact):
+    @rule(pick=picks)
+    def correct(self, pick):
+        if standing := self.agent.memory.facts.list(subject="user"):
+            old, self.now = standing[pick % len(standing)], self.now + timedelta(minutes=1)
+            value, _ = self.statement(subject := self.told[VALUE.search(old.text)[0]][1], self.now)
+            self.corrections.add(value)
+
+            def correct():
+                # The crash may have come after the commit.
+                if not self.agent.memory.facts.get(old.id).until:
+                    self.agent.memory.facts.correct(old.id, f"The user's {subject} is {value}.")
+
+            self.do(correct)
+
+    @rule()
+    def consolidate(self):
+        self.do(lambda: self.agent.consolidate())
+
+    def to_forget(self, pick, how):
         value = (known := sorted(self.told.keys() - self.forgotten))[pick % len(known)]
-        memory = self.agent.memory
-        hits = as_fact and memory.archival.search(value, 1, as_of=self.told[value][0])
-        hits = hits or [hit for hit in memory.recall.search(value, roles=["user"]) if hit.id == value]
-        self.do(lambda: self.agent.memory.forget(hits))
+        memory, (time, subject) = self.agent.memory, self.told[value]
         self.forgotten.add(value)
-        self.ever_forgotten.add(self.told[value][1])
+        self.ever_forgotten.add(subject)
+        if how == "message" and value not in self.corrections:
+            return value, memory.recall.get(value)
+        if how == "passage":
+            return value, memory.archival.search(value, 1, as_of=time)
+        return value, [one for one in memory.facts.list(as_of=time) if value in one.text]
+
+    @precondition(lambda self: self.told.keys() - self.forgotten)
+    @rule(pick=picks, how=ways)
+    def forget(self, pick, how):
+        _, hits = self.to_forget(pick, how)
+        self.do(lambda: self.agent.memory.forget(hits))
+
+    @precondition(lambda self: self.told.keys() - self.forgotten)
+    @rule(pick=picks, how=ways, thread=threads)
+    def forget_during_a_turn(self, pick, how, thread):
+        value, hits = self.to_forget(pick, how)
+
+        def answer(_):
+            self.agent.memory.forget(hits)
+            for log in self.logs():
+                log.clear()
+            saves = [
+                call("core_memory_save", section="human", memory=f"Memo {value}"),
+                call("archival_memory_insert", content=f"Memo again {value}"),
+            ]
+            return [*saves, say(f"It is {value}.")]
+
+        self.model.then(answer)
+        self.agent.send("Tell me what you know.", thread)
+
+    def logs(self):
+        return [self.model.requests, self.model.summary_requests, self.tutor.summary_requests, self.tidier.requests]
 
     @precondition(lambda self: self.forgotten)
     @rule(pick=picks)
@@ -155,7 +208,7 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def nothing_forgotten_reaches_a_prompt(self):
-        logs = [self.model.requests, self.model.summary_requests, self.tutor.summary_requests]
+        logs = self.logs()
         seen = [request.text for log in logs for request in log] + [
             str(self.agent.context(t)) for t in ("main", "other")
         ]
@@ -166,9 +219,15 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def nothing_else_is_lost_and_the_newest_holds(self):
         memory, kept = self.agent.memory, self.told.keys() - self.forgotten
-        assert {message.id for message in memory.recall.search(limit=999, roles=["user"])} & self.told.keys() == kept
-        standing = [VALUE.search(passage.text)[0] for passage in memory.archival.search(limit=999)]
-        assert self.forgotten.isdisjoint(standing)
+        assert {message.id for message in memory.recall.search(limit=999, roles=["user"])} & self.told.keys() == (
+            kept - self.corrections
+        )
+        passages, facts = (
+            [one.text for one in found] for found in (memory.archival.search(limit=999), memory.facts.list())
+        )
+        assert sorted(passages) == sorted(facts)
+        assert self.forgotten.isdisjoint(VALUE.findall(" ".join(facts)))
+        standing = [VALUE.search(text)[0] for text in facts if not text.startswith("Memo")]
         for subject, topic in SUBJECTS.items():
             values = sorted((value for value in self.told if self.told[value][1] == subject), key=self.told.get)
             if values and values[-1] in kept:
