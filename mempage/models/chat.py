@@ -18,9 +18,8 @@ from mempage.errors import ProviderError
 from mempage.models import endings, faults
 from mempage.models.choosing import chosen
 from mempage.models.endpoint import Endpoint, Failure, Question
-from mempage.models.exchange import Answer
+from mempage.models.exchange import Answer, Schema
 from mempage.models.listener import Habit, Listener, habit_in
-from mempage.models.schemas import Schema
 from mempage.runtime.flow import Flow, Wait
 from mempage.settings import AgentSettings, ModelChoice
 

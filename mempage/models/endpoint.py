@@ -1,10 +1,7 @@
 """One LangChain chat model, and what has been learned about the server behind it."""
 
-import asyncio
 import logging
-import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,29 +11,20 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from mempage.errors import MempageError, UnavailableError
-from mempage.language import tokens
-from mempage.models import caching, endings, faults, openai_tap, quirks, reasoning
+from mempage.models import caching, endings, faults, narrow, openai_tap, quirks, reasoning
+from mempage.models.call import Call
 from mempage.models.choosing import OPENAI_URL, Chosen, is_a, is_recent_gpt, name_of
-from mempage.models.exchange import Answer, Exchange
+from mempage.models.exchange import Answer, Exchange, Schema
 from mempage.models.listener import Listener
 from mempage.models.quirks import Quirk
-from mempage.models.schemas import Schema, strictly, without_bounds
 from mempage.models.secrets import quotes_secret, scrubbed
-from mempage.models.threaded import threaded
 from mempage.runtime.flow import Flow, Wait
 from mempage.runtime.lru import Lru
-from mempage.runtime.workers import start
 from mempage.settings import AgentSettings
 
 log = logging.getLogger("mempage")
 
-NARROW_TOKENS = 4096
-NARROW_REASONING_TOKENS = 16_384
 _CAP_FIELDS = ("max_tokens", "num_predict", "max_output_tokens")
-_TAKE_A_SCHEMA = ("ChatAnthropic", "ChatBedrockConverse", "ChatGoogleGenerativeAI", "ChatOllama", "ChatOpenRouter")
-# Each client has its own field for a thinking budget, and most take one among their extra arguments too.
-_BUDGET_FIELDS = "thinking thinking_budget reasoning additional_model_request_fields model_kwargs extra_body"
-_BUDGET = re.compile(r"(?:budget_?tokens|thinking_?budget|reasoning': \{[^}]*max_tokens)': [1-9]", re.IGNORECASE)
 # Call arguments that turn a client's own retries off. OpenRouter's would go on for minutes.
 _NO_RETRIES: dict[str, dict[str, Any]] = {
     "ChatGoogleGenerativeAI": {"max_retries": 1},
@@ -78,19 +66,14 @@ class Endpoint:
         self._retries_itself = not no_retries and getattr(self._model, "max_retries", 0) != 0
         self._bound: Lru[str, Runnable[Any, Any]] = Lru(32)
         self._quirks = {Quirk.REASONS} if profile.get("reasoning_output") else set()
-        self._longest_reply: int = profile.get("max_output_tokens") or NARROW_REASONING_TOKENS
-        self._is_tapped = is_a(given, "BaseChatOpenAI")
-        self._takes_schema = bool(self._is_tapped or is_a(given, *_TAKE_A_SCHEMA) or profile.get("structured_output"))
+        self._quirks |= narrow.quirks_of(given, chosen.arguments)
         # What a gateway passes on to the model that it names is found out by asking.
-        self._doubts_marks = self._is_tapped and not url.startswith(OPENAI_URL) and caching.rule_of(given) != "prefix"
+        is_gateway = is_a(given, "BaseChatOpenAI") and not url.startswith(OPENAI_URL)
+        self._doubts_marks = is_gateway and caching.rule_of(given) != "prefix"
         if url.startswith(OPENAI_URL) or is_a(given, "AzureChatOpenAI"):
             self._quirks |= {Quirk.COMPLETION_TOKENS, Quirk.NO_BOUNDS}
         if url.startswith(OPENAI_URL) and is_recent_gpt(self.name):
             self._quirks.add(Quirk.RESPONSES_API)
-        if not (self._is_tapped or is_a(given, "ChatOllama")):
-            self._quirks.add(Quirk.NO_BOUNDS)
-        if _BUDGET.search(repr([chosen.arguments, {f: getattr(given, f, None) for f in _BUDGET_FIELDS.split()}])):
-            self._quirks |= {Quirk.THINKING_BUDGET, Quirk.REASONS}
 
     def with_window(self, model: BaseChatModel) -> BaseChatModel:
         """Left to itself, Ollama mostly takes 4,096 tokens, and drops the rest in silence."""
@@ -129,12 +112,7 @@ class Endpoint:
         """What to leave out after a refusal that names no cause. It stays out only if the request then works."""
         if self._doubts_marks and Quirk.NO_CACHE_MARKS not in known:
             return Quirk.NO_CACHE_MARKS
-        return (Quirk.NO_SCHEMA if schema == without_bounds(schema) else Quirk.NO_BOUNDS) if schema else None
-
-    def _schema(self, question: Question, known: set[Quirk]) -> Schema | None:
-        if not (question.schema and self._takes_schema) or Quirk.NO_SCHEMA in known:
-            return None
-        return without_bounds(question.schema) if Quirk.NO_BOUNDS in known else question.schema
+        return (Quirk.NO_SCHEMA if schema == narrow.without_bounds(schema) else Quirk.NO_BOUNDS) if schema else None
 
     def ask(self, question: Question) -> Flow[Answer | Failure]:
         """One try, and one more for each new quirk that a refusal reveals."""
@@ -143,20 +121,18 @@ class Endpoint:
         config = merge_configs(self._chosen.config, question.config)
         while True:
             known = self._quirks | guessed
-            exchange = Exchange(known, replay, self._schema(question, known), self._is_fallback)
+            exchange = Exchange(known, replay, narrow.to_send(question.schema, known), self._is_fallback)
             sent, arguments = messages, self._arguments
             if Quirk.NO_CACHE_MARKS not in known:
                 sent, arguments = caching.marked(self._model, sent, arguments, question.tools, may_split=True)
             if exchange.schema:
-                arguments = arguments | self._held_to(exchange.schema)
-            if not may_stream or Quirk.STREAM_ONLY in exchange.quirks:
+                arguments = arguments | narrow.held_to(self._model, exchange.schema)
+            if not may_stream or Quirk.STREAM_ONLY in known:
                 arguments = arguments | {"stream": may_stream}
             if listener:
                 listener.restart(exchange)
             try:
-                call = _Call(
-                    self._runnable(question, exchange.quirks), sent, config, arguments, exchange, self._timeout
-                )
+                call = Call(self._runnable(question, known), sent, config, arguments, exchange, self._timeout)
                 answer = Answer((yield Wait(call.invoke, call.ainvoke)), exchange)
             except MempageError:
                 raise
@@ -172,7 +148,7 @@ class Endpoint:
                 else:
                     return self._failure(fault, error, exchange)
                 continue
-            if question.schema and not self.reply_cap and Quirk.REASONS not in exchange.quirks and _starved(answer):
+            if question.schema and not self.reply_cap and Quirk.REASONS not in known and _starved(answer):
                 self._quirks.add(Quirk.REASONS)
                 continue
             self._quirks |= guessed | ({Quirk.REASONS} if self._chosen.is_local and _has_thought(answer) else set())
@@ -183,12 +159,6 @@ class Endpoint:
                 return Failure(faults.Fault("passing", error, None), None, True)
             return answer
 
-    def _held_to(self, schema: Schema) -> dict[str, Any]:
-        """The tap sends it for `ChatOpenAI`, which would itself parse the answer, and raise if that is cut off."""
-        for_traces = {"ls_structured_output_format": {"kwargs": {"method": "json_schema"}, "schema": schema}}
-        wanted = {"type": "json_schema", "json_schema": strictly(schema)}
-        return for_traces if self._is_tapped else for_traces | {"response_format": wanted}
-
     def _failure(self, fault: faults.Fault, error: Exception, exchange: Exchange) -> Failure:
         if self._retries_itself and not (fault.in_answer or exchange.began):
             fault = fault._replace(retries=0)
@@ -196,7 +166,11 @@ class Endpoint:
         return Failure(fault, cause, isinstance(error, self._chosen.falls_back_on))
 
     def _runnable(self, question: Question, known: set[Quirk]) -> Runnable[Any, Any]:
-        update = self._narrowed(question, known) if question.schema else {}
+        update: dict[str, Any] = {}
+        # A limit of ours might fall under a thinking budget.
+        if question.schema and not self.reply_cap and Quirk.THINKING_BUDGET not in known:
+            limit = narrow.reply_limit(self._model, question.messages, self.window, reasons=Quirk.REASONS in known)
+            update = dict.fromkeys(_CAP_FIELDS, limit)
         reasons = known & {Quirk.NO_TEMPERATURE, Quirk.REASONS, Quirk.THINKING_BUDGET}
         if self._temperature is not None and not question.schema:
             update["temperature"] = self._temperature
@@ -220,14 +194,6 @@ class Endpoint:
                 bound = model
         return self._bound.put(key, bound)
 
-    def _narrowed(self, question: Question, known: set[Quirk]) -> dict[str, Any]:
-        """The limit for a short answer, unless the user has set one, or a thinking budget that it might fall under."""
-        if self.reply_cap or Quirk.THINKING_BUDGET in known:
-            return {}
-        room = self.window - sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in question.messages)
-        cap = NARROW_REASONING_TOKENS if Quirk.REASONS in known else NARROW_TOKENS
-        return dict.fromkeys(_CAP_FIELDS, min(cap, self._longest_reply, max(room * 3 // 4, 256)))
-
 
 def _has_thought(answer: Answer) -> bool:
     usage, (_, tagged) = answer.message.usage_metadata, endings.split_thinking(answer.message.text)
@@ -239,32 +205,3 @@ def _starved(answer: Answer) -> bool:
     """Cut off, and not for running on: reasoning took some or all of the tokens."""
     text, _ = endings.split_thinking(answer.message.text)
     return endings.was_cut_off(answer.message) and (not text or _has_thought(answer))
-
-
-class _Call(NamedTuple):
-    """One request, with a limit on its whole time. A client's own limit starts afresh with each byte."""
-
-    model: Runnable[Any, Any]
-    messages: list[BaseMessage]
-    config: RunnableConfig
-    arguments: dict[str, Any]
-    exchange: Exchange
-    seconds: float
-
-    @contextmanager
-    def _current(self) -> Iterator[None]:
-        token = openai_tap.current.set(self.exchange)
-        try:
-            yield
-        finally:
-            self.exchange.is_over = True
-            openai_tap.current.reset(token)
-
-    def invoke(self) -> Any:
-        with self._current():
-            return start(partial(self.model.invoke, self.messages, self.config, **self.arguments)).result(self.seconds)
-
-    async def ainvoke(self) -> Any:
-        with self._current():
-            async with asyncio.timeout(self.seconds):
-                return await threaded(self.model).ainvoke(self.messages, self.config, **self.arguments)

@@ -7,10 +7,17 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage
 
 from mempage.models.quirks import Quirk
-from mempage.models.schemas import Schema, strictly
 
 # Gemini's documented stand-in, for a call that it did not write itself.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+Schema = dict[str, Any]
+
+
+def strictly(schema: Schema) -> dict[str, Any]:
+    """OpenAI's form, which LangChain's other classes translate."""
+    return {"name": schema["title"], "schema": schema, "strict": True}
 
 
 @dataclass

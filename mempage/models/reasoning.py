@@ -12,8 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from mempage.entries import REASONING, Call, to_json
 from mempage.entries.convert import plain_json
-from mempage.models.exchange import Answer
-from mempage.models.schemas import Schema
+from mempage.models.exchange import Answer, Schema
 
 _GOOGLE = "__gemini_function_call_thought_signatures__"
 _DETAILS = "reasoning_details"
@@ -78,14 +77,12 @@ def _with_calls(blocks: list[dict[str, Any]], message: AIMessage) -> list[dict[s
         if block["type"] in _CALLS:
             if not (call := next(calls, None)) or call["name"] != block["name"]:
                 return []
-            block = (
-                block
-                | {
-                    "tool_use": {"id": call["id"], "input": call["args"]},
-                    "function_call": {"call_id": call["id"], "arguments": to_json(call["args"])},
-                    "tool_call": {"id": call["id"], "args": call["args"]},
-                }[block["type"]]
-            )
+            fields: dict[str, dict[str, Any]] = {
+                "tool_use": {"id": call["id"], "input": call["args"]},
+                "function_call": {"call_id": call["id"], "arguments": to_json(call["args"])},
+                "tool_call": {"id": call["id"], "args": call["args"]},
+            }
+            block = block | fields[block["type"]]
         filled.append(block)
     return filled
 

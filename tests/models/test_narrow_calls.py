@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import re
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -112,6 +113,17 @@ def test_beside_a_thinking_budget_the_call_has_the_limit_and_temperature_of_a_ch
     )
     chat, narrow = ([config.get(field) for field in fields] for config in configs)
     assert narrow == chat
+
+
+def test_the_learners_own_request_suits_claude_with_a_thinking_budget(make_agent, wire):
+    wire.script = [bedrock("Noted."), bedrock('{"facts": []}')]
+    agent = make_agent(model=client("bedrock_converse", wire.url, additional_model_request_fields=THINKING), learn=True)
+    agent.send("I keep bees.")
+    agent.learn()
+    _, learning = (sent.body for sent in wire.requests)
+    schema = learning["outputConfig"]["textFormat"]["structure"]["jsonSchema"]["schema"]
+    assert not re.search(r'"(?:max|min)\w+":|"oneOf"', schema)
+    assert not learning.get("inferenceConfig")
 
 
 def test_the_call_is_short_and_steady_unless_the_user_says_otherwise(wire):
