@@ -44,7 +44,7 @@ def create_app(
     routes = Starlette(
         routes=[*chat.ROUTES, *page.ROUTES, *mcp.routes],
         exception_handlers=dict.fromkeys([HTTPException, MempageError, ValidationError, Exception], _refuse),
-        lifespan=lambda _: mcp.router.lifespan_context(mcp),
+        lifespan=mcp.router.lifespan_context,
     )
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:

@@ -15,10 +15,15 @@ from mempage.transfer.messages import arguments_of
 Json = dict[str, Any]
 
 
+class _Parameters(BaseModel, extra="allow"):
+    type: str = "object"
+    properties: Json | None = None
+
+
 class _Function(BaseModel):
     name: str = Field(pattern=r"^[\w.-]{1,100}$")
     description: str | None = None
-    parameters: Json | None = None
+    parameters: _Parameters | None = None
     arguments: str | Json = ""
 
 

@@ -52,8 +52,13 @@ def _pages(rows: Sequence[int]) -> list[tuple[int, int, int]]:
     return [(page[0], page[-1], len(page)) for page in pages]
 
 
+def _kept_words(store: AgentStore, messages: Collection[ThreadMessage]) -> dict[Named, str]:
+    """What forgetting has left of each, if anything."""
+    return {message.name: message.row.entry["text"] for message in store.recall.including("refused").shown(messages)}
+
+
 def _links(store: AgentStore, messages: Collection[ThreadMessage]) -> dict[Named, Row]:
-    kept = {message.name: message.row.entry["text"] for message in store.recall.including("refused").shown(messages)}
+    kept = _kept_words(store, messages)
     return {
         message.name: _row(
             row=message.row.row,
@@ -79,6 +84,8 @@ def about(store: AgentStore) -> Row:
         "agent": store.agent_id,
         "now": now,
         "stamp": stamp,
+        # While this stays the same, so do the pages of messages that have been loaded.
+        "revision": f"{store.scope().epoch} {len(store.marks.of('outdated', 'refused'))}",
         "threads": _threads(store, rows),
         "messages": _pages([row for row, *_ in rows]),
         "passages": _pages(outline.passage_rows(store)),
@@ -152,13 +159,12 @@ def blocks(store: AgentStore) -> list[Row]:
 def messages(store: AgentStore, first: int, last: int) -> list[Row]:
     everything = store.recall.including(*UNSEEN)
     page = everything.by_row(row for row, *_ in outline.message_rows(store, first, last))
-    kept = {message.name: message.row.entry["text"] for message in store.recall.including("refused").shown(page)}
     names = [message.name for message in page]
+    forgotten = store.marks.among(names, "forgotten")
+    kept = _kept_words(store, [message for message in page if message.name in forgotten])
     marks = dict.fromkeys(store.recall.outdated(names), "outdated")
     marks |= dict.fromkeys(store.marks.among(names, "refused"), "refused")
-    marks |= {
-        name: "partly forgotten" if name in kept else "forgotten" for name in store.marks.among(names, "forgotten")
-    }
+    marks |= {name: "partly forgotten" if name in kept else "forgotten" for name in forgotten}
     shown = _shown(store, page)
     return [
         _row(

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import httpx2
@@ -174,7 +175,9 @@ def test_a_system_prompt_holds_for_its_request(client, agent, provider):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_the_apps_tools_come_back_as_calls_and_their_results_resume_the_turn(client, agent, provider, stream):
+def test_the_apps_tools_come_back_as_calls_and_their_results_resume_the_turn(
+    client, agent, provider, stream, connect, make_agent
+):
     save = call("core_memory_save", section="human", memory="Flies to Oslo")
     weather = [call("weather", city=city, inner_thoughts="Look.") for city in ("Oslo", "Rome")]
     provider.script = [[say("Looking."), save, *weather], say("Oslo is colder."), say("Rome is warmer.")]
@@ -183,6 +186,8 @@ def test_the_apps_tools_come_back_as_calls_and_their_results_resume_the_turn(cli
     assert [json.loads(one.function.arguments) for one in calls] == [{"city": "Oslo"}, {"city": "Rome"}]
     assert (chat.last.choices[0].finish_reason, chat.messages[-1]["content"]) == ("tool_calls", "Looking.")
     first = chat.last.usage.prompt_tokens
+    # Another server has only what is stored.
+    chat.client = connect(make_agent(**provider.options, prefetch=False))
 
     results = [{"role": "tool", "tool_call_id": c.id, "content": t} for c, t in zip(calls, ("-3", "21"), strict=True)]
     assert chat.send(*results[::-1]) == "Oslo is colder."
@@ -264,6 +269,18 @@ def test_words_are_streamed_and_a_failure_midway_is_told(client, provider):
         for chunk in client.chat.completions.create(model="mempage", messages=[user("Hi")], stream=True):
             pieces.append(chunk.choices[0].delta.content)
     assert sum("word" in piece for piece in pieces) > 5
+
+
+def test_a_chat_goes_on_after_the_user_has_stopped_an_answer(client, agent, provider):
+    is_stopped = threading.Event()
+    provider.script = [Raw({"tool_calls": [say("word " * 100)]}, between_chunks=lambda n: n < 6 or is_stopped.wait(20))]
+    with client.chat.completions.create(model="mempage", messages=[user("Hi")], stream=True) as stream:
+        part = next(chunk.choices[0].delta.content for chunk in stream if chunk.choices[0].delta.content)
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,iVBORw0KGgo="}}
+    Chat(client, user("Hi"), {"role": "assistant", "content": part}).send(user([image]))
+    is_stopped.set()
+    assert threads_of(agent) == [["Hi", "", "Answer 2."]]
+    assert image in provider.requests[-1].messages[-1]["content"]
 
 
 def test_every_request_is_checked(agent, closing, monkeypatch):

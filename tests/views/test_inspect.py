@@ -433,6 +433,14 @@ def test_the_page_is_private_and_holds_one_agents_memory(make_agent, tmp_path):
     assert sys.platform == "win32" or stat.S_IMODE(path.stat().st_mode) == 0o600
 
 
+def test_the_page_is_read_from_either_storage(make_agent, either_storage):
+    agent = make_agent(**either_storage)
+    agent.memory.archival.add("The spare key is under the pot.")
+    agent.send("Where is the spare key?")
+    agent.memory.inspect(html := io.StringIO())
+    assert re.search(r'"shown":\{"passages":\[\d+\]', html.getvalue())
+
+
 def test_a_bad_path_or_agent_is_named_and_nothing_is_written(make_agent, make_memory, tmp_path):
     (folder := tmp_path / "out").mkdir()
     with pytest.raises(InputError, match="folder"):

@@ -17,8 +17,9 @@ const part = async (name) => (isLive ? request(name) : JSON.parse(carried.get(na
 
 /** Messages or passages, in pages that are loaded when they are first needed. Each page is a range of rows. */
 class Shelf {
-  constructor(kind, pages) {
-    Object.assign(this, { kind, pages, loaded: [] });
+  constructor(kind, pages, earlier) {
+    const loaded = pages.map((page, at) => (`${page}` === `${earlier?.pages[at]}` ? earlier.loaded[at] : undefined));
+    Object.assign(this, { kind, pages, loaded });
   }
 
   page(at) {
@@ -76,7 +77,8 @@ class Run {
 
 async function loadMemory() {
   const [about, facts, blocks] = await Promise.all(["about", "facts", "blocks"].map(part));
-  const messages = new Shelf("messages", about.messages), passages = new Shelf("passages", about.passages);
+  const messages = new Shelf("messages", about.messages, about.revision === memory?.revision ? memory.messages : null);
+  const passages = new Shelf("passages", about.passages);
   for (const thread of about.threads) {
     thread.messages = new Run(messages, thread.sizes, (message) => message.thread === thread.name);
   }

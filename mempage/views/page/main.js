@@ -52,6 +52,7 @@ async function arrive(event) {
   const left = history.state?.left;
   if (!history.state) history.replaceState({ jumped: Boolean(event && place().at) }, "");
   $("#filter").value = place().q ?? "";
+  tell();
   const row = await show();
   if (place().view === "chat") $("#said").scrollTop = $("#said").scrollHeight;
   if (left && restoreFocus(left.focus)) return scrollTo(0, left.top);

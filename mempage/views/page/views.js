@@ -20,17 +20,21 @@ async function paged(rows, draw, here, usual = 0, empty = "Nothing matches.") {
   return [pager("pager-above"), element("div", "list", shown.map((row, at) => draw(row, shown[at - 1]))), pager("pager-below")];
 }
 
-const subjectOf = ({ subject }) => (!subject || subject === "user" ? "" : subject);
+/** A fact's heading, behind a digit that sorts it. Only learned facts have a subject, but `human` is about the user. */
+function groupOf({ subject, text }) {
+  const isUser = subject ? subject === "user" : memory.blocks.some(({ label, value }) => label === "human" && value.includes(text));
+  return isUser ? "0About the user" : subject ? `1About ${subject}` : "2Notes";
+}
 
 async function factsView(here, found) {
   const wanted = memory.facts.find((fact) => fact.id === here.at);
   const state = wanted ? stateOf(wanted) : here.show ?? "current";
   const byState = Map.groupBy(memory.facts, stateOf);
-  const rows = ((!wanted && found) || (byState.get(state) ?? [])).toReversed().sort((a, b) => subjectOf(a).localeCompare(subjectOf(b)));
+  const groups = Map.groupBy(((!wanted && found) || (byState.get(state) ?? [])).toReversed(), groupOf);
+  const rows = [...groups.keys()].sort(new Intl.Collator().compare).flatMap((group) => groups.get(group));
   const choices = Object.entries({ current: "True now", past: "No longer true", forgotten: "Forgotten" }).map(([show, label]) =>
     Object.assign(link({ view: "facts", show, q: null }, `${label} (${number(byState.get(show)?.length ?? 0)})`), { ariaCurrent: show === state }));
-  const draw = (fact, before) => [
-    (!before || subjectOf(before) !== subjectOf(fact)) && heading(`About ${subjectOf(fact) || "the user"}`), drawFact(fact)];
+  const draw = (fact, before) => [(!before || groupOf(before) !== groupOf(fact)) && heading(groupOf(fact).slice(1)), drawFact(fact)];
   const empty = found ? undefined : state === "current" ? "No facts yet. They appear as the agent learns from what it is told." : "None.";
   return [!found && element("nav", { id: "states", ariaLabel: "Which facts" }, choices),
     await paged(rows, draw, { ...here, show: state }, pageAround(rows, rows.indexOf(wanted)), empty)];
@@ -96,7 +100,7 @@ async function whyView(here) {
   const gone = memory.facts.filter((fact) => fact.forgotten).map((fact) => fact.text);
   const isGone = (text) => gone.some((words) => text.includes(words));
   const remembered = (rows) => present(rows).filter(({ mark }) => mark !== "forgotten")
-    .map((message) => drawMessage({ ...message, text: message.kept ?? message.text, shown: null }, true));
+    .map((message) => drawMessage({ ...message, ...(message.kept && { text: message.kept, thoughts: [], calls: [] }), shown: null }, true));
   const find = (shelf, rows) => Promise.all(rows.map((row) => shelf.find(row)));
   const recalled = [remembered(await find(memory.messages, messages)),
     present(await find(memory.passages, passages)).filter(({ state }) => state !== "forgotten").map(drawPassage)];
