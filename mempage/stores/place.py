@@ -87,7 +87,7 @@ class Place:
         """Removes a held scope with its vectors and words. The body deletes its rows, in the same transaction."""
         self.storage.vectors.drop(scope)
         with self.db.transaction():
-            self.storage.keywords.purge(scope.table, scope.id)
+            self.storage.keywords.drop(scope.table, scope.id)
             yield
             self.db.run("DELETE FROM receipts WHERE agent = ?", scope.id)
             self.db.run("DELETE FROM scopes WHERE id = ?", scope.id)

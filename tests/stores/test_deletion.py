@@ -14,6 +14,7 @@ from tests.stores.test_contract import holders, sql  # noqa: F401 - fixtures
 from tests.support.clocks import Clock
 from tests.support.embeddings import WordEmbeddings
 from tests.support.stored import every_byte
+from tests.support.tutor import fact, said, standing, tutor
 
 LETTER = " ".join(f"Line {n} of the clinic letter mentions case zq7x{n:03}." for n in range(100))
 
@@ -179,3 +180,36 @@ def test_expiry_over_all_agents_reads_the_file_once(make_memory, traces, monkeyp
     report = memories[0].delete_messages(before="2024-01-01", all_agents=True)
     assert (report.threads, report.messages, len(reads), traces("zq7x")) == (3, 3, 1, False)
     assert [hit.text for memory in memories for hit in memory.recall.search()] == ["New"] * 3
+
+
+@pytest.fixture
+def taught(make_agent):
+    facts = {
+        "I live in zq7xtown": fact("Lives in zq7xtown.", "home"),
+        "Zq7xaunt has a parrot": fact("An aunt has a parrot.", subject="Zq7xaunt"),
+        "I keep bees": fact("Keeps bees.", "work"),
+    }
+    agent = make_agent(learning_model=tutor(facts))
+    agent.memory.recall.add([said(f"{words}.", "2024-01-01") for words in facts], "private")
+    agent.memory.recall.add([said("I keep bees.", "2025-01-01")], "main")
+    agent.learn()
+    assert len(standing(agent)) == 3 and "zq7xtown" in agent.memory.core["human"].value
+    return agent
+
+
+def test_learned_facts_go_with_their_thread_unless_another_told_them_too(taught, traces):
+    taught.memory.delete_thread("private")
+    assert not traces("q7x")
+    assert [(one.text, one.thread) for one in taught.memory.facts.list()] == [("Keeps bees.", "main")]
+    assert standing(taught) == taught.memory.core["human"].value.splitlines() == ["Keeps bees."]
+
+
+@folder_only
+def test_a_fact_loses_its_quote_when_its_message_is_redacted_or_expires(taught, traces):
+    def quotes():
+        return sorted(one.quote for one in taught.memory._store.facts.all() if one.quote)
+
+    taught.memory.redact("zq7xaunt")
+    assert not traces("q7xaunt") and quotes() == ["I keep bees", "I keep bees", "I live in zq7xtown"]
+    taught.memory.delete_messages(before="2024-06-01")
+    assert quotes() == ["I keep bees"] and len(standing(taught)) == 3

@@ -2,9 +2,10 @@
 
 import hashlib
 import json
+import math
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from typing import Any, Literal, NamedTuple
 
@@ -49,6 +50,10 @@ class Keywords(ABC):
     def purge(self, table: Table, scope: int) -> None:
         """Remove all of a scope's words, whatever texts they came from."""
 
+    def drop(self, table: Table, scope: int) -> None:
+        """For a scope that goes, and whose texts have been removed as far as they could be read."""
+        self.purge(table, scope)
+
     def rekey(self, table: Table, scope: int) -> None:  # noqa: B027 - only FTS5 keeps what was removed
         """Makes what the index still holds of removed words unreadable. One caller at a time for a scope."""
 
@@ -58,9 +63,17 @@ class Keywords(ABC):
             # Written first, so that on Postgres the agent's turns wait for the new word lists.
             self._db.run("UPDATE scopes SET epoch = epoch + 1 WHERE id = ?", scope)
             self.purge(table, scope)
-            ids = self._db.column(f"SELECT id FROM {table} WHERE scope = ? AND {_LISTED[table][1]} ORDER BY id", scope)
+            ids = sorted(self._ids(table, scope))
             for start in range(0, len(ids), _PAGE):
                 self.add(table, scope, _texts(table, self._stored(table, ids[start : start + _PAGE])))
+
+    def _ids(self, table: Table, scope: int) -> Iterator[int]:
+        """Of the rows that are listed, read in pages."""
+        listed = f"SELECT time, id FROM {table} WHERE scope = ? AND {_LISTED[table][1]}"
+        last: Row = (-math.inf, 0)
+        while rows := self._db.rows(f"{listed} AND (time, id) > (?, ?) ORDER BY time, id LIMIT 2000", scope, *last):
+            yield from (row for _, row in rows)
+            last = rows[-1]
 
     def _stored(self, table: Table, ids: list[int]) -> list[Row]:
         column, listed = _LISTED[table]
@@ -144,10 +157,9 @@ class SqliteKeywords(Keywords):
         key, old_key, boundary, _ = self._keys(scope)
         if not old_key:
             return
-        below = f"FROM {table} WHERE scope = ? AND {_LISTED[table][1]} AND id + 0 < ?"
-        ids = sorted(_numbers(self._db.value(f"SELECT group_concat(id) {below}", scope, boundary)), reverse=True)
+        ids = sorted((row for row in self._ids(table, scope) if row < boundary), reverse=True)
         old_token, new_token = (cache(partial(_token, scope, each)) for each in (old_key, key))
-        for piece in piecemeal(ids):
+        for piece in piecemeal(ids, 50):
             rows, is_moved = self._stored(table, piece), False
             while not is_moved:
                 # The slow part holds nobody up. It counts only if the texts are still the same afterwards.
@@ -178,7 +190,8 @@ class SqliteKeywords(Keywords):
             f"WHERE {table}_words MATCH ? {where.sql} ORDER BY w.rowid DESC LIMIT ?)",
             *(tokens, *where.params, limit),
         )
-        return _numbers(found)
+        rows: list[int] = json.loads(f"[{found or ''}]")
+        return rows
 
     def purge(self, table: Table, scope: int) -> None:
         with self._db.transaction():
@@ -194,13 +207,10 @@ class SqliteKeywords(Keywords):
                     *(f"{scope}x", f"{scope}y"),
                 ),
             )
-            self._db.run("DELETE FROM word_keys WHERE scope = ?", scope)
+            self.drop(table, scope)
 
-
-def _numbers(joined: str | None) -> list[int]:
-    """One value is fetched much faster than many rows."""
-    numbers: list[int] = json.loads(f"[{joined or ''}]")
-    return numbers
+    def drop(self, table: Table, scope: int) -> None:
+        self._db.run("DELETE FROM word_keys WHERE scope = ?", scope)
 
 
 def _listed(words: list[tuple[int, set[str]]], token: Callable[[str], str]) -> list[tuple[int, str]]:
