@@ -44,6 +44,7 @@ def lookup(question: str) -> str:
 class InstantModel(BaseChatModel):
     """Calls `lookup`, then answers in plain text. With no tools bound, it writes a summary."""
 
+    is_fake: bool = True  # so that, like FakeModel, it is not asked to learn
     calls: int = 0
     messages_seen: int = 0
 
