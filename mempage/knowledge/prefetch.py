@@ -13,8 +13,7 @@ from mempage.search.finding import embedding_for, keys_to_messages, passages_out
 from mempage.search.messages import MessageCorpus
 from mempage.search.passages import PassageCorpus
 from mempage.search.query import Query
-from mempage.search.ranker import Ranked, rank
-from mempage.search.relevance import RELEVANT
+from mempage.search.ranker import Breadth, Ranked, rank
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.reader import SITTING_GAP_SECONDS
 from mempage.stores.sql.keywords import Where
@@ -28,7 +27,8 @@ _OK_TOKENS = 25
 _LINE_TOKENS = 25
 _SITTING_MESSAGES = 8
 _UNLEARNED, _UNLEARNED_SECONDS = 10, 900
-_HITS = 20
+_SURE = 3.0
+_HITS = 5
 _MOST = 40
 _ANSWERS = 2
 _BEFORE_PREFERENCES = 3
@@ -53,18 +53,20 @@ class _Need(NamedTuple):
     """How much memory a kind of message is worth. No provider has this text cached, so each turn pays in full."""
 
     tokens: int
+    """At most. Below a relevance of `_SURE` it is a part of these."""
     price: float
     """The chance of being needed that a hit must have for every 100 of its tokens."""
     least: float
     """The relevance that some hit must have."""
     exchanges: int
     """So many of the user's messages bring the turns around them."""
+    breadth: Breadth
 
 
-_ANSWER = _Need(tokens=2200, price=0.007, least=0.6 * RELEVANT, exchanges=3)
-_QUESTION = _Need(tokens=1200, price=0.015, least=RELEVANT, exchanges=2)
-_ADVICE = _Need(tokens=1300, price=0.02, least=RELEVANT, exchanges=1)
-_ANYTHING = _Need(tokens=150, price=0.3, least=1.3 * RELEVANT, exchanges=0)
+_ANSWER = _Need(2200, price=0.007, least=0.6, exchanges=3, breadth=Breadth(50, 12))
+_QUESTION = _Need(1200, price=0.015, least=1, exchanges=2, breadth=Breadth(40, 8))
+_ADVICE = _Need(1300, price=0.02, least=1, exchanges=1, breadth=Breadth(40, 4))
+_ANYTHING = _Need(150, price=0.3, least=1.3, exchanges=0, breadth=Breadth(10, 0))
 
 
 def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), row: int = 0) -> list[Recalled]:
@@ -80,21 +82,22 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
     messages = MessageCorpus(store, store.scope(), Where())
     passages = PassageCorpus(store, store.archival.visible(), None)
     embed = embedding_for(store, messages.scopes + passages.scopes, _PATIENCE_SECONDS)
-    filed = rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True))
+    filed = rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True), need.breadth)
     # A learned fact leads to the user's own words, and is not shown in their place.
     messages.keys, learned = keys_to_messages(store, query, filed)
     notes = [hit for hit in filed if hit.doc.item.text not in learned]
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     said = [
         hit
-        for hit in rank(messages, query, embed, _HITS, in_context, with_neighbours=4 * need.exchanges)
+        for hit in rank(messages, query, embed, _HITS, in_context, need.breadth)
         if hit.doc.role != "memory_edit" and hit.doc.text != query.text
     ]
     hits = _worthy(notes + _remembered(store, said, need), need)
     spoken = [hit.doc for hit in hits if hit.doc.role]
     leading = [doc for at, doc in enumerate(spoken) if at < need.exchanges or not doc.is_own]
     exchanges = messages.exchanges(leading) if leading else {}
-    choice = _Choice(need.tokens)
+    certainty = min(max((hit.relevance for hit in hits), default=0) / _SURE, 1)
+    choice = _Choice(max(int(need.tokens * certainty), _ANYTHING.tokens))
     for hit in hits:
         beside = _companions(hit.doc, exchanges.get(hit.doc.row, [])) if hit.doc.role else []
         # A model repeats its answer to the same words, even "you never told me", and even if they ask it to act.
@@ -115,7 +118,7 @@ def _need_of(query: Query) -> _Need:
 
 def _remembered(store: AgentStore, said: list[Ranked], need: _Need) -> list[Ranked]:
     """What is forgotten must not make the messages around it look relevant."""
-    leading = [hit.doc.row for hit in said if hit.relevance >= need.least or hit.is_preference][:_HITS]
+    leading = [hit.doc.row for hit in said if hit.relevance >= need.least or hit.is_preference][:_MOST]
     gone = set(leading).difference(message.row.row for message in store.recall.by_row(leading)) if leading else ()
     return [hit for hit in said if hit.doc.row not in gone]
 

@@ -27,13 +27,24 @@ from mempage.search.words import LIST_CAP, Totals, Words
 from mempage.stores.sql.keywords import Where
 
 _SEEDS = 50
-_SEEDS_WITH_NEIGHBOURS = 30
-_NEAREST = 200
+_NEAREST_FOR_EACH_SEED = 4
 _EACH_CONSTRAINT = 4
 _LEADS, _LEAD_TERMS, _RARE_ROWS = 2, 24, 20
 _YEARS_TRIED = 20
 # A message seldom names the day that it was sent on.
 _DATE_WORD = 0.3
+
+
+class Breadth(NamedTuple):
+    """How widely to look. The time grows with each of these."""
+
+    seeds: int = _SEEDS
+    """The candidates from each of words, vectors and dates."""
+    with_neighbours: int = 30
+    """So many of the best bring the turns around them."""
+
+
+_WIDE = Breadth()
 
 
 class Ranked(NamedTuple):
@@ -53,10 +64,10 @@ def rank(
     embed: Callable[[str], Meaning | None],
     limit: int,
     skip: Collection[int] = (),
-    with_neighbours: int = _SEEDS_WITH_NEIGHBOURS,
+    breadth: Breadth = _WIDE,
 ) -> list[Ranked]:
-    """All related candidates, best first. The caller means to use `limit`. So many bring the turns around them."""
-    signals = gather(corpus, query, embed, limit, skip, with_neighbours)
+    """All related candidates, best first. The caller means to use `limit`."""
+    signals = gather(corpus, query, embed, limit, skip, breadth)
     if signals is None:
         return []
     preferred = preferences(signals, query)
@@ -73,17 +84,17 @@ def gather(
     embed: Callable[[str], Meaning | None],
     limit: int,
     skip: Collection[int],
-    with_neighbours: int = _SEEDS_WITH_NEIGHBOURS,
+    breadth: Breadth = _WIDE,
 ) -> Signals | None:
     """The candidates and what is known of them, if there are any."""
     if not (corpus.size and limit):
         return None
     words = Words(corpus, query.weights)
-    wanted = _resolved(query, corpus, words)
+    wanted = _resolved(query, corpus, words, by_speaker=breadth.with_neighbours > 0)
     # Codes embed badly: to a model, one UUID means much the same as another.
     pool = _Pool(corpus, None if query.only_codes else embed(wanted.speakers.rephrased))
     exact = _exact(corpus, query)
-    seeds = max(_SEEDS, limit * 2)
+    seeds = max(breadth.seeds, limit * 2)
     totals = Totals(words.lists, {} if query.only_codes and exact else wanted.weights)
     pool.add(
         {
@@ -94,7 +105,11 @@ def gather(
             *(words.together(wanted.weights) if len(totals.rows) else ()),
             *_constraints(corpus, query),
             *_best(_dated(corpus, wanted, words, totals), seeds, skip),
-            *_best(pool.nearest(max(_NEAREST, seeds + min(len(skip), seeds)), limit), seeds, skip),
+            *_best(
+                pool.nearest(max(breadth.seeds * _NEAREST_FOR_EACH_SEED, seeds + min(len(skip), seeds)), limit),
+                seeds,
+                skip,
+            ),
         }
     )
     if not pool.docs:
@@ -104,7 +119,9 @@ def gather(
         if key.similarity > pool.similarities.get(row, 0):
             pool.similarities[row] = key.similarity
     signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
-    best = [signals.docs[at] for at in _order(signals, signals.first_scores(), ())[:with_neighbours]]
+    if not breadth.with_neighbours:
+        return signals
+    best = [signals.docs[at] for at in _order(signals, signals.first_scores(), ())[: breadth.with_neighbours]]
     # Their vectors are not fetched: that would add a third to the time.
     if pool.add([*corpus.around(best), *([] if pool.similarities else _led_to(corpus, best[:_LEADS], query))]):
         signals = Signals(list(pool.docs.values()), wanted, pool.similarities, exact)
@@ -145,9 +162,9 @@ class _Pool:
         return cosines
 
 
-def _resolved(query: Query, corpus: Corpus, words: Words) -> Wanted:
+def _resolved(query: Query, corpus: Corpus, words: Words, *, by_speaker: bool) -> Wanted:
     is_chat = corpus.table == "messages"
-    speakers = speakers_in(query, corpus, words) if is_chat else Speakers(rephrased=query.text)
+    speakers = speakers_in(query, corpus, words) if is_chat and by_speaker else Speakers(rephrased=query.text)
     period = _inhabited(corpus, query.period) if query.period else None
     # Every message of a speaker carries their name, so it tells nothing of the subject.
     subject = query.weights.keys() - speakers.terms or query.weights.keys()

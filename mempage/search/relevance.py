@@ -28,7 +28,7 @@ _PREFERENCES = 3
 # The usual similarity of a query's candidates. It is higher if all texts are of one kind, or of a language that the
 # embedder hardly knows.
 _USUAL = 0.2
-_SAMPLE = 20
+_SAMPLE = 12
 
 
 def relevance(signals: Signals, query: Query) -> Array:

@@ -175,8 +175,9 @@ class Pager:
     def _query(self, window: Window, began: float | None) -> Query:
         """The message that opened the turn, parsed once."""
         text = window.rows[opening_of(window.rows)].entry["text"] if window.rows else ""
-        if window.rendered.get("query", (None,))[0] != (text, began):
-            window.rendered["query"] = ((text, began), parse(text, self._now(began)))
+        now = self._now(began)
+        if window.rendered.get("query", (None,))[0] != (key := (text, now.date(), now.utcoffset())):
+            window.rendered["query"] = (key, parse(text, now))
         query: Query = window.rendered["query"][1]
         return query
 
