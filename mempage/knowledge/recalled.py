@@ -137,6 +137,8 @@ def _messages(store: AgentStore, refs: Sequence[str], query: Query) -> Iterator[
     for message in messages:
         entry, own = message.row.entry, [fact for fact in learned if fact.source == message.name]
         role, text = entry["role"], full_text(entry)
+        # A quote may reach into words that were forgotten with another fact.
+        own = [fact if fact.quote in text else fact._replace(quote="") for fact in own]
         who = f"{entry['name'][:40]} ({role})" if "name" in entry else f"The {role}"
         lead = {"tool": "The assistant called", "event": "Event"}.get(role, f"{who} said")
         notes = [_ended(store, facts, fact, fact.quote or fact.text) for fact in own if fact.until is not None]
