@@ -1,165 +1,227 @@
-"""Right answers from a real model, months later, beside plain vector search and create_agent with a summariser.
+"""Right answers from a real model, beside the five nearest messages and the evidence alone.
 
-Each question is asked on its own, after the whole history. Results are kept in --work, so a run resumes.
+    python -m benchmarks.answers PATH... --base-url URL --model NAME [--half held-out]
+    python -m benchmarks.answers PATH... --prompts FOLDER
+    python -m benchmarks.answers PATH... --grade
+
+A PATH has LongMemEval's questions, as benchmarks/data_sets.py describes. The PATH `histories` stands for our own
+histories, and `tools` for requests that need a tool although memory has a like one.
+
+Answers go to --answers, one JSON object a line. Read them, and where the pattern's `verdict` is mistaken add a field
+`read` with "right", "wrong" or "stale". --grade counts that file again, and needs only `system`, `id` and `answer` in
+each line. --prompts calls no model, and writes each first prompt to a file, so that any model can answer it elsewhere.
 """
 
 import argparse
 import json
 import os
-from collections import Counter
+import random
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from langchain.agents import create_agent
-from langchain.agents.middleware import SummarizationMiddleware
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import messages_from_dict, messages_to_dict
+from langchain_core.messages import convert_to_openai_messages
 from langchain_openai import ChatOpenAI
 
-from benchmarks import answer_data
+from benchmarks import answer_data, answer_tools
+from benchmarks.answer_cache import cached
+from benchmarks.answer_grades import UNANSWERABLE, verdict_on
+from benchmarks.data_sets import HALVES, chats_in, embeddings_named, filled
 from mempage import Agent
-from mempage.language.tokens import estimate
-from mempage.models.embeddings import Embedder
-from mempage.testing import FakeModel
+from mempage.search.meaning import unit
+from mempage.stores.recall.marks import Mark
+from mempage.testing import FakeModel, call, say
 
-PREPARING = "(preparing)"
-
-
-class Meter(BaseCallbackHandler):
-    def __init__(self):
-        self.spent = Counter()
-
-    def on_llm_end(self, response, **_):
-        usage = response.generations[0][0].message.usage_metadata or {}
-        self.spent.update(calls=1, tokens=usage.get("total_tokens", 0))
-
-    def take(self):
-        spent, self.spent = self.spent, Counter()
-        return spent
+NEAREST = 5
+LEARNED_BESIDE_EVIDENCE = 20
+# What mempage's prompt asks of the model, for those that are handed messages.
+READING = (
+    "You are the user's assistant. Below are messages from your earlier conversations, oldest first. Use only what "
+    "bears on the user's message. Note the lines that answer it before you count, compare or conclude. A similar "
+    "person or thing is not the one asked about. What they do not say, admit rather than guess. End with a line that "
+    'starts with "Answer:".'
+)
 
 
-def dated(message):
-    return f"({message['time']:%Y-%m-%d}) {message['content']}"
+def evidence_of(chat, question):
+    cited = [message for message in chat.messages if message["id"] in question.get("evidence", ())]
+    return sorted(cited, key=lambda message: message["time"])
 
 
-def instructions(history):
-    return f"You are the user's assistant. Today is {history.now:%Y-%m-%d}. Be brief. If you do not know, say so."
+def handed(model, messages, question, now):
+    lines = [
+        f"{time:%a %Y-%m-%d}, {(now.date() - time.date()).days} days ago, {message['role']}: {message['content']}"
+        for message in sorted(messages, key=lambda message: message["time"])
+        for time in [datetime.fromisoformat(message["time"])]
+    ]
+    system = "\n".join([READING, f"Now: {now:%a %Y-%m-%d %H:%M}.", *lines])
+    return model.invoke([("system", system), ("user", question)]).text.rpartition("Answer:")[2].strip()
 
 
-def mempage(history, model, window, folder):
-    options = {"data_dir": folder, "context_window": window, "clock": lambda: history.now, "timezone": "UTC"}
-    agent = Agent(model=model(), learning_model=model(None, 0), instructions="Be brief.", stable_prompt=True, **options)
-    agent.memory.recall.add(history.messages, "main")
+def nearest(chat, model, args):
+    embeddings = embeddings_named("local")
+    stored = unit(np.array(embeddings.embed_documents([message["content"] for message in chat.messages])))
+    for question in chat.questions:
+        best = np.argsort(stored @ embeddings.embed_query(question["question"]))[-NEAREST:]
+        yield handed(model, [chat.messages[at] for at in best], question["question"], chat.asked_at(question))
+
+
+def evidence(chat, model, args):
+    for question in chat.questions:
+        yield handed(model, evidence_of(chat, question), question["question"], chat.asked_at(question))
+
+
+def learn_a_sample(agent, chat):
+    """A whole store would take a small model hours. Where evidence is labelled, it reads that and a few others."""
+    if cited := {name for question in chat.questions for name in question.get("evidence", ())}:
+        rest = [message["id"] for message in chat.messages if message["role"] == "user" and message["id"] not in cited]
+        random.Random(0).shuffle(rest)
+        agent.memory._store.marks.add(Mark("learned", "import", name) for name in rest[LEARNED_BESIDE_EVIDENCE:])
     agent.learn()
 
-    def ask(question):
-        try:
-            return agent.send(question, "asking").text
-        finally:
+
+def mempage(chat, model, args, *, learning):
+    now = chat.asked_at({})
+    with (
+        filled(chat.messages, embeddings_named("local")) as (_, options),
+        Agent(model=model, context_window=args.window, clock=lambda: now, learn=False, **options) as agent,
+    ):
+        if learning:
+            learn_a_sample(agent, chat)
+        for question in chat.questions:
+            now = chat.asked_at(question)
+            yield agent.send(question["question"], "asking").text
             agent.memory.delete_thread("asking")
 
-    return ask
+
+def errand(chat, model, args, *, remembers):
+    asked, now = answer_tools.ERRANDS[chat.name], datetime(2026, 3, 2, 9, tzinfo=UTC)
+    with filled([], embeddings_named("local")) as (_, options):
+        options |= {"tools": [asked.as_tool()], "context_window": args.window, "clock": lambda: now, "learn": False}
+        if remembers:
+            script = FakeModel([call(asked.tool, details=asked.earlier), say(asked.reply)])
+            with Agent(model=script, **options) as agent:
+                agent.send(asked.earlier, "earlier")
+                agent.memory.recall.search(asked.request)  # Embeds what was said.
+        now += timedelta(3)
+        with Agent(model=model, **options) as agent:
+            agent.send(asked.request, "asking")
+            yield " ".join(use.name for step in agent.memory.recall.messages("asking") for use in step.calls)
 
 
-def vectors(history, model, window, folder):
-    embedder = Embedder(None)
-    stored = embedder.documents([message["content"] for message in history.messages])
-
-    def ask(question):
-        nearest = sorted(np.argsort(stored @ embedder.query(question)[0])[-8:])
-        lines = "\n".join(f"{history.messages[at]['role']}: {dated(history.messages[at])}" for at in nearest)
-        system = f"{instructions(history)}\nFrom your earlier conversations:\n{lines}"
-        return model().invoke([("system", system), ("user", question)]).text
-
-    return ask
+READERS = {
+    "mempage": partial(mempage, learning=False),
+    "mempage-learning": partial(mempage, learning=True),
+    "five-nearest": nearest,
+    "evidence-alone": evidence,
+}
+DOERS = {"like-request": partial(errand, remembers=True), "empty-memory": partial(errand, remembers=False)}
 
 
-def summariser(history, model, window, folder):
-    saved = folder / "messages.json"
-    if not saved.exists():
-        # Counted as mempage counts, or Chinese would pass for a quarter of its size and outgrow the window.
-        middleware = SummarizationMiddleware(
-            model(window // 8),
-            trigger=("tokens", window * 3 // 4),
-            keep=("tokens", window // 3),
-            token_counter=lambda messages: sum(estimate(message.text) + 6 for message in messages),
+def suites(args):
+    """By name, the chats with their questions, and the systems that answer them."""
+    found = {}
+    if paths := [path for path in args.paths if path not in ("histories", "tools")]:
+        chats = [chat for path in paths for chat in chats_in(path, args.half)]
+        by_kind = defaultdict(list)
+        for question in (question for chat in chats for question in chat.questions):
+            by_kind[question["kind"]].append(question)
+        drawn = [one for own in by_kind.values() for one in random.Random(0).sample(own, min(len(own), args.per_kind))]
+        found[args.half] = [c._replace(questions=[q for q in c.questions if q in drawn]) for c in chats], READERS
+    if "histories" in args.paths:
+        histories = list(map(answer_data.read, sorted(answer_data.FOLDER.rglob("*.txt"))))
+        found["histories"] = histories, {name: READERS[name] for name in READERS if name != "evidence-alone"}
+    if "tools" in args.paths:
+        found["tools"] = answer_tools.chats(), DOERS
+    return found
+
+
+def answers_of(model, chats, systems, args):
+    for name, system in systems.items():
+        for chat in chats if name in (args.system or systems) else ():
+            for question, answer in zip(chat.questions, system(chat, model, args), strict=True):
+                yield name, chat, question, answer
+
+
+def graded(chat, question, answer):
+    return verdict_on(answer, question, [message["content"] for message in evidence_of(chat, question)])
+
+
+def write_prompts(args):
+    requests = []
+    model = FakeModel(record := lambda request: requests.append(request) or ".", summary=record)
+    for chats, systems in suites(args).values():
+        systems = {name: system for name, system in systems.items() if name != "mempage-learning"}
+        for name, _, question, _ in answers_of(model, chats, systems, args):
+            prompt = {"messages": convert_to_openai_messages(requests[0].messages), "tools": requests[0].tools}
+            (args.prompts / name).mkdir(parents=True, exist_ok=True)
+            (args.prompts / name / f"{question['id']}.json").write_text(json.dumps(prompt, ensure_ascii=False), "utf-8")
+            requests.clear()
+
+
+def ask(args):
+    with ExitStack() as stack:
+        where = {"base_url": stack.enter_context(cached(args.base_url, args.timeout)), "model": args.model}
+        key, out = (
+            os.environ.get("OPENAI_API_KEY") or "none",
+            stack.enter_context(args.answers.open("w", encoding="utf-8")),
         )
-        replies = iter(message["content"] for message in history.messages[1::2])
-        replay, messages = create_agent(FakeModel(summary=lambda _: next(replies)), middleware=[middleware]), []
-        for message in history.messages[::2]:
-            messages = replay.invoke({"messages": [*messages, dated(message)]})["messages"]
-        saved.write_text(json.dumps(messages_to_dict(messages)))
-    messages = messages_from_dict(json.loads(saved.read_text()))
-    app = create_agent(model(), system_prompt=instructions(history))
-    return lambda question: app.invoke({"messages": [*messages, question]})["messages"][-1].text
+        model = ChatOpenAI(**where, api_key=key, temperature=0, timeout=args.timeout, max_tokens=args.max_tokens)
+        for chats, systems in suites(args).values():
+            for name, chat, question, answer in answers_of(model, chats, systems, args):
+                line = {"system": name, "id": question["id"], "question": question["question"], "answer": answer}
+                line |= {
+                    "expected": question.get("answer", question.get("right")),
+                    "verdict": graded(chat, question, answer),
+                }
+                print(json.dumps(line, ensure_ascii=False), file=out, flush=True)
 
 
-SYSTEMS = {system.__name__: system for system in (mempage, vectors, summariser)}
-
-
-def run(args, name, history):
-    """Returns the answers by question, each with what it cost."""
-    folder, meter = args.work / name / history.name, Meter()
-    folder.mkdir(parents=True, exist_ok=True)
-    saved = folder.with_suffix(".json")
-    results = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
-
-    def model(max_tokens=args.max_tokens, temperature=args.temperature):
-        how = {"temperature": temperature, "timeout": args.timeout}
-        where = {"model": args.model, "base_url": args.base_url, "api_key": os.environ.get("OPENAI_API_KEY") or "none"}
-        return ChatOpenAI(**where, **how, max_tokens=max_tokens, callbacks=[meter])
-
-    def keep(key, **fields):
-        earlier = Counter({part: results.get(key, {}).get(part, 0) for part in ("calls", "tokens")})
-        results[key] = {**fields, **(earlier + meter.take())}
-        saved.write_text(json.dumps(results, ensure_ascii=False, indent=1), encoding="utf-8")
-
-    if open_questions := [q for q in history.questions if q.text not in results and q.kind in (args.kind or [q.kind])]:
-        try:
-            ask = SYSTEMS[name](history, model, args.window, folder)
-        finally:
-            keep(PREPARING)
-        for question in open_questions:
-            keep(question.text, answer=(answer := ask(question.text)))
-            print(name, "right" if question.is_right(answer) else "WRONG", question.text, repr(answer), flush=True)
-    return results
-
-
-def report(name, histories, results, kinds):
-    graded = [
-        (question, own[question.text])
-        for history, own in zip(histories, results, strict=True)
-        for question in history.questions
-        if question.text in own and question.kind in (kinds or [question.kind])
-    ]
-    asked, right = Counter(q.kind for q, _ in graded), Counter(q.kind for q, r in graded if q.is_right(r["answer"]))
-    stale = sum(question.is_stale(result["answer"]) for question, result in graded)
-    print(f"\n{name}: {right.total()} of {asked.total()} right, {stale} stale")
-    print("  " + ", ".join(f"{kind} {right[kind]}/{count}" for kind, count in asked.items()))
-    print("  slips:", dict(Counter(slip for q, r in graded for slip in q.slips_in(r["answer"]))) or "none")
-    for part, spent in (("answering", [r for _, r in graded]), ("preparing", [r.get(PREPARING, {}) for r in results])):
-        calls, tokens = (sum(result.get(what, 0) for result in spent) for what in ("calls", "tokens"))
-        print(f"  {part}: {calls} calls, {tokens:,} tokens")
+def report(args):
+    lines = [json.loads(line) for line in args.answers.read_text("utf-8").split("\n") if line.strip()]
+    for suite, (chats, _) in suites(args).items():
+        questions = {question["id"]: (chat, question) for chat in chats for question in chat.questions}
+        counts = defaultdict(lambda: defaultdict(Counter))
+        for line in (line for line in lines if line["id"] in questions):
+            chat, question = questions[line["id"]]
+            counts[line["system"]][question["kind"]][line.get("read") or graded(chat, question, line["answer"])] += 1
+        print(f"\n{suite}: {len(questions)} questions")
+        for system, by_kind in counts.items():
+            whole = sum(by_kind.values(), Counter())
+            unknown = sum((by_kind[kind] for kind in UNANSWERABLE if kind in by_kind), Counter())
+            judged = whole.total() - whole["unread"]
+            print(
+                f"{system}: {whole['right']} of {judged} right ({whole['right'] / max(judged, 1):.0%}), "
+                f"{whole['stale']} stale, {unknown['right']} of {unknown.total()} unanswerable ones admitted, "
+                f"{whole['unread']} left to read"
+            )
+            print("   ", ", ".join(f"{kind} {own['right']}/{own.total()}" for kind, own in sorted(by_kind.items())))
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--base-url", required=True, help="an OpenAI-compatible endpoint")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("paths", nargs="+")
+    how = parser.add_mutually_exclusive_group(required=True)
+    how.add_argument("--base-url", help="an OpenAI-compatible endpoint")
+    how.add_argument("--prompts", type=Path, metavar="FOLDER")
+    how.add_argument("--grade", action="store_true")
     parser.add_argument("--model", default="local")
-    parser.add_argument("--work", type=Path, required=True, help="a folder for stores and results")
-    parser.add_argument("--system", action="append", choices=SYSTEMS)
-    parser.add_argument(
-        "--kind", action="append", help="fact, implied, changed, list, date, last, instruction, unknown"
-    )
-    parser.add_argument("--history", action="append", type=Path, help="a file like those in benchmarks/histories")
-    parser.add_argument("--window", type=int, default=4096)
-    parser.add_argument("--max-tokens", type=int, default=200, help="of an answer")
-    parser.add_argument("--temperature", type=float, default=0, help="of an answer")
-    parser.add_argument("--timeout", type=float, default=900)
+    parser.add_argument("--answers", type=Path, default=Path("answers.jsonl"))
+    parser.add_argument("--half", choices=HALVES, default="tuning")
+    parser.add_argument("--per-kind", type=int, default=7, help="questions of each kind")
+    parser.add_argument("--system", action="append", choices=READERS | DOERS)
+    parser.add_argument("--window", type=int, default=8192)
+    parser.add_argument("--max-tokens", type=int, default=600, help="of an answer")
+    parser.add_argument("--timeout", type=float, default=900, help="seconds for each call")
     args = parser.parse_args()
-    histories = list(map(answer_data.read, args.history or sorted(answer_data.FOLDER.glob("*.txt"))))
-    for name in args.system or SYSTEMS:
-        report(name, histories, [run(args, name, history) for history in histories], args.kind)
+    if args.prompts:
+        return write_prompts(args)
+    if args.base_url:
+        ask(args)
+    return report(args)
 
 
 if __name__ == "__main__":
