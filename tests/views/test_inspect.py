@@ -134,7 +134,8 @@ def test_by_keyboard_a_fact_is_corrected_and_the_new_answer_traced_to_its_source
     message = page.locator(".message:focus")
     expect(message).to_contain_text("I live in Leeds.")
     expect(message).to_contain_text("outdated")
-    assert fits(page) and message.locator(".text").bounding_box()["width"] > min(size["width"], 900) * 0.85
+    width = page.evaluate("document.querySelector('.message:focus .text').clientWidth")
+    assert fits(page) and width > min(size["width"], 900) * 0.85
     press(page, view.get_by_role("button", name="Back"))
     expect(source).to_be_focused()
 
@@ -323,9 +324,11 @@ def test_an_edit_leads_to_the_message_behind_it(make_agent, show, page):
 
 
 def test_the_chart_marks_each_compaction_and_leads_to_its_steps(make_agent, show, page):
-    usage = {"input_tokens": 2000, "output_tokens": 7, "total_tokens": 2007}
-    model = FakeModel(default=AIMessage("Yes.", usage_metadata=usage))
-    agent = make_agent(model=model, context_window=4096, prefetch=False)
+    def model(request):
+        sent = 1500 + len(request.text) // 4
+        return AIMessage("Yes.", usage_metadata={"input_tokens": sent, "output_tokens": 7, "total_tokens": sent + 7})
+
+    agent = make_agent(model=FakeModel(model), context_window=4096, prefetch=False)
     events = [event for turn in range(12) for event in agent.stream(f"Turn {turn}. " + "Rain fell. " * 100)]
     show(agent)
     follow(page, "Tokens")
@@ -334,7 +337,7 @@ def test_the_chart_marks_each_compaction_and_leads_to_its_steps(make_agent, show
 
     box = page.locator("#chart").bounding_box()
     page.mouse.move(right := box["x"] + box["width"] - 5, middle := box["y"] + 50)
-    assert "2,000 reported · 7 output" in page.text_content("#readout")
+    assert " reported · 7 output" in page.text_content("#readout")
     page.mouse.down()
     page.mouse.move(box["x"] + box["width"] * 0.75, middle)
     page.mouse.up()

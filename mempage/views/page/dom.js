@@ -41,6 +41,12 @@ function restoreFocus(mark) {
   return holder;
 }
 
+/** What is unchanged stays as it is, with its selection and focus. */
+function redraw(parent, ...children) {
+  const fresh = present(children), old = parent.children;
+  if (fresh.length !== old.length || fresh.some((node, at) => !node.isEqualNode(old[at]))) parent.replaceChildren(...fresh);
+}
+
 function tell(...words) {
   $("#status").replaceChildren(...present([words, words.length && button("Close", () => tell())]));
 }

@@ -7,7 +7,7 @@ const isEditing = () => Boolean($("#view form"));
 
 async function refresh() {
   memory = await loadMemory();
-  await Promise.all([isEditing() || show(), showChat()]);
+  await Promise.all([show(true), showChat()]);
 }
 
 /** The server says what it did, and which fact to look at. */
@@ -33,6 +33,7 @@ function edit(id, value, ariaLabel, save, hasLines = false) {
   const close = () => {
     form.remove();
     opener.focus();
+    show(true);
   };
   const form = element("form", {
     onkeydown: (event) => {
@@ -54,7 +55,7 @@ async function showChat() {
   const recent = await thread.slice(Math.max(thread.length - CHAT_ROWS, 0), thread.length);
   if ($("#chat button").disabled) return;
   const spoken = recent.filter(({ role, text }) => text && (role === "user" || role === "assistant")), newest = log.lastChild?.id;
-  log.replaceChildren(...spoken.map((message) => message.mark === "forgotten"
+  redraw(log, spoken.map((message) => message.mark === "forgotten"
     ? bubble(`${message.role} muted`, "Forgotten.")
     : bubble(message.role, message.kept ?? message.text, `said-${message.row}`, whyLink(message))));
   if (!spoken.length) log.append(note("What you say here is remembered, like what you say in any connected app."));

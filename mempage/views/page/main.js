@@ -23,12 +23,12 @@ function totals(found) {
 function drawTabs(current, found) {
   const tabs = Object.entries(TABS).map(([view, { label }]) => [view, link({ view }, label, badge(found[view] && number(found[view].length)))]);
   if (isLive) tabs.splice(1, 0, ["chat", Object.assign(link({ view: "chat" }, "Chat"), { className: "narrow" })]);
-  $("#tabs").replaceChildren(...tabs.map(([view, tab]) => Object.assign(tab, { ariaCurrent: view === current })));
+  redraw($("#tabs"), tabs.map(([view, tab]) => Object.assign(tab, { ariaCurrent: view === current })));
 }
 
-/** Returns the row that the place points at, if it is drawn. */
-async function show() {
-  const here = place(), drawing = ++drawings;
+/** Returns the row that the place points at, if it is drawn. `isUpdate` says that the user has not asked for this. */
+async function show(isUpdate = false) {
+  const here = place(), drawing = isUpdate ? drawings : ++drawings;
   filter = new Filter(here.q);
   const found = await search();
   // A search that names no tab shows the first that has a match.
@@ -41,11 +41,12 @@ async function show() {
   $("#totals").textContent = totals(found);
   drawTabs(name, found);
   const back = history.state?.jumped && element("div", { id: "back" }, button("← Back", () => history.back(), "link"));
-  $("#view").replaceChildren(...present([back, nodes]));
+  const drawn = element("div", "", back, nodes), id = `${target}-${here.at}`;
+  drawn.querySelector(`#${CSS.escape(id)}`)?.classList.add("target");
+  if (!isUpdate) $("#view").replaceChildren(...drawn.children);
+  else if (!isEditing()) redraw($("#view"), [...drawn.children]);
   if (document.activeElement === document.body) restoreFocus(mark);
-  const row = document.getElementById(`${target}-${here.at}`);
-  row?.classList.add("target");
-  return row;
+  return document.getElementById(id);
 }
 
 async function arrive(event) {
