@@ -41,7 +41,8 @@ def editing(
             if tellings and stands(tellings) and not any(has_line(other, text) for other in values.values())
         }
         new = {text: tellings for text, tellings in knowledge.texts_in(value).items() if text not in before}
-        only = next(iter(new)) if len(new) == len(gone) == 1 else None
+        # The model names the text that it replaces. An app may set a block to something else altogether.
+        only = next(iter(new)) if len(new) == len(gone) == 1 and author != APP else None
         heirs = {old: closest(old, list(new)) or only for old in gone}
         merged = [old for old in gone if old in value or (condensing and not is_substitution(old, heirs[old] or ""))]
 

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 
 from mempage.entries import DELETED, StoredEntry, opens_turn
 from mempage.knowledge.listing import Span, find_fact
+from mempage.knowledge.origins import has_phrase
 from mempage.knowledge.tiers import APP, Knowledge
 from mempage.knowledge.traces import EVERYTHING, Traces, cause_of, forgotten_at, named
+from mempage.language.sentences import sentences
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
 from mempage.stores.facts import StoredFact, stands
@@ -30,6 +32,7 @@ class Forgetting:
         """Its facts go with it. With `only_saves` or `parts` of it, those that were learned from it stay."""
         self.causes.add(cause := cause_of(message.name))
         self.words(message.name, parts, cause)
+        self._pieces(message.name, parts, cause)
         if not parts:
             facts = self.knowledge.facts.from_messages([message.name])
             _hide(self.knowledge, [fact for fact in facts if not (only_saves and fact.topic)], cause)
@@ -47,8 +50,17 @@ class Forgetting:
         tellings += holder.twins(tellings)
         for source in {fact.source for fact in tellings if fact.message}:
             quotes = [fact.text if fact.kind == "pasted" else fact.quote for fact in tellings if fact.source == source]
-            self.words(source, list(filter(None, quotes)), cause)
+            self.words(source, parts := list(filter(None, quotes)), cause)
+            if not any(fact.kind == "pasted" for fact in tellings):
+                self._pieces(source, parts, cause)
         _hide(holder, tellings, cause)
+
+    def _pieces(self, name: Named, parts: Sequence[str], cause: str) -> None:
+        """A long message has copies of its words in the archive."""
+        pieces = [fact for fact in self.knowledge.facts.from_messages([name]) if fact.kind == "pasted"]
+        wanted = [sentence for part in parts for sentence in sentences(part)]
+        having = [piece for piece in pieces if not parts or any(has_phrase(piece.text, one) for one in wanted)]
+        _hide(self.knowledge, having, cause)
 
     def everything(self) -> None:
         """Documents stay, and so does what the app wrote in other blocks than `human`."""

@@ -1,15 +1,15 @@
 """Follows what is forgotten to all that the agent made of it: answers, results, summaries, saves and reminders.
 
-The answer to a message, and what was saved or set in it, go by their place. A later turn leaves no record of which
-memories its reply drew on, so there a repetition is known by its words.
+The answer to a message, and what was saved or set in it, go by their place. Of a later turn we know what it was shown
+and looked up, but not which of that its reply drew on, so there words have to tell.
 """
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Set
 from typing import NamedTuple
 
-from mempage.entries import FORGET, LOOKUP_TOOLS, Entry, StoredEntry, full_text, opens_turn, to_json
+from mempage.entries import FORGET, LOOKUP_TOOLS, Entry, Shown, StoredEntry, full_text, opens_turn, to_json
 from mempage.knowledge.origins import restates, words_in
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive
@@ -98,12 +98,13 @@ class Traces:
             # A number or code gives itself away, whatever is said around it.
             self._words += [(cause, words), *((cause, {word}) for word in words if _CODE.match(word))]
 
-    def repeated_in(self, text: str) -> set[str]:
+    def repeated_in(self, text: str, told: Set[str] = frozenset()) -> set[str]:
+        """Words that the user has just `told` anew, as of somebody else, repeat nothing."""
         words = words_in(text) if self._words else set()
-        return {cause for cause, own in self._words if own <= words}
+        return {cause for cause, own in self._words if own <= words and not (own <= told and words - own)}
 
     def _touched_in(self, text: str, read: Collection[str]) -> set[str]:
-        """Once the model has looked it up, one word is enough."""
+        """Once the model has had it recalled or has looked it up, one word is enough."""
         words = words_in(text) if read else set()
         return {cause for cause, own in self._words if cause in read and own & words}
 
@@ -115,7 +116,10 @@ class Traces:
         for root in self._roots.get(source, ()):
             if root.part is None or restates(text, root.part, root.said):
                 return root.cause
-        return min(self.repeated_in(text), default=None)
+        if not self.repeated_in(text):
+            return None
+        told = words_in(" ".join(message.row.entry["text"] for message in self._store.recall.by_name([source])))
+        return min(self.repeated_in(text, told), default=None)
 
     def marks_for(self, thread: str, rows: Iterable[StoredEntry]) -> Iterator[Mark]:
         """Reads a thread, or its last turn, in order."""
@@ -125,13 +129,14 @@ class Traces:
         # What the turn answers and has looked up, what its last step holds, and what its next step no longer sees.
         answering, read, of_step, unseen = set[str](), set[str](), set[str](), set[str]()
         first_at: dict[str, int] = {}
+        told = set[str]()
         for row in rows:
             entry, name, text = row.entry, identity(row.entry), row.entry["text"]
             causes = {EVERYTHING} if row.row <= self._all_until and "notice" not in entry else set()
             if opens_turn(entry):
                 causes |= self.repeated_in(text) if entry["role"] == "event" else set()
                 answering = causes | {root.cause for root in self._roots.get((thread, name), ())}
-                read, unseen = set(), set()
+                read, unseen, told = set(), set(), set() if answering or name in marked else words_in(text)
             elif entry["role"] == "summary":
                 causes |= self.repeated_in(text) | {cause for cause, at in first_at.items() if at < entry["start"]}
             elif entry.get("name") == FORGET and text.startswith(DONE) and not causes | self._cited_in(entry) - of_step:
@@ -139,15 +144,22 @@ class Traces:
                 yield from (Mark("forgotten", thread, name, cause, spans_of(text, ())) for cause in of_step)
                 unseen |= of_step
             elif entry["role"] == "tool":
-                causes |= of_step | self.repeated_in(full_text(entry)) | self._cited_in(entry)
+                causes |= of_step | self.repeated_in(full_text(entry), told) | self._cited_in(entry)
                 read |= causes
             elif "notice" not in entry:
-                causes |= (answering | self._touched_in(text, read)) - unseen | self.repeated_in(_all_words(entry))
+                read |= self._shown_to(entry)
+                causes |= (answering | self._touched_in(text, read)) - unseen
+                causes |= self.repeated_in(_all_words(entry), told)
                 of_step = causes | marked.get(name, set()) if "calls" in entry else set()
                 unseen |= {cause for cause, at in self._at.items() if row.row > at}
             for cause in causes | marked.get(name, set()):
                 first_at.setdefault(cause, row.position)
             yield from (Mark("forgotten", thread, name, cause) for cause in causes - marked.get(name, set()))
+
+    def _shown_to(self, step: Entry) -> set[str]:
+        shown = step.get("shown") or Shown(core={})
+        roots = (root for thread, name in shown.get("messages", ()) for root in self._roots.get((thread, name), ()))
+        return {root.cause for root in roots} | {cause for cause, ref in self._refs if ref in shown.get("passages", ())}
 
     def _cited_in(self, entry: Entry) -> set[str]:
         if entry.get("name") not in (*LOOKUP_TOOLS, FORGET):

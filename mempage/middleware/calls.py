@@ -57,7 +57,7 @@ def _ask(
 
 def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread) -> flow.Flow[Called]:
     thread.prepare(request.messages, paging=False)
-    conversation, messages = thread.conversation, thread.without_refused(request.messages)
+    conversation, messages = thread.conversation, thread.veiled(thread.without_refused(request.messages))
     view = conversation.view()
     if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
         messages.insert(0, HumanMessage(view.notes))

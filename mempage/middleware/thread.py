@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
-from langchain_core.messages import BaseMessage, RemoveMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
 
 from mempage.entries import Entry, new_id, opening_of, opens_turn, position
 from mempage.entries.convert import entry_of
 from mempage.middleware.history import AppLog, History, is_summary
 from mempage.settings import AgentSettings
 from mempage.stores.agent_store import AgentStore
+from mempage.stores.recall.marks import PLACEHOLDER, without_hidden
 from mempage.window.caller_prompt import is_prompt, standing_prompts, text_of
 from mempage.window.conversation import Conversation
 from mempage.window.intake import fingerprint
@@ -76,6 +77,23 @@ class AppThread:
 
     def without_refused(self, messages: list[Any]) -> list[BaseMessage]:
         return [message for message in messages if message.id not in self._gone]
+
+    def veiled(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        """The app's own history without what is forgotten. Each message keeps its place, and each call its result."""
+        log = self.conversation.log
+        marks = log.store.marks.on(((log.thread.name, str(message.id)) for message in messages), "forgotten")
+        rows = log.by_id([name for _, name in marks]) if marks else {}
+
+        def shown(message: BaseMessage) -> BaseMessage:
+            if not (row := rows.get(str(message.id))):
+                return message
+            left = without_hidden(row, marks[log.thread.name, str(message.id)])
+            text = left.entry["text"] if left else PLACEHOLDER
+            if isinstance(message, AIMessage):
+                return AIMessage(text, id=message.id, tool_calls=[call | {"args": {}} for call in message.tool_calls])
+            return message.model_copy(update={"content": text})
+
+        return list(map(shown, messages))
 
     def expect(self, step: BaseMessage, noted: Entry) -> None:
         """`noted` has the fields that its entry is to get."""

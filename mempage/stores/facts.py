@@ -113,9 +113,6 @@ class Facts:
         """The last telling of each text that holds now."""
         return self._remembered([f for f in self._select("until IS NULL AND kind <> 'pasted'") if f.until is None])
 
-    def about(self, topic: str) -> list[StoredFact]:
-        return [fact for fact in self.standing() if fact.topic == topic]
-
     def during(self, start: float, end: float, limit: int) -> list[StoredFact]:
         """Those that happened or ended in a span of time, newest first."""
         found = self._select("(happened >= ? AND happened < ? OR until >= ? AND until < ?)", start, end, start, end)

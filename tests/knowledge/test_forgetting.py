@@ -4,6 +4,8 @@ import re
 from unittest import mock
 
 import pytest
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import MemoryMiddleware
 from mempage.testing import FakeModel, call, say
@@ -165,6 +167,40 @@ def test_the_correction_that_came_with_the_request_stays(agent, model, request_,
     assert not re.search("Alder|tree-named", all_shown(agent, model, "live street"))
 
 
+def test_a_later_reply_goes_if_it_drew_on_it_and_what_was_told_of_others_stays(agent, model):
+    model.then(say("Noted."), [save("The user's aunt lives in Bristol now"), say("So your aunt lives in Bristol now.")])
+    agent.send("I live in Bristol now.")
+    agent.learn()
+    agent.send("My aunt lives in Bristol now.")
+    model.then(say("You live in the big city on the Avon."))
+    agent.send("Where do I live?", "other")
+    agent.memory.forget(agent.memory.facts.list(topic="home"))
+    assert "Avon" not in all_shown(agent, model, "city")
+    assert known(agent) == ["The user's aunt lives in Bristol now"]
+    assert agent.memory.recall.messages()[1].text == "So your aunt lives in Bristol now."
+
+
+def test_the_words_go_from_the_pieces_of_a_long_message_too(agent, model):
+    filler = "\n\n".join(f"Paragraph {number} tells of the river and the fading light." * 5 for number in range(20))
+    agent.send(f"{filler}\n\nThe safe opens with marzipan.\n\nThat is all.")
+    ask_to_forget(agent, model, "Forget it.", about="marzipan")
+    assert "marzipan" not in all_shown(agent, model, "safe opens")
+    assert agent.memory.archival.search("Paragraph 3 river")
+
+
+def test_a_quote_that_reaches_into_forgotten_words_is_not_shown(make_agent, model):
+    told = {ODILE: fact("The user is Odile.", "name"), "14 Alder Row": fact("The user lives at 14 Alder Row.", "home")}
+    agent = make_agent(model=model, learning_model=tutor(told), embeddings=False)
+    agent.send(ODILE)
+    agent.learn()
+    facts = agent.memory.facts
+    agent.memory.forget(facts.list(topic="home"))
+    facts.correct(facts.list()[0].id, "The user is Odette.")
+    agent.send("Did I say that I am allergic to sesame?", "other")
+    assert ("Outdated" in model.requests[-1].text, "Alder" in model.requests[-1].text) == (True, False)
+    assert "Alder" not in all_shown(agent, model, "sesame")
+
+
 def test_a_reminder_goes_with_what_it_was_set_from(agent, model):
     def remind(text):
         return call("set_reminder", when="in 2 hours", text=text)
@@ -310,12 +346,12 @@ def test_the_model_leaves_alone_what_others_have_attached(agent, model, make_age
     ]
 
 
-def test_the_middlewares_model_forgets_too(storage):
-    from langchain.agents import create_agent
-    from langgraph.checkpoint.memory import InMemorySaver
-
-    model = FakeModel(["4821, noted.", call("memory_forget", about="4821"), "Done."], default="No idea.")
-    middleware = MemoryMiddleware("ada", embeddings=False, **storage)
+@pytest.mark.parametrize("paging", [True, False])
+def test_the_middlewares_model_forgets_too(storage, paging):
+    model = FakeModel(
+        [save("Locker 4821"), "4821, noted.", call("memory_forget", about="4821"), "Done."], default="No idea."
+    )
+    middleware = MemoryMiddleware("ada", paging=paging, embeddings=False, **storage)
     app = create_agent(model, middleware=[middleware], checkpointer=InMemorySaver())
     try:
         for text in (PIN, "Forget 4821.", "What is my locker code?"):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from mempage.entries import EDIT_TOOLS, LOOKUP_TOOLS, Entry
+from mempage.entries import EDIT_TOOLS, FORGET, LOOKUP_TOOLS, Entry
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival import upkeep as archival
 from mempage.stores.archival.passages import Archive
@@ -28,7 +28,7 @@ class Deleted(NamedTuple):
 
 def cited_by(entry: Entry) -> list[str]:
     """The ids of the messages, passages and facts that the result of a search or a read quotes."""
-    if entry["role"] != "tool" or entry.get("name") not in LOOKUP_TOOLS:
+    if entry["role"] != "tool" or entry.get("name") not in (*LOOKUP_TOOLS, FORGET):
         return []
     return _HIT.findall(f"{str(entry.get('args', {}).get('id')).strip()} (\n{entry['text']}")
 
