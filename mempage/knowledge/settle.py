@@ -21,7 +21,7 @@ from mempage.knowledge.tiers import HUMAN, Knowledge
 from mempage.language import tokens
 from mempage.search.finding import find_passages
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.facts import StoredFact, is_forgotten, stands
+from mempage.stores.facts import StoredFact, stands
 
 log = logging.getLogger("mempage")
 
@@ -160,7 +160,7 @@ class Reconciler:
             if later and later not in self._shares and self._still_stands(later.text):
                 fact = self._as_history(fact, later)
             share = 0 if new in self._repeats or self._is_barred_from_block(new) else self._shares[new]
-            uid = None if self._stays_forgotten(fact) else self.knowledge.tell(fact, HUMAN if share else None, share)
+            uid = self.knowledge.tell(fact, HUMAN if share else None, share)
             if uid is None:
                 self.dropped.append(Finding(text="", reason="It was forgotten or corrected.", message=fact.message))
                 continue
@@ -174,10 +174,6 @@ class Reconciler:
         for label, block in self._store.core.all().items():
             if label in before and block.value != before[label].value:
                 self.edits.append(MemoryEdit(tier="core", target=label, before=before[label].value, after=block.value))
-
-    def _stays_forgotten(self, fact: StoredFact) -> bool:
-        """Saying it anew in a turn brings it back. A history that is imported later does not."""
-        return is_forgotten(self.knowledge.facts.of(fact.text)) and not self._store.marks.among([fact.source], "owed")
 
     def _still_stands(self, text: str) -> bool:
         """It may have been changed, forgotten or redacted while the model was at work."""

@@ -55,7 +55,7 @@ class RecallMemory(Tier):
             where = Where(f"{where.sql} AND d.thread + 0 IN (*)", (*where.params, rows))
         found = find_messages(store, query, where, checked_limit(limit), hiding=["forgotten"])
         scores = {hit.message.row.row: hit.score for hit in found}
-        return public_messages(store, _reader(store).shown(hit.message for hit in found), scores)
+        return public_messages(store, [hit.message for hit in found], scores)
 
     async def asearch(
         self,

@@ -144,7 +144,8 @@ def _near(context: ToolContext, about: str, known: list[Span], more: Sequence[Th
     facts = sorted(known, key=nearness)[::-1][:_OFFERED]
     where = message_filter(store, None, None, ["user"])
     found = find_messages(store, about, where, _OFFERED, skip=context.this_turn) if words else []
-    messages = {one.name: one for one in store.recall.shown([*more, *(hit.message for hit in found)])}
+    close = store.recall.by_row(message.row.row for message in more[-_OFFERED:])
+    messages = {message.name: message for message in (*close, *(hit.message for hit in found))}
     pairs = zip_longest((message_line(store, one) for one in messages.values()), (fact_line(store, s) for s in facts))
     lines: list[Line] = [line for pair in pairs for line in pair if line]
     return fitted(store, lines, about, context.page_tokens - _FRAME_TOKENS)

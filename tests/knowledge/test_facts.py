@@ -1,5 +1,6 @@
 """Memory that stays true: dates, the model's corrections, time, and forgetting on request."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -74,7 +75,9 @@ def test_the_models_own_corrections_close_the_old_fact(agent, model):
     )
     assert texts(agent.memory.archival.search("drives", as_of=note.time)) == ["Drives a Fiesta."]
     agent.send("Where do I live, and what do I drive?", "later")
-    assert [word in model.requests[-1].text for word in ("Leeds", "Fiesta", "Yaris")] == [False, False, True]
+    request = model.requests[-1]
+    assert ("Leeds" in request.system, "Bristol" in request.system, "Yaris" in request.text) == (False, True, True)
+    assert all(re.search(rf"{old}.*\n  \(Outdated", request.last.text) for old in ("Leeds", "Fiesta"))
 
 
 def test_consolidating_old_history_undoes_no_newer_correction(agent, model):

@@ -36,7 +36,7 @@ class RecallReader:
         return RecallReader(self._store, [kind for kind in self._hiding if kind not in kinds])
 
     def shown(self, messages: Iterable[ThreadMessage]) -> list[ThreadMessage]:
-        """Without those that are hidden, and without the forgotten words of the others."""
+        """Stored messages, without those that are hidden and without the forgotten words of the others."""
         messages = list(messages)
         marks = self._marks.on((message.name for message in messages), *self._hiding) if self._hiding else {}
         rows = (without_hidden(message.row, marks.get(message.name, ())) for message in messages)
