@@ -8,7 +8,7 @@ from mempage.entries import DELETED, StoredEntry, opens_turn
 from mempage.knowledge.listing import Span, find_fact
 from mempage.knowledge.origins import has_phrase
 from mempage.knowledge.tiers import APP, Knowledge
-from mempage.knowledge.traces import EVERYTHING, Traces, cause_of, forgotten_at, named
+from mempage.knowledge.traces import EVERYTHING, Traces, cause_of, named
 from mempage.language.sentences import sentences
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
@@ -31,7 +31,7 @@ class Forgetting:
     def message(self, message: ThreadMessage, parts: Sequence[str] = (), *, only_saves: bool = False) -> None:
         """Its facts go with it. With `only_saves` or `parts` of it, those that were learned from it stay."""
         self.causes.add(cause := cause_of(message.name))
-        self.words(message.name, parts, cause)
+        self._words(message.name, parts, cause)
         self._pieces(message.name, parts, cause)
         if not parts:
             facts = self.knowledge.facts.from_messages([message.name])
@@ -50,7 +50,7 @@ class Forgetting:
         tellings += holder.twins(tellings)
         for source in {fact.source for fact in tellings if fact.message}:
             quotes = [fact.text if fact.kind == "pasted" else fact.quote for fact in tellings if fact.source == source]
-            self.words(source, parts := list(filter(None, quotes)), cause)
+            self._words(source, parts := list(filter(None, quotes)), cause)
             if not any(fact.kind == "pasted" for fact in tellings):
                 self._pieces(source, parts, cause)
         _hide(holder, tellings, cause)
@@ -83,7 +83,7 @@ class Forgetting:
         )
         return [fact for fact in facts if fact.forgotten in self.causes and fact.kind != "pasted"]
 
-    def words(self, name: Named, parts: Sequence[str], cause: str) -> None:
+    def _words(self, name: Named, parts: Sequence[str], cause: str) -> None:
         """With no parts, the whole entry."""
         said = named(self._store, [name]) if parts else []
         mark = Mark("forgotten", *name, cause, spans_of(said[0].row.entry["text"], parts) if said else "")
@@ -102,8 +102,7 @@ def forgetting(store: AgentStore, author: str = APP) -> Iterator[Forgetting]:
     with work.knowledge.changing():
         work.knowledge.all_lines()
         yield work
-        row = str(store.recall.newest_row())
-        store.marks.add(Mark("forgotten_at", "", row, cause) for cause in work.causes)
+        store.marks.stamp(work.causes, store.recall.newest_row())
         store.marks.add(Mark("unswept", "", author, cause) for cause in work.causes)
         store.marks.drop_windows()
     _sweep(store)
@@ -119,13 +118,14 @@ def _hide(knowledge: Knowledge, facts: Sequence[StoredFact], cause: str) -> None
 def _sweep(store: AgentStore) -> None:
     """It reads every thread, so it is no part of the transaction. After a crash, the next turn finishes it."""
     if owed := store.marks.of("unswept"):
-        traces, author = Traces(store, {mark.cause for mark in owed}), owed[0].message
+        causes, author = {mark.cause for mark in owed}, owed[0].message
+        traces = Traces(store, causes)
         for thread in store.threads.all():
             _follow(store, traces, thread.name, Log(store, thread).entries())
         knowledge = Knowledge(store, author)
         with knowledge.changing():
             saved = [fact for fact in knowledge.facts.all() if fact.message and not (fact.forgotten or fact.topic)]
-            of_answers = {m.name: m.cause for m in store.marks.of("forgotten") if m.cause in {o.cause for o in owed}}
+            of_answers = {m.name: m.cause for m in store.marks.of("forgotten") if m.cause in causes}
             replies = {one.name for one in named(store, {f.source for f in saved} & {*of_answers}) if _is_reply(one)}
             for fact in saved:
                 cause = of_answers[fact.source] if fact.source in replies else traces.behind(fact.text, fact.source)
@@ -163,7 +163,7 @@ def _follow(store: AgentStore, traces: Traces, thread: str, rows: Iterable[Store
 
 def overtaking(store: AgentStore, opening: int) -> Traces | None:
     """What was forgotten since the turn began that this row opens."""
-    causes = {cause for cause, row in forgotten_at(store).items() if row >= opening}
+    causes = set(store.marks.stamps(opening))
     return Traces(store, causes) if causes else None
 
 
@@ -212,8 +212,8 @@ def restore(store: AgentStore, messages: Sequence[Named], texts: Sequence[tuple[
     knowledge, causes = Knowledge(store), set[str]()
     with knowledge.changing():
         marks = store.marks.of("forgotten", "forgotten_at", "unswept")
-        for name in messages:
-            own = {mark.cause for mark in marks if mark.name == name}
+        for name, on_it in store.marks.on(messages, "forgotten").items():
+            own = {mark.cause for mark in on_it}
             causes |= own & {cause_of(name)} or own
         for scope, text in texts:
             tellings = store.facts_in(scope).of(text)

@@ -7,7 +7,6 @@ from itertools import takewhile
 
 from mempage.errors import InputError, NotFoundError
 from mempage.knowledge.origins import closest, restates, words_in
-from mempage.knowledge.traces import forgotten_at
 from mempage.language.sentences import sentences
 from mempage.records import Block
 from mempage.stores.agent_store import AgentStore
@@ -199,7 +198,7 @@ class Knowledge:
             if not (fact.quote and any(fact.quote in one.row.entry["text"] for one in recall.by_name([fact.source]))):
                 return mark.cause
         if cause := next((told.forgotten for told in tellings if told.forgotten), None):
-            last = forgotten_at(self._store).get(cause, 0)
+            last = marks.stamps().get(cause, 0)
             if not any(one.row.row > last and "imported" not in one.row.entry for one in recall.by_name([fact.source])):
                 return cause
         return None

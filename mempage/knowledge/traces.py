@@ -6,6 +6,7 @@ and looked up, but not which of that its reply drew on, so there words have to t
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Set
 from typing import NamedTuple
 
@@ -22,17 +23,13 @@ DONE = "You have forgotten it"
 """How the tool's result begins when it has hidden something."""
 # A longer text is seldom repeated whole, and is known by its start.
 _COMPARED_CHARS = 300
+_CITED = re.compile(r"^(\S+) \(", re.MULTILINE)
 _CODE = re.compile(r"(?!(?:19|20)\d\d$|\d0+$|\d+(?:st|nd|rd|th|am|pm)$)(?=.*\d).{4}")
 
 
 def cause_of(asked: Named | str) -> str:
     """For a message's name, or the id of a passage or a fact."""
     return json.dumps(asked, ensure_ascii=False)
-
-
-def forgotten_at(store: AgentStore) -> dict[str, int]:
-    """By cause, the newest row of recall at the time. A turn that had begun by then may have read it."""
-    return {mark.cause: int(mark.message) for mark in sorted(store.marks.of("forgotten_at"), key=lambda m: int(m[2]))}
 
 
 def named(store: AgentStore, names: Collection[Named]) -> list[ThreadMessage]:
@@ -59,12 +56,14 @@ class _Root(NamedTuple):
 class Traces:
     """Of the forgettings with these causes, as they are stored."""
 
-    def __init__(self, store: AgentStore, causes: Collection[str]) -> None:
+    def __init__(self, store: AgentStore, causes: Set[str]) -> None:
         self._store, self._causes = store, causes
         self._roots: dict[Named, list[_Root]] = {}
-        self._words: list[tuple[str, set[str]]] = []
-        self._refs: list[tuple[str, str]] = []
-        self._at = {cause: row for cause, row in forgotten_at(store).items() if cause in causes}
+        self._words: dict[str, list[set[str]]] = {}
+        """By cause."""
+        self._refs: dict[str, set[str]] = {}
+        """The causes, by the id of a message, passage or fact."""
+        self._at = {cause: row for cause, row in store.marks.stamps().items() if cause in causes}
         self._all_until = self._at.get(EVERYTHING, 0)
         asked = {(name[0], name[1]): cause for cause in causes if isinstance(name := json.loads(cause), list)}
         marks = store.marks.on(asked, "forgotten")
@@ -77,6 +76,12 @@ class Traces:
         for scope in store.archival.changeable() if {*causes} - {EVERYTHING} else ():
             facts = [f for f in store.facts_in(scope).forgotten() if f.forgotten in causes or f.source in asked]
             self._add_facts(facts, asked, Archive(store, scope))
+        # Under its rarest word, so that an entry is compared with few of them, however much is forgotten.
+        counts = Counter(word for own in self._words.values() for words in own for word in words)
+        self._by_word: dict[str, list[tuple[str, set[str]]]] = {}
+        for cause, own in self._words.items():
+            for words in own:
+                self._by_word.setdefault(min(words, key=counts.__getitem__), []).append((cause, words))
 
     def _add_facts(self, facts: list[StoredFact], asked: dict[Named, str], archive: Archive) -> None:
         sources = {message.name: message for message in named(self._store, {fact.source for fact in facts})}
@@ -84,29 +89,31 @@ class Traces:
         for fact in facts:
             cause = str(fact.forgotten if fact.forgotten in self._causes else asked[fact.source])
             self._add_words(cause, fact.text)
-            self._refs += [(cause, fact.uid), *([(cause, passages[fact.text].uid)] if fact.text in passages else [])]
+            for ref in (fact.uid, passages.get(fact.text, fact).uid):
+                self._refs.setdefault(ref, set()).add(cause)
             is_hidden = any(mark.cause == cause for mark in marks.get(fact.source, ()))
             if is_hidden and fact.source not in asked and (message := sources.get(fact.source)):
                 self._add_root(message, _Root(cause, message.row.entry["text"], f"{fact.text} {fact.quote}"))
 
     def _add_root(self, message: ThreadMessage, root: _Root) -> None:
         self._roots.setdefault(message.name, []).append(root)
-        self._refs.append((root.cause, message.row.ref))
+        self._refs.setdefault(message.row.ref, set()).add(root.cause)
 
     def _add_words(self, cause: str, text: str) -> None:
         if words := words_in(text[:_COMPARED_CHARS]):
             # A number or code gives itself away, whatever is said around it.
-            self._words += [(cause, words), *((cause, {word}) for word in words if _CODE.match(word))]
+            self._words.setdefault(cause, []).extend([words, *({word} for word in words if _CODE.match(word))])
 
     def repeated_in(self, text: str, told: Set[str] = frozenset()) -> set[str]:
         """Words that the user has just `told` anew, as of somebody else, repeat nothing."""
         words = words_in(text) if self._words else set()
-        return {cause for cause, own in self._words if own <= words and not (own <= told and words - own)}
+        near = (found for word in words for found in self._by_word.get(word, ()))
+        return {cause for cause, own in near if own <= words and not (own <= told and words - own)}
 
     def _touched_in(self, text: str, read: Collection[str]) -> set[str]:
         """Once the model has had it recalled or has looked it up, one word is enough."""
         words = words_in(text) if read else set()
-        return {cause for cause, own in self._words if cause in read and own & words}
+        return {cause for cause in read if any(own & words for own in self._words.get(cause, ()))}
 
     def behind(self, text: str, source: Named, row: int | None = None) -> str | None:
         """The cause, if this text, which the agent wrote on reading that message, is of something forgotten."""
@@ -125,7 +132,7 @@ class Traces:
         """Reads a thread, or its last turn, in order."""
         marked: dict[str, set[str]] = {}
         for mark in self._store.marks.of("forgotten", thread=thread):
-            marked.setdefault(mark.message, set()).update({mark.cause}.intersection(self._causes))
+            marked.setdefault(mark.message, set()).update({mark.cause} & self._causes)
         # What the turn answers and has looked up, what its last step holds, and what its next step no longer sees.
         answering, read, of_step, unseen = set[str](), set[str](), set[str](), set[str]()
         first_at: dict[str, int] = {}
@@ -151,7 +158,7 @@ class Traces:
                 causes |= (answering | self._touched_in(text, read)) - unseen
                 causes |= self.repeated_in(_all_words(entry), told)
                 of_step = causes | marked.get(name, set()) if "calls" in entry else set()
-                unseen |= {cause for cause, at in self._at.items() if row.row > at}
+                unseen |= {cause for cause in answering | read if row.row > self._at.get(cause, row.row)}
             for cause in causes | marked.get(name, set()):
                 first_at.setdefault(cause, row.position)
             yield from (Mark("forgotten", thread, name, cause) for cause in causes - marked.get(name, set()))
@@ -159,10 +166,12 @@ class Traces:
     def _shown_to(self, step: Entry) -> set[str]:
         shown = step.get("shown") or Shown(core={})
         roots = (root for thread, name in shown.get("messages", ()) for root in self._roots.get((thread, name), ()))
-        return {root.cause for root in roots} | {cause for cause, ref in self._refs if ref in shown.get("passages", ())}
+        return {root.cause for root in roots} | self._causes_of(shown.get("passages", ()))
 
     def _cited_in(self, entry: Entry) -> set[str]:
         if entry.get("name") not in (*LOOKUP_TOOLS, FORGET):
             return set()
-        asked = entry.get("args", {}).get("id")
-        return {cause for cause, ref in self._refs if f"{ref} (" in entry["text"] or ref == asked}
+        return self._causes_of([str(entry.get("args", {}).get("id")).strip(), *_CITED.findall(entry["text"])])
+
+    def _causes_of(self, refs: Iterable[str]) -> set[str]:
+        return {cause for ref in refs for cause in self._refs.get(ref, ())}

@@ -19,7 +19,7 @@ from mempage.language.sentences import sentences
 from mempage.search.finding import find_messages, find_passages
 from mempage.search.messages import message_filter
 from mempage.stores.recall.log import Log
-from mempage.stores.recall.marks import UNSEEN, Mark
+from mempage.stores.recall.marks import UNSEEN, Mark, spans_of
 from mempage.stores.recall.reader import ThreadMessage
 from mempage.tools.hits import Line, fact_line, fitted, message_line
 from mempage.tools.outcome import Outcome, ToolContext
@@ -96,12 +96,14 @@ def _take(context: ToolContext, work: Forgetting, meant: _Meant) -> None:
         for message in meant.messages:
             work.message(message)
         return
-    for message in context.store.recall.by_row(message.row.row for message in meant.messages):
-        (whole,) = context.store.recall.including(*UNSEEN).by_row([message.row.row])
-        if has_phrase(message.row.entry["text"], meant.words):
-            own = sentences(whole.row.entry["text"])
-            parts = [sentence for sentence in own if has_phrase(sentence, meant.words)]
-            work.message(message, parts if len(parts) < len(own) else (), only_saves=True)
+    # The facts have taken their own words along, and may have left none of these.
+    recall = context.store.recall
+    left = recall.by_row(message.row.row for message in meant.messages)
+    rows = [message.row.row for message in left if has_phrase(message.row.entry["text"], meant.words)]
+    for message in recall.including(*UNSEEN).by_row(rows):
+        own = sentences(message.row.entry["text"])
+        parts = [sentence for sentence in own if has_phrase(sentence, meant.words)]
+        work.message(message, parts if len(parts) < len(own) else (), only_saves=True)
 
 
 def _repeats(request: str, args: Forget, hidden: Sequence[str]) -> list[str] | None:
@@ -126,10 +128,10 @@ def _repeats(request: str, args: Forget, hidden: Sequence[str]) -> list[str] | N
 def _hide_request(context: ToolContext, work: Forgetting, turn: list[ThreadMessage], parts: list[str] | None) -> None:
     """A request to forget tends to repeat what it is about, and so do the steps that carry it out."""
     steps = {*(message.name for message in turn[1:]), (turn[0].thread, context.step_id)}
-    for cause in work.causes:
-        if parts is not None:
-            work.words(turn[0].name, parts, cause)
-        context.store.marks.add(Mark("forgotten", *name, cause) for name in steps)
+    spans = dict.fromkeys(steps, "")
+    if parts is not None:
+        spans[turn[0].name] = spans_of(turn[0].row.entry["text"], parts) if parts else ""
+    context.store.marks.add(Mark("forgotten", *name, cause, spans[name]) for name in spans for cause in work.causes)
 
 
 def _near(context: ToolContext, about: str, known: list[Span], more: Sequence[ThreadMessage]) -> str:

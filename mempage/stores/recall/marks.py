@@ -125,6 +125,15 @@ class Marks:
         """Those that are hidden whole."""
         return {mark.name for mark in self._select(kinds or UNSEEN, "AND spans = ''")}
 
+    def stamp(self, causes: Iterable[str], row: int) -> None:
+        """These forgettings took place when this was the newest row of recall."""
+        self.add(Mark("forgotten_at", "", f"{row:020}", cause) for cause in causes)
+
+    def stamps(self, since: int = 0) -> dict[str, int]:
+        """By cause, from that row on. A turn that had begun by then may have read what was forgotten."""
+        found = self._select(["forgotten_at"], "AND thread = '' AND message >= ? ORDER BY message", f"{since:020}")
+        return {mark.cause: int(mark.message) for mark in found}
+
     def causes(self) -> list[str]:
         return self._db.column("SELECT DISTINCT cause FROM marks WHERE agent = ? AND kind = 'forgotten'", self._agent)
 
