@@ -1,6 +1,6 @@
 """The bill for a chat under each provider's rule for caching, beside that of create_agent with a summariser.
 
-    python -m benchmarks.bill [--turns 500] [--chat PATH] [--sitting 20] [--ways agent middleware light]
+    python -m benchmarks.bill [--turns 500] [--chat PATH] [--sitting 20] [--ways peer agent middleware light]
 
 The model is scripted, and all else has its defaults. Each request is marked and laid out as for the provider's own
 LangChain class, and billed by benchmarks/caches.py. A turn comes every minute, the model edits core memory every fifth,
@@ -10,6 +10,7 @@ stores, as benchmarks.search takes, whose chats and questions replace the made-u
 
 import argparse
 import json
+import math
 import random
 import re
 import tempfile
@@ -198,7 +199,7 @@ def play(way, exchanges, args):
 def report(way, till, peer, turns):
     for rule in till.bills:
         whole, chat, learning = till.total(rule), till.total(rule, ["chat"]), till.total(rule, ["learning"])
-        theirs = peer.total(rule)
+        theirs = peer.total(rule) if peer else defaultdict(lambda: math.nan)
         figures = [f"{chat['read'] / chat['prompt']:7.1%}", f"{(chat['prompt'] - chat['read']) / turns:9,.0f}"]
         for parts in (["cost"], ["cost", "output"]):
             ours, peers, learnings = (sum(bill[part] for part in parts) for bill in (whole, theirs, learning))
@@ -214,17 +215,19 @@ def main():
     parser.add_argument("--turns", type=int, default=500)
     parser.add_argument("--chat", type=Path)
     parser.add_argument("--sitting", type=int, help="pause for a day after so many turns, so that all caches lapse")
-    parser.add_argument("--ways", nargs="+", default=["agent"], choices=["agent", "middleware", "light"])
+    parser.add_argument(
+        "--ways", nargs="+", default=["peer", "agent"], choices=["peer", "agent", "middleware", "light"]
+    )
     parser.add_argument("--rules", nargs="+", default=list(RULES), choices=list(RULES))
     parser.add_argument("--options", default="{}", help='for mempage, as JSON, such as {"prefetch": false}')
     args = parser.parse_args()
     exchanges = chat_in(args.chat, args.turns) if args.chat else made_up_chat(args.turns)
     print(f"{len(exchanges)} turns. `unread` is tokens a turn; `input` is thousands of tokens, each at its price.")
     print(f"{'':18} cached   unread    input  × peer  learning + output  × peer  learning  calls")
-    peer = play("peer", exchanges, args)
-    report("peer", peer, peer, len(exchanges))
-    for way in args.ways:
-        report(way, play(way, exchanges, args), peer, len(exchanges))
+    tills = {}
+    for way in sorted(args.ways, key=lambda way: way != "peer"):
+        tills[way] = play(way, exchanges, args)
+        report(way, tills[way], tills.get("peer"), len(exchanges))
 
 
 if __name__ == "__main__":

@@ -42,9 +42,7 @@ def _changes(then: Block, now: Block) -> str:
     return section("BLOCK", defuse("\n".join(lines)), defuse(f"{now.label} has changed")) if lines else ""
 
 
-def stable_core(
-    store: AgentStore, window: Window, blocks: dict[str, Block], limit: int, cache_seconds: int = 3600
-) -> Core:
+def stable_core(store: AgentStore, window: Window, blocks: dict[str, Block], limit: int, cache_seconds: int) -> Core:
     """Falls back to the present if the cache has lapsed, the changes do not fit, or something was forgotten."""
     versions = _versions_in_force(window, cache_seconds)
     now = {label: block.version for label, block in blocks.items()} | {_FORGOTTEN: checksum(store)}

@@ -98,6 +98,7 @@ class View:
 class Pager:
     def __init__(self, log: Log, overhead: PromptOverhead, model: ChatModel, scale: float) -> None:
         self.log, self.store, self._overhead = log, log.store, overhead
+        self._cache_seconds = model.cache_seconds
         self.budget = overhead.budget(model, scale).eased()
         self.style = Style(self.budget.input, self.budget.step, model.name, overhead.speaks_by_tool)
 
@@ -113,7 +114,7 @@ class Pager:
         window = self.log.window(head, agent.epoch)
         blocks = self.store.core.all(agent.id)
         core, changes, versions = (
-            stable_core(self.store, window, blocks, budget.core)
+            stable_core(self.store, window, blocks, budget.core, self._cache_seconds)
             if self._overhead.stable
             else Core(prompt.core_text(tuple(blocks.values()), budget.core))
         )

@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing as closed
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -142,6 +143,27 @@ def test_the_mark_for_a_gateway_keeps_the_users_extra_body(agent_on, wire):
 )
 def test_a_profile_may_say_how_long_a_repeated_start_is_kept(cache, hours):
     assert lifetime(SimpleNamespace(profile={"cache": cache}), {}) == hours * 3600
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "minutes", "has_lapsed"),
+    [
+        ("claude", {}, 6, True),
+        ("claude", {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 50, False),
+        ("gpt by responses", {}, 25, False),
+        ("gpt by responses", {}, 35, True),
+        ("gpt by responses", {"prompt_cache_options": {"ttl": "12h"}}, 600, False),
+    ],
+)
+def test_core_memory_catches_up_once_the_providers_cache_has_lapsed(make_agent, wire, name, own, minutes, has_lapsed):
+    (kind, options, answer, _), now = CLIENTS[name], [datetime(2026, 3, 14, tzinfo=UTC)]
+    wire.script = [answer(HI)]
+    agent = make_agent(model=client(kind, wire.url, **options).bind(**own), clock=lambda: now[0], learn=False)
+    agent.send("Hello")
+    agent.memory.core.set("human", "Keeps bees")
+    now[0] += timedelta(minutes=minutes)
+    agent.send("Again")
+    assert ("Keeps bees" in agent.context().system) == has_lapsed
 
 
 @pytest.mark.parametrize("mode", ["send", "stream"])
