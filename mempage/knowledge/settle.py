@@ -27,6 +27,8 @@ log = logging.getLogger("mempage")
 
 _RIVALS = 40
 _NEAREST = 8
+# An older fact is a rival only if a search finds it or core memory has it.
+_NEWEST = 1000
 _PAIRS_OF_A_FACT = 3
 # A longer note says more than one thing, so no single fact replaces it.
 _RIVAL_CHARS = 1000
@@ -98,7 +100,7 @@ class Reconciler:
     def _rivals(self) -> list[StoredFact]:
         """All standing facts if they fit, or else the likeliest for each new one. Nothing but their number bars any."""
         nearest = [self._nearest(fact.text, _NEAREST) for fact in self._new]
-        found = chain(self._nearest("", _RIVALS), *nearest, self._lines, self.knowledge.facts.standing())
+        found = chain(self._nearest("", _RIVALS), *nearest, self._lines, self.knowledge.facts.standing(_NEWEST))
         known = {f.text: f for f in found if f.kind != "pasted" and len(f.text) <= _RIVAL_CHARS}
         in_core = {line.text for line in self._lines}
 

@@ -109,9 +109,10 @@ class Facts:
         gone = {fact.text for fact in self.forgotten()}
         return list({fact.text: fact for fact in found if fact.text not in gone}.values())
 
-    def standing(self) -> list[StoredFact]:
-        """The last telling of each text that holds now."""
-        return self._remembered([f for f in self._select("until IS NULL AND kind <> 'pasted'") if f.until is None])
+    def standing(self, newest: int) -> list[StoredFact]:
+        """The last telling of each text that holds now, among that many rows."""
+        rows = "SELECT id FROM facts WHERE scope = ? AND until IS NULL AND kind <> 'pasted' ORDER BY id DESC LIMIT ?"
+        return self._remembered([f for f in self._select(f"id IN ({rows})", self._scope, newest) if f.until is None])
 
     def during(self, start: float, end: float, limit: int) -> list[StoredFact]:
         """Those that happened or ended in a span of time, newest first."""
