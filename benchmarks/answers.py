@@ -31,6 +31,7 @@ from benchmarks.answer_cache import cached
 from benchmarks.answer_grades import UNANSWERABLE, verdict_on
 from benchmarks.data_sets import HALVES, chats_in, embeddings_named, filled
 from mempage import Agent
+from mempage.errors import ProviderError
 from mempage.search.meaning import unit
 from mempage.stores.recall.marks import Mark
 from mempage.testing import FakeModel, call, say
@@ -80,7 +81,10 @@ def learn_a_sample(agent, chat):
         rest = [message["id"] for message in chat.messages if message["role"] == "user" and message["id"] not in cited]
         random.Random(0).shuffle(rest)
         agent.memory._store.marks.add(Mark("learned", "import", name) for name in rest[LEARNED_BESIDE_EVIDENCE:])
-    agent.learn()
+    try:
+        agent.learn()
+    except ProviderError as error:
+        print(f"{chat.name}: {error}")
 
 
 def mempage(chat, model, args, *, learning):
@@ -109,7 +113,9 @@ def errand(chat, model, args, *, remembers):
         now += timedelta(3)
         with Agent(model=model, **options) as agent:
             agent.send(asked.request, "asking")
-            yield " ".join(use.name for step in agent.memory.recall.messages("asking") for use in step.calls)
+            yield " ".join(
+                use.name for step in agent.memory.recall.messages("asking", internal=True) for use in step.calls
+            )
 
 
 READERS = {
