@@ -7,7 +7,8 @@ from mempage.language.vocabulary import content_of
 
 UNANSWERABLE = ("abstention", "unknown")
 _ADMITS = (
-    r"n[o']t (?:have|know|recall|remember|mention|see|find|sure|told|tell|said|say|shared|provided|specified|aware|enough)"
+    r"n[o']t (?:have|know|recall|remember|mention|see|find|sure|told|tell|said|say|shared|provided|specified|aware"
+    r"|enough)"
     r"|no (?:information|record|mention|memory)|不知道|不清楚|没有|没提|没说|没告诉|未提|无法|不记得|不确定|不了解"
 )
 # Said of a stale value, these make it history and not an answer.

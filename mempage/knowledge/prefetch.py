@@ -31,7 +31,7 @@ _SURE = 3.0
 _HITS = 5
 _MOST = 40
 _ANSWERS = 2
-_BEFORE_PREFERENCES = 3
+_BEFORE_BEARING = 3
 _PATIENCE_SECONDS = 2.0
 
 
@@ -97,7 +97,7 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
     leading = [doc for at, doc in enumerate(spoken) if at < need.exchanges or not doc.is_own]
     exchanges = messages.exchanges(leading) if leading else {}
     certainty = min(max((hit.relevance for hit in hits), default=0) / _SURE, 1)
-    choice = _Choice(max(int(need.tokens * certainty), _ANYTHING.tokens))
+    choice = _Choice(max(int(need.tokens * certainty), need.tokens // 5, _ANYTHING.tokens))
     for hit in hits:
         beside = _companions(hit.doc, exchanges.get(hit.doc.row, [])) if hit.doc.role else []
         # A model repeats its answer to the same words, even "you never told me", and even if they ask it to act.
@@ -118,7 +118,7 @@ def _need_of(query: Query) -> _Need:
 
 def _remembered(store: AgentStore, said: list[Ranked], need: _Need) -> list[Ranked]:
     """What is forgotten must not make the messages around it look relevant."""
-    leading = [hit.doc.row for hit in said if hit.relevance >= need.least or hit.is_preference][:_MOST]
+    leading = [hit.doc.row for hit in said if hit.relevance >= need.least or hit.bears][:_MOST]
     gone = set(leading).difference(message.row.row for message in store.recall.by_row(leading)) if leading else ()
     return [hit for hit in said if hit.doc.row not in gone]
 
@@ -146,7 +146,7 @@ def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
     # An assistant's answers are many and long, and would crowd out the rest.
     answers = [hit for hit in paying if not hit.doc.is_own][_ANSWERS:]
     paying = [hit for hit in paying if hit not in answers]
-    return paying[:_BEFORE_PREFERENCES] + [hit for hit in hits if hit.is_preference] + paying[_BEFORE_PREFERENCES:]
+    return paying[:_BEFORE_BEARING] + [hit for hit in hits if hit.bears] + paying[_BEFORE_BEARING:]
 
 
 class _Choice:

@@ -71,12 +71,20 @@ class Query:
         """It speaks of an earlier conversation, or of what the assistant said."""
         return bool(cues.EARLIER_CHAT.search(self.text) or cues.ASSISTANT_SAID.search(self.text))
 
-    @property
+    @cached_property
     def asks_what_was_told(self) -> bool:
         """As in "what is my dog called?", but not "why does my dog bark?"."""
         if self.names_the_chat or self.asks_about_period:
             return True
-        return self.asks_about_self and not (self.asks_advice or cues.WANTS_HELP.search(self.text))
+        # A question that is followed by more is about that.
+        ends_asking = not self.asks or any(map(is_question, self._sentences[-1:]))
+        return self.asks_about_self and ends_asking and not (self.asks_advice or cues.WANTS_HELP.search(self.text))
+
+    @cached_property
+    def is_foreign(self) -> bool:
+        """A question in a language whose small words are not known, so that nothing tells if it is about the user."""
+        words = [term for term in terms(self.text) if not is_pair(term)]
+        return self.asks and len(words) > 2 and sum(not weight_of(term) for term in words) * 6 < len(words)
 
     @property
     def asks_about_period(self) -> bool:

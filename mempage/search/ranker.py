@@ -20,7 +20,7 @@ from mempage.search.meaning import Meaning
 from mempage.search.overlap import Array
 from mempage.search.query import Query, contains
 from mempage.search.reading import read
-from mempage.search.relevance import chances, preferences, relevance
+from mempage.search.relevance import bearing, chances, relevance
 from mempage.search.signals import Signals, Wanted
 from mempage.search.speakers import Speakers, speakers_in
 from mempage.search.words import LIST_CAP, Totals, Words
@@ -33,6 +33,7 @@ _LEADS, _LEAD_TERMS, _RARE_ROWS = 2, 24, 20
 _YEARS_TRIED = 20
 # A message seldom names the day that it was sent on.
 _DATE_WORD = 0.3
+_MAY_BE_GRAMMAR = 0.4
 
 
 class Breadth(NamedTuple):
@@ -54,8 +55,8 @@ class Ranked(NamedTuple):
     similarity: float
     chance: float
     """That it is needed for the answer."""
-    is_preference: bool
-    """The user said it of themselves, and it may bear on what they ask for."""
+    bears: bool
+    """The user said it of themselves, and it may bear on what they ask, though it shares little with that."""
 
 
 def rank(
@@ -70,12 +71,12 @@ def rank(
     signals = gather(corpus, query, embed, limit, skip, breadth)
     if signals is None:
         return []
-    preferred = preferences(signals, query)
-    scores = np.maximum(signals.scores(), np.where(preferred, 0, -np.inf))
+    bears = bearing(signals, query)
+    scores = np.maximum(signals.scores(), np.where(bears, 0, -np.inf))
     best = _order(signals, scores, skip)
     columns = [scores[best], relevance(signals, query)[best], signals.similarity[best], chances(signals, scores, best)]
     docs = [signals.docs[at] for at in best]
-    return list(map(Ranked, docs, *(column.tolist() for column in columns), preferred[best].tolist()))
+    return list(map(Ranked, docs, *(column.tolist() for column in columns), bears[best].tolist()))
 
 
 def gather(
@@ -176,11 +177,16 @@ def _resolved(query: Query, corpus: Corpus, words: Words, *, by_speaker: bool) -
     }
     # A pair that nothing has is most likely no word at all.
     topical = {
-        term: weight
+        term: weight * (_MAY_BE_GRAMMAR if query.is_foreign and _may_be_grammar(term, words) else 1)
         for term, weight in weights.items()
         if term in query.topical and (words.lists[term] or not is_pair(term))
     }
     return Wanted(query, corpus.table, weights, topical, words.lists, speakers, period)
+
+
+def _may_be_grammar(term: str, words: Words) -> bool:
+    """A short word, or a form that no text has."""
+    return not words.lists[term] or (term.isascii() and len(term) <= 3)
 
 
 def _inhabited(corpus: Corpus, period: Period) -> Period | None:

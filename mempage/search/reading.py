@@ -10,6 +10,7 @@ from mempage.language.sentences import is_question, sentences
 from mempage.language.terms import terms
 from mempage.language.vocabulary import CHATTER, weight_of
 
+_SHORT_CHARS = 60
 _LABEL = re.compile(r"(?:[\[(][^\])\n]{0,60}[\])] ?)?([^\W\d_][\w.'-]{0,24}(?: [A-Z][\w.'-]{0,24}){0,2})(?:: |：)")
 
 
@@ -27,6 +28,8 @@ class Reading(NamedTuple):
     has_time: bool = False
     has_name: bool = False
     constrains: bool = False
+    tells_of_speaker: bool = False
+    """They come up in a sentence that is no question."""
 
 
 def label_of(text: str) -> str:
@@ -40,16 +43,20 @@ def read(text: str, is_turn: bool) -> Reading:
     found: list[str] = []
     asked: list[str] = []
     of_self: set[str] = set()
+    tells_of_speaker = False
     for sentence in sentences(text) if is_turn else [text]:
         found += (words := terms(sentence))
-        if is_turn and is_question(sentence):
+        if asks := is_turn and is_question(sentence):
             asked += words
         if is_turn and not cues.SELF.isdisjoint(words):
             of_self.update(words)
+            tells_of_speaker |= not asks
     counts, meant = Counter(found), list(filter(weight_of, found))
     label = label_of(text) if is_turn else ""
     unsaid = terms(label) if label else ()
-    limits = not cues.CONSTRAINTS.isdisjoint(of_self if is_turn else counts) or cues.RULES_OUT.search(text[:400])
+    # In a short statement many languages leave the speaker out.
+    own = of_self.union(counts.keys() - asked) if len(text) <= _SHORT_CHARS else of_self
+    limits = not cues.CONSTRAINTS.isdisjoint(own if is_turn else counts) or cues.RULES_OUT.search(text[:400])
     return Reading(
         counts,
         len(found),
@@ -61,4 +68,5 @@ def read(text: str, is_turn: bool) -> Reading:
         is_turn and not cues.TIME.isdisjoint(counts),
         is_turn and cues.PROPER_NOUN.search(text, len(label)) is not None,
         bool(limits) and not (len(text) <= 400 and cues.OF_AN_ACQUAINTANCE.match(text)),
+        tells_of_speaker,
     )

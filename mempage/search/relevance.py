@@ -7,8 +7,10 @@ import numpy as np
 from mempage.language import cues
 from mempage.language.terms import terms
 from mempage.language.vocabulary import is_pair
+from mempage.search.corpus import Doc
 from mempage.search.overlap import Array
 from mempage.search.query import Query
+from mempage.search.reading import Reading
 from mempage.search.signals import EXACT, Signals
 
 RELEVANT = 1.0
@@ -20,11 +22,12 @@ _SAME_SUBJECT = 0.48
 _MAY_ANSWER = 0.33
 # What users said of themselves bears on advice from further off.
 _MAY_BEAR = 0.26
-# How near a preference has to be to a request: one that rules something out, one about the speaker, and any other.
-_RULES_OUT, _OF_THE_SPEAKER, _STATED = 0.12, 0.2, 0.35
-# So much nearer, if the message is not known to ask for advice.
-_UNASKED = 0.1
-_PREFERENCES = 3
+# How near the user's words have to be to a request for advice: a constraint, a statement about them, and any other.
+_RULES_OUT, _OF_THE_SPEAKER, _STATED = 0.08, 0.2, 0.35
+# So much nearer to any other message, but for a question that only memory can answer.
+_UNASKED = 0.12
+_MAY_TELL = 0.14
+_BEARING, _TELLING = 3, 5
 # The usual similarity of a query's candidates. It is higher if all texts are of one kind, or of a language that the
 # embedder hardly knows.
 _USUAL = 0.2
@@ -37,7 +40,7 @@ def relevance(signals: Signals, query: Query) -> Array:
     if query.asks_advice:
         meaning_needed = np.where(signals.users_own, _MAY_BEAR, meaning_needed)
     by_meaning = np.maximum(_nearness(signals) - _CHANCE, 0) / (meaning_needed - _CHANCE)
-    if signals.wanted.speakers.names or query.asks_about_self or cues.PERSONAL.search(query.text):
+    if signals.wanted.speakers.names or query.asks_about_self or query.is_foreign or cues.PERSONAL.search(query.text):
         words_needed: Array | float = _FEW_WORDS
     else:
         words_needed = np.where(signals.measured, 0.7, 0.32 if query.asks else 0.55)
@@ -79,21 +82,28 @@ def chances(signals: Signals, scores: Array, best: list[int]) -> Array:
     return likely
 
 
-def preferences(signals: Signals, query: Query) -> Array:
-    """The few short statements of the user's that come nearest. "I get seasick" shares little with "plan my trip"."""
+def bearing(signals: Signals, query: Query) -> Array:
+    """The few statements of the user's that come nearest. "I get seasick" shares little with "plan my trip"."""
     if query.is_remark:
         return np.zeros(len(signals.docs), bool)
-    needed = np.full(len(signals.docs), np.inf)
-    for at, (doc, reading) in enumerate(zip(signals.docs, signals.readings, strict=True)):
-        if doc.role not in ("user", "") or signals.brevity[at] < 1:
-            continue
-        if reading.constrains:
-            needed[at] = _RULES_OUT
-        elif not reading.asked:
-            needed[at] = _OF_THE_SPEAKER if reading.is_of_speaker or doc.key else _STATED
-    margin = _nearness(signals) - needed - (0 if query.asks_advice else _UNASKED)
-    found: Array = (signals.binds & ~signals.measured) | ((margin > 0) & (margin >= np.sort(margin)[-_PREFERENCES:][0]))
+    pairs = zip(signals.docs, signals.readings, strict=True)
+    needed = np.where(signals.brevity > 0.5, [_nearness_needed(doc, reading, query) for doc, reading in pairs], np.inf)
+    margin = _nearness(signals) - needed
+    least = np.sort(margin)[-(_TELLING if query.asks_what_was_told else _BEARING) :][0]
+    found: Array = (signals.binds & ~signals.measured) | ((margin > 0) & (margin >= least))
     return found
+
+
+def _nearness_needed(doc: Doc, reading: Reading, query: Query) -> float:
+    if doc.role not in ("user", ""):
+        return np.inf
+    is_of_speaker = reading.tells_of_speaker or doc.key
+    if query.asks_what_was_told and (is_of_speaker or reading.constrains):
+        return _MAY_TELL
+    if reading.asked and not (reading.constrains or (is_of_speaker and query.asks_advice)):
+        return np.inf
+    needed = _RULES_OUT if reading.constrains else _OF_THE_SPEAKER if is_of_speaker else _STATED
+    return needed + _UNASKED * (not query.asks_advice)
 
 
 def _nearness(signals: Signals) -> Array:

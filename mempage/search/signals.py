@@ -111,7 +111,8 @@ class Signals:
     def users_own(self) -> Array:
         """A short passage, or a short message in which the user comes up."""
         pairs = zip(self.docs, self.readings, strict=True)
-        own: Array = (self.brevity > 0.5) & [not d.role or (d.role == "user" and r.is_of_speaker) for d, r in pairs]
+        of_user = [not d.role or (d.role == "user" and (r.is_of_speaker or r.constrains)) for d, r in pairs]
+        own: Array = (self.brevity > 0.5) & of_user
         return own
 
     def _reading(self, doc: Doc) -> Reading:
