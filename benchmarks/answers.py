@@ -41,9 +41,9 @@ LEARNED_BESIDE_EVIDENCE = 20
 # What mempage's prompt asks of the model, for those that are handed messages.
 READING = (
     "You are the user's assistant. Below are messages from your earlier conversations, oldest first. Use only what "
-    "bears on the user's message. Note the lines that answer it before you count, compare or conclude. A similar "
-    "person or thing is not the one asked about. What they do not say, admit rather than guess. End with a line that "
-    'starts with "Answer:".'
+    "bears on the user's message. Note the words that give the answer before you count or conclude. Of two that "
+    "disagree, the later holds. A similar person or thing is not the one meant. If you are asked to recall what they "
+    'do not say, admit that rather than guess. End with a line that starts with "Answer:".'
 )
 
 

@@ -80,6 +80,7 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
         return []
     need = _need_of(query)
     messages = MessageCorpus(store, store.scope(), Where())
+    messages.asking = row
     passages = PassageCorpus(store, store.archival.visible(), None)
     embed = embedding_for(store, messages.scopes + passages.scopes, _PATIENCE_SECONDS)
     filed = rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True), need.breadth)

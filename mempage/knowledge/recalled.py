@@ -20,8 +20,13 @@ from mempage.stores.facts import Facts, StoredFact, is_forgotten, stands
 
 _LAST_TIME = "This was the last conversation."
 _OF_TOOLS = "These calls were for earlier requests. New work, or data that may have changed, needs a new call."
-_NOTE_FIRST = "Quote in inner_thoughts each line that answers the message, before you count, compare or conclude."
-_ADMIT = "A similar person or thing is not the one asked about. What memory does not say, admit rather than guess."
+_NOTE_FIRST = (
+    "If the answer rests on these, note the words that give it in inner_thoughts before you count or conclude."
+)
+_ADMIT = (
+    "Of two that disagree, the later holds. A similar person or thing is not the one meant. "
+    "If you are asked to recall what memory does not say, admit that rather than guess."
+)
 
 _FRAME_TOKENS = tokens.estimate(section("RECALLED", RECALLED_OPENING)) + 2
 _LEAST_TOKENS = 30

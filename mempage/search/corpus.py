@@ -64,6 +64,8 @@ class Corpus(ABC):
         self.where = where
         self.size = sum(scope.size for scope in scopes)
         self.keys: dict[int, Key] = {}
+        self.asking = 0
+        """The row of the query itself, if it is on record. It must not make its own words look known."""
 
     @abstractmethod
     def load(self, rows: list[int]) -> list[Doc]:
@@ -95,7 +97,9 @@ class Corpus(ABC):
     def having_each(self, words: list[str], limit: int) -> dict[str, list[int]]:
         find_each = self.store.storage.keywords.find_each
         lists = [find_each(self.table, scope.id, words, self.where, limit) for scope in self.scopes]
-        return {word: [row for found in lists for row in found[at]] for at, word in enumerate(words)}
+        return {
+            word: [row for found in lists for row in found[at] if row != self.asking] for at, word in enumerate(words)
+        }
 
     def nearest(self, vector: Matrix, count: int, enough: int = 10) -> dict[int, float]:
         """Cosines by row, of rows that pass the filter. Its `enough` nearest are always among them."""

@@ -43,7 +43,9 @@ def relevance(signals: Signals, query: Query) -> Array:
     if signals.wanted.speakers.names or query.asks_about_self or query.is_foreign or cues.PERSONAL.search(query.text):
         words_needed: Array | float = _FEW_WORDS
     else:
-        words_needed = np.where(signals.measured, 0.7, 0.32 if query.asks else 0.55)
+        # Of the pairs in an unspaced script, every other one is no word.
+        is_diluted = query.asks and any(map(is_pair, query.topical))
+        words_needed = np.where(signals.measured, 0.7, 0.32 if is_diluted else 0.55)
         if runs := _runs(query):
             words_needed = np.where(
                 [any(run in (d.text or "") for run in runs) for d in signals.docs], _FEW_WORDS, words_needed
@@ -84,13 +86,13 @@ def chances(signals: Signals, scores: Array, best: list[int]) -> Array:
 
 def bearing(signals: Signals, query: Query) -> Array:
     """The few statements of the user's that come nearest. "I get seasick" shares little with "plan my trip"."""
-    if query.is_remark:
+    if query.is_remark or not query.topical:
         return np.zeros(len(signals.docs), bool)
     pairs = zip(signals.docs, signals.readings, strict=True)
     needed = np.where(signals.brevity > 0.5, [_nearness_needed(doc, reading, query) for doc, reading in pairs], np.inf)
     margin = _nearness(signals) - needed
     least = np.sort(margin)[-(_TELLING if query.asks_what_was_told else _BEARING) :][0]
-    found: Array = (signals.binds & ~signals.measured) | ((margin > 0) & (margin >= least))
+    found: Array = signals.binds | ((margin > 0) & (margin >= least))
     return found
 
 

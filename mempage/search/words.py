@@ -18,6 +18,11 @@ _TIE_ENDS = 4
 _IMAGINED_ROWS = 50
 
 
+def _is_cut(rows: list[int]) -> bool:
+    """One of them may have been the query itself."""
+    return len(rows) >= LIST_CAP - 1
+
+
 class Totals:
     """The summed weights of the words that each row has. In a large store, tens of thousands of rows have one."""
 
@@ -54,7 +59,7 @@ class Words:
     def rarity(self, term: str) -> float:
         rows, size = self.lists[term], self._corpus.size
         count: float = max(len(rows), 1)
-        if count >= LIST_CAP:
+        if _is_cut(rows):
             # The list was cut short: judge by how densely the word stands among the newest rows.
             count = max(count, size * count / (max(rows) - min(rows) + 1))
         return math.log(1 + (max(size - count, 0) + _IMAGINED_ROWS) / (count + 0.5))
@@ -70,6 +75,6 @@ class Words:
         return [
             row
             for group in groups
-            if len(group) > 1 and any(len(self.lists[term]) >= LIST_CAP for term in group)
+            if len(group) > 1 and any(_is_cut(self.lists[term]) for term in group)
             for row in self._corpus.having(group, _TOGETHER_ROWS)
         ]

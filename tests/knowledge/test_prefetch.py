@@ -159,6 +159,21 @@ def test_a_question_about_the_user_in_another_language_gets_every_statement(show
     assert shown(daily(said), pets, embeddings=False)("Wie heißt jedes Haustier, das ich habe?") == list(pets)
 
 
+def test_a_question_about_the_user_gets_their_nearest_words_and_one_about_pasted_text_does_not(shown):
+    said = ["I traded the Corsa in for a Skoda. When should winter tyres go on?", "Who built the pyramids?"]
+    ask = shown(daily(said), ["Skoda", "pyramids"], embeddings="local")
+    assert ask("What vehicle do I own?") == ["Skoda"]
+    assert ask("Is my SQL correct? SELECT a, count(*) FROM t") == []
+
+
+def test_a_question_in_a_language_without_cues_may_be_about_the_user(shown):
+    said = ["Ayer compré una guitarra por 300 euros.", "La funda costó 40 euros.", "Pintamos la cocina."]
+    assert shown(daily(said), ["300", "40 "], embeddings=False)("¿Cuánto gasté en la guitarra y la funda?") == [
+        "300",
+        "40 ",
+    ]
+
+
 def test_a_statement_leads_to_another_that_shares_no_word_with_the_question(shown):
     said = ["我舅舅是机长。", "今晚下雨。", "舅舅名叫高远。", "楼下开了面包店。"]
     assert shown(daily(said), ["高远", "面包"], embeddings=False)("当机长的那位姓什么？") == ["高远"]

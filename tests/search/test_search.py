@@ -2,6 +2,7 @@ import sqlite3
 import zipfile
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from benchmarks import assistant_chat, nested_kv
+from mempage.search.ranker import Breadth, rank
 from mempage.stores.sql.keywords import Where
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings
@@ -116,8 +118,7 @@ def test_a_tag_loses_no_match_to_nearer_passages_outside_it(make_memory, monkeyp
             return [nearness, *super().embed_query(text)]
 
     monkeypatch.setattr("mempage.search.corpus._WIDTHS", (10, 20))
-    monkeypatch.setattr("mempage.search.ranker._NEAREST", 10)
-    monkeypatch.setattr("mempage.search.ranker._SEEDS", 10)
+    monkeypatch.setattr("mempage.search.finding.rank", partial(rank, breadth=Breadth(seeds=2)))
     archival = make_memory(embeddings=Topics()).archival
     archival.add([f"dog {n}" for n in range(outside)], tags=["handbook"])
     archival.add(["puppy Rex", *(f"invoice {n}" for n in range(30))], tags=["mine"])
