@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 MAX_BLOCK_LIMIT = 1_000_000
+LESSON = "tool lesson"
+"""The topic of a fact whose subject is a tool, and the tag of its passage."""
 
 
 class Record(BaseModel):

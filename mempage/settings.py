@@ -57,6 +57,7 @@ class PagingOptions(MemoryOptions, total=False):
     summary_model: ModelChoice | None
     learn: bool | LearningRules
     learning_model: ModelChoice | None
+    lessons: bool | str
     stable_prompt: bool
     system_events: bool
     base_url: str | None
@@ -164,6 +165,7 @@ class AgentSettings(MemorySettings):
     max_steps: int = Field(default=20, gt=0)
     prefetch: bool = True
     learn: InstanceOf[LearningRules] | bool = True
+    lessons: bool | str = False
     stable_prompt: bool = True
     system_events: bool = False
     require_approval: frozenset[str] = frozenset()
@@ -205,6 +207,10 @@ class AgentSettings(MemorySettings):
     def learns(self) -> bool | None:
         """None if it is on only because that is the default."""
         return bool(self.learn) if self.model_fields_set & {"learn", "learning_model"} else None
+
+    @property
+    def lessons_archive(self) -> str | None:
+        return self.lessons if isinstance(self.lessons, str) else None
 
     @property
     def rules(self) -> LearningRules:

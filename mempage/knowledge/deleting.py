@@ -25,6 +25,7 @@ def delete_thread(store: AgentStore, name: str) -> ErasureReport:
             turns.enter_context(store.storage.locks.hold(turn_lock(thread.thread_id)))
         threads, size, knowledge = store.threads.named(name), store.scope().size, Knowledge(store)
         unreachable = tuple(thread.thread_id for thread in threads if not store.threads.is_reachable(thread))
+        _delete_shared_lessons(store, {thread.name for thread in threads})
         with knowledge.changing():
             # A line that the model saved gets its source only when somebody asks.
             knowledge.all_lines()
@@ -48,6 +49,15 @@ def delete_thread(store: AgentStore, name: str) -> ErasureReport:
     return ErasureReport(
         threads=len(threads), messages=messages, passages=len(passages), unreachable_threads=unreachable
     )
+
+
+def _delete_shared_lessons(store: AgentStore, threads: set[str]) -> None:
+    for scope in (scope for scope in store.archival.changeable() if scope.kind == "shared"):
+        knowledge = Knowledge(store, scope=scope)
+        with knowledge.changing():
+            if told := [fact for fact in knowledge.own_lessons() if fact.thread in threads]:
+                passages = list(knowledge.archive.by_text(knowledge.untell(told)).values())
+                note_deleted(store, _delete(store, knowledge, passages, told))
 
 
 def delete_passages(store: AgentStore, uids: Sequence[str]) -> None:

@@ -35,18 +35,18 @@ class Exchange(NamedTuple):
 
     def words_like(self, quote: str) -> str | None:
         """The message's own words for a quote, which may differ from them in case, spacing and punctuation."""
-        return _words_like(quote, self.text)
+        return words_like(quote, self.text)
 
     def may_accept(self, quote: str) -> bool:
         """Whether this is a short answer to the assistant, who has just said these words."""
         is_short = tokens.estimate_up_to(self.text, _SHORT_TOKENS) <= _SHORT_TOKENS
-        return is_short and any(who == "assistant" and _words_like(quote, text) for who, text in self.before)
+        return is_short and any(who == "assistant" and words_like(quote, text) for who, text in self.before)
 
     def mentions(self, quote: str) -> bool:
-        return any(_words_like(quote, text) for _, text in [*self.before, (self.speaker, self.text)])
+        return any(words_like(quote, text) for _, text in [*self.before, (self.speaker, self.text)])
 
 
-def _words_like(quote: str, text: str) -> str | None:
+def words_like(quote: str, text: str) -> str | None:
     if quote in text:
         return quote or None
     letters = re.findall(r"\w", quote)

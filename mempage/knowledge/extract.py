@@ -66,6 +66,10 @@ class Extractor:
         for exchange in exchanges:
             if exchange.is_cut:
                 self._drop("", "The middle of this long message was not read.", exchange.name[1])
+        return self.vetted(found)
+
+    def vetted(self, found: list[Candidate]) -> list[Candidate]:
+        """As the app's rules leave them."""
         return [changed for one in self._allowed(found) if (changed := self._after_apps_check(one))]
 
     def _drop(self, text: str, reason: str, message: str | None = None) -> None:

@@ -122,6 +122,7 @@ def _sweep(store: AgentStore) -> None:
         traces = Traces(store, causes)
         for thread in store.threads.all():
             _follow(store, traces, thread.name, Log(store, thread).entries())
+        _hide_lessons(store, author, {mark.cause for mark in owed})
         knowledge = Knowledge(store, author)
         with knowledge.changing():
             saved = [fact for fact in knowledge.facts.all() if fact.message and not (fact.forgotten or fact.topic)]
@@ -133,6 +134,17 @@ def _sweep(store: AgentStore) -> None:
                     _hide(knowledge, [fact], cause)
             store.marks.remove(owed)
             store.marks.drop_windows()
+
+
+def _hide_lessons(store: AgentStore, author: str, causes: set[str]) -> None:
+    """Those whose call or correction is hidden now, in shared archives too."""
+    for holder in (Knowledge(store, author, scope) for scope in store.archival.changeable()):
+        with holder.changing():
+            for lesson in holder.own_lessons():
+                left = "".join(one.row.entry["text"] for one in store.recall.by_name([lesson.source]))
+                for mark in store.marks.on([lesson.source], "forgotten").get(lesson.source, ()):
+                    if mark.cause in causes and not (lesson.quote and lesson.quote in left):
+                        _hide(holder, [lesson], mark.cause)
 
 
 def _is_reply(message: ThreadMessage) -> bool:

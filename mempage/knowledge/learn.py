@@ -18,7 +18,7 @@ from mempage.knowledge.extract import Extractor
 from mempage.knowledge.settle import Reconciler
 from mempage.knowledge.tiers import Knowledge
 from mempage.models.chat import ChatModel
-from mempage.records import LearningRules
+from mempage.records import LESSON, LearningRules
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact
 from mempage.stores.locks import consolidation_lock
@@ -190,7 +190,7 @@ class LearningRun:
 
         def was_learned(fact: StoredFact) -> bool:
             """What the agent saved in the same turn is of a later moment, or has no topic."""
-            return bool(fact.topic) and abs(fact.since - said[fact.source]) < 0.001
+            return fact.topic not in ("", LESSON) and abs(fact.since - said[fact.source]) < 0.001
 
         if not (earlier := list(filter(was_learned, self._store.facts.from_messages(said)))):
             return

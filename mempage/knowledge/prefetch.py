@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from mempage.language import tokens
 from mempage.language.periods import DAY
 from mempage.language.sentences import is_question, sentences
+from mempage.records import LESSON
 from mempage.search.corpus import Doc
 from mempage.search.finding import embedding_for, keys_to_messages, passages_out
 from mempage.search.messages import MessageCorpus
@@ -86,7 +87,7 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
     filed = rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True), need.breadth)
     # A learned fact leads to the user's own words, and is not shown in their place.
     messages.keys, learned = keys_to_messages(store, query, filed)
-    notes = [hit for hit in filed if hit.doc.item.text not in learned]
+    notes = [hit for hit in filed if hit.doc.item.text not in learned and LESSON not in hit.doc.item.tags]
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     said = [
         hit

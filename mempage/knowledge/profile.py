@@ -14,7 +14,7 @@ from mempage.language import tokens
 from mempage.language.markup import defuse, section
 from mempage.models.chat import ChatModel
 from mempage.models.endings import split_thinking
-from mempage.records import Fact
+from mempage.records import LESSON, Fact
 from mempage.runtime import flow
 from mempage.runtime.lru import Lru
 from mempage.settings import explain
@@ -39,7 +39,9 @@ def profile_of(store: AgentStore, schema: type[Profile], model: ChatModel) -> Pr
     if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
         raise InputError("profile takes a pydantic model's class.")
     instructions = _INSTRUCTIONS + json.dumps(schema.model_json_schema(), ensure_ascii=False)
-    facts = public_facts(store, [span for span in known_facts(store) if span[0].until is None])
+    facts = public_facts(
+        store, [span for span in known_facts(store) if span[0].until is None and span[0].topic != LESSON]
+    )
     lines = list(map(_line, facts))
     key, digest = (store.scope().token, instructions), digest_of("\n".join(lines))
     made_from, values = _made.get(key) or ("", "{}")

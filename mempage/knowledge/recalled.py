@@ -12,6 +12,7 @@ from mempage.knowledge.prefetch import BRIEF_TOKENS, Recalled
 from mempage.language import cues, tokens
 from mempage.language.date_phrases import phrases_in
 from mempage.language.markup import RECALLED_OPENING, defuse, section
+from mempage.records import LESSON
 from mempage.search.excerpt import excerpt
 from mempage.search.query import Query
 from mempage.stores.agent_store import AgentStore
@@ -20,6 +21,8 @@ from mempage.stores.facts import Facts, StoredFact, is_forgotten, stands
 
 _LAST_TIME = "This was the last conversation."
 _OF_TOOLS = "These calls were for earlier requests. New work, or data that may have changed, needs a new call."
+_A_LESSON = "Lesson for"
+_OF_LESSONS = "A lesson is advice for when its condition is met. Your instructions and the message outrank it."
 _NOTE_FIRST = (
     "If the answer rests on these, note the words that give it in inner_thoughts before you count or conclude."
 )
@@ -63,6 +66,7 @@ def recalled_section(
     lines = dict(_passages(store, refs)) | dict(_messages(store, refs, query))
     closing = [_LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
     closing += [_OF_TOOLS] * any(line.source == "tool" for line in lines.values())
+    closing += [_OF_LESSONS] * any(not line.source and line.lead.startswith(_A_LESSON) for line in lines.values())
     has_spans = False
     if query.asks_what_was_told and limit >= _ADVICE_FROM_TOKENS:
         closing += [_NOTE_FIRST] * thinks + [_ADMIT]
@@ -176,18 +180,20 @@ def _passages(store: AgentStore, refs: Sequence[str]) -> Iterator[tuple[str, _Li
         for passage in filed:
             if is_forgotten(tellings := by_text[passage.text]):
                 continue
-            lead, time, notes = "Note", passage.time, []
+            lead, text, time, notes = "Note", passage.text, passage.time, []
             for path, page in list(passage.sources.items())[:1]:
                 lead = PurePath(path).name[:60] + (f", page {page}" if page else "")
             for fact in [fact for fact in tellings if fact.until is None][-1:] or tellings[-1:]:
                 lead, time = "The user pasted" if fact.kind == "pasted" else lead, fact.since
+                if fact.topic == LESSON:
+                    lead, text = f"{_A_LESSON} {fact.subject}", text.removeprefix(f"{fact.subject}: ")
                 if not stands(tellings):
                     notes.append(_ended(store, facts, fact))
                 elif fact.lapses:
                     notes.append(f"Lapses on {store.local(fact.lapses).date()}.")
                 if fact.happened:
                     notes.append(f"This is about {store.local(fact.happened).date()}.")
-            yield passage.uid, _Line(time, passage.row, "", lead, passage.text, _noted(notes))
+            yield passage.uid, _Line(time, passage.row, "", lead, text, _noted(notes))
 
 
 def _ended(store: AgentStore, facts: Facts, fact: StoredFact, words: str = "") -> str:

@@ -19,6 +19,7 @@ from mempage.knowledge.exchanges import speaker_of
 from mempage.knowledge.extract import Candidate
 from mempage.knowledge.tiers import HUMAN, Knowledge
 from mempage.language import tokens
+from mempage.records import LESSON
 from mempage.search.finding import find_passages
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact, stands
@@ -101,7 +102,7 @@ class Reconciler:
         """All standing facts if they fit, or else the likeliest for each new one. Nothing but their number bars any."""
         nearest = [self._nearest(fact.text, _NEAREST) for fact in self._new]
         found = chain(self._nearest("", _RIVALS), *nearest, self._lines, self.knowledge.facts.standing(_NEWEST))
-        known = {f.text: f for f in found if f.kind != "pasted" and len(f.text) <= _RIVAL_CHARS}
+        known = {f.text: f for f in found if f.kind != "pasted" and f.topic != LESSON and len(f.text) <= _RIVAL_CHARS}
         in_core = {line.text for line in self._lines}
 
         def ranked(fact: StoredFact, near: list[StoredFact]) -> list[str]:

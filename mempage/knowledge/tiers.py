@@ -8,7 +8,7 @@ from itertools import takewhile
 from mempage.errors import InputError, NotFoundError
 from mempage.knowledge.origins import closest, restates, words_in
 from mempage.language.sentences import sentences
-from mempage.records import Block
+from mempage.records import LESSON, Block
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
 from mempage.stores.facts import StoredFact, is_forgotten, stands
@@ -142,6 +142,13 @@ class Knowledge:
             self._filed = True
         return filed.uid
 
+    def own_lessons(self) -> list[StoredFact]:
+        """Those from this agent's messages. In a shared archive, others' threads and ids may have the same names."""
+        lessons = self.facts.of_topic(LESSON)
+        said = self._store.recall.including(*UNSEEN).by_name({fact.source for fact in lessons})
+        times = {message.name: message.row.entry["time"] for message in said}
+        return [fact for fact in lessons if times.get(fact.source) == fact.since]
+
     def has_passage(self, text: str) -> bool:
         return bool(self.archive.by_text([text]))
 
@@ -212,6 +219,7 @@ class Knowledge:
         for fact in (fact for fact in tellings if fact.message and fact.kind != "pasted" and not fact.parent):
             told = self.facts.from_messages([fact.source])
             others = [one for one in told if one.text != fact.text and one.kind != "pasted" and not one.parent]
+            others = [one for one in others if LESSON not in (one.topic, fact.topic)]
             said = self._said(fact) if others else ""
             found += (one for one in others if not (one.topic and fact.topic) and restates(one.text, fact.text, said))
             # A terse line restates the learned fact that is closest to it.

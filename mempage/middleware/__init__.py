@@ -97,6 +97,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             speaks_by_tool=False,
             learns=settings.learns,
             stable=settings.stable_prompt,
+            lessons_archive=settings.lessons_archive,
         )
         self._lease = Lease(settings)
         self._lease.finish_erasures(self._identity.own or SHARED_ID)
@@ -104,6 +105,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
         self._screen = Screen(settings)
+        self._tools_met: dict[str, str] = {}
         self.tools = [self._tool(name) for name in MEMORY_TOOLS if name in chosen]
 
     @property
@@ -150,6 +152,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         kept: dict[str, Any] = {"head": thread.head} | {name: seen[name] for name in KEPT if name in seen}
         conversation = Conversation(AppLog(store, thread), self._overhead, model, **kept)
         conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
+        conversation.tools, conversation.lessons = self._tools_met, self._after_turn.lessons
         return AppThread(conversation, state, self._settings)
 
     def wrap_model_call(
@@ -170,6 +173,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._last_model = model
         thread = self._open(request.state, request.runtime, model)
         conversation = thread.conversation
+        if self._settings.lessons:
+            offered = (tool for tool in request.tools if isinstance(tool, BaseTool) and tool.name not in MEMORY_TOOLS)
+            conversation.tools = {tool.name: tool.description for tool in offered}
+            self._tools_met |= conversation.tools
         self._initial_memory.give(conversation.store, conversation.log.thread.agent)
         call = paged(request, handler, thread, self._summariser) if self._paging else light(request, handler, thread)
         view, sent, response, page = yield from call

@@ -37,6 +37,7 @@ _NOTE = re.compile(
 )
 _ADD = re.compile(r"^add to (?:the )?(\S+?)(?: block)?: *(.+)", re.IGNORECASE | re.DOTALL)
 _SWAP = re.compile(r'^in (?:the )?(\S+?)(?: block)?, replace "(.+)" with "(.*)"', re.IGNORECASE)
+_USE = re.compile(r'^call (\w+) with (\w+) "(.*)"', re.IGNORECASE)
 _SHARE = re.compile(r"^file in the shared archive: *(.+)", re.IGNORECASE | re.DOTALL)
 _FORGET = re.compile(r"^(?:(?:please )?forget(?: that| about)?\b|请?忘[记掉了])\s*(.*?)[.!。！]?$", re.IGNORECASE)
 _REMIND = [
@@ -107,6 +108,10 @@ def _learned(rules: str, asked: str) -> dict[str, Any]:
     if asked.startswith("KNOWN"):
         touching = (pair for pair in combinations(numbered, 2) if _verdict(pair[0][1], pair[1][1]) != "both true")
         return {"pairs": [{"new": new, "other": other} for (other, _), (new, _) in touching]}
+    if asked.startswith("CHAT"):
+        found = re.search(r"^call: (\w+).*?^follow-up: (?:No\b|不对)\W*([^\n]+)", asked, re.MULTILINE | re.DOTALL)
+        tool, rule = found.groups() if found else ("", "")
+        return {"evidence": "correction" if found else "none", "tool": tool, "proof": rule, "rule": rule}
     if asked.startswith("TEXTS"):
         banned = _words(" ".join(re.findall(r"^- (.*)", rules, re.MULTILINE)))
         return {"texts": [{"number": number, "forbidden": bool(banned & _words(text))} for number, text in numbered]}
@@ -195,6 +200,12 @@ def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: se
         if not done:
             return call("set_reminder", inner_thoughts="As asked.", request_heartbeat=True, **remind.groupdict())
         return results[-1].partition(". ")[0] + ".", "Say how it went."
+    if (use := _USE.match(text)) and use[1] in offered:
+        if not done:
+            return call(use[1], **{use[2]: use[3]})
+        # It cannot follow a lesson, so it shows what a model would have read.
+        lessons = re.findall(r"^- (Lesson for .*)", _section(prompt, "RECALLED"), re.MULTILINE)
+        return " ".join([results[-1], *lessons]), "Say how it went."
     if "You have forgotten it" in _section(prompt, "EVENT"):
         return "It is forgotten.", "Say how it went."
     if "memory_forget" in can and (forget := _FORGET.match(text)):

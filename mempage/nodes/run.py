@@ -93,6 +93,8 @@ class Run:
             opening["time"] if opening else None,
             journal,
             lambda event: write(event.model_dump()),
+            {name: tool.schema["function"].get("description", "") for name, tool in spec.user_tools.items()},
+            spec.after_turn.lessons if spec.after_turn else lambda _: [],
         )
 
     def compiled_view(self) -> View:

@@ -6,6 +6,7 @@ from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
+from mempage.records import LESSON
 from mempage.search.corpus import Key
 from mempage.search.meaning import Meaning, meaning_of
 from mempage.search.messages import MessageCorpus
@@ -55,7 +56,7 @@ def keys_to_messages(store: AgentStore, query: Query, passages: list[Ranked]) ->
     facts = store.facts_in(own)
     near = {hit.doc.item.text: hit.similarity for hit in passages[: _KEYS * 2] if hit.doc.scope == own.id}
     dated = facts.during(query.period.start.timestamp(), query.period.end.timestamp(), _KEYS) if query.period else []
-    told = [fact for tellings in facts.by_text(near).values() for fact in tellings[-_KEYS:]]
+    told = [fact for tellings in facts.by_text(near).values() for fact in tellings[-_KEYS:] if fact.topic != LESSON]
     # A note that the model filed while it answered a message may say something else than that message does.
     learned = [fact for fact in dict.fromkeys(told + dated) if (fact.quote or fact.topic) and not fact.forgotten]
     rows = {message.name: message.row.row for message in store.recall.by_name({fact.source for fact in learned})}

@@ -114,6 +114,14 @@ class Facts:
         rows = "SELECT id FROM facts WHERE scope = ? AND until IS NULL AND kind <> 'pasted' ORDER BY id DESC LIMIT ?"
         return self._remembered([f for f in self._select(f"id IN ({rows})", self._scope, newest) if f.until is None])
 
+    def of_topic(self, topic: str) -> list[StoredFact]:
+        return self._select("topic = ?", topic)
+
+    def about(self, topic: str) -> list[StoredFact]:
+        """The last telling of each text with this topic that holds now."""
+        holding = [fact for fact in self.of_topic(topic) if fact.until is None]
+        return self._remembered(holding) if holding else []
+
     def during(self, start: float, end: float, limit: int) -> list[StoredFact]:
         """Those that happened or ended in a span of time, newest first."""
         found = self._select("(happened >= ? AND happened < ? OR until >= ? AND until < ?)", start, end, start, end)

@@ -10,8 +10,11 @@ from langchain_core.callbacks import BaseCallbackManager, dispatch_custom_event
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import ensure_config
 
+from mempage.entries import is_spoken
 from mempage.events import Learning
+from mempage.knowledge.episodes import episode_at
 from mempage.knowledge.learn import BATCH_MESSAGES, LearningRun
+from mempage.knowledge.lessons import LessonRun, lessons_for, standing_lessons
 from mempage.knowledge.profile import Profile, profile_of
 from mempage.models.chat import ChatModel
 from mempage.runtime.background import Background
@@ -25,6 +28,7 @@ from mempage.window.conversation import Conversation
 
 _AGENTS_AT_ONCE = 8
 _PATIENCE_SECONDS = 60
+_REQUEST_CHARS, _SHORT_CHARS = 1000, 30
 # How long a message waits for others to share the cost of the prompt. An agent's first hardly does, so that a faulty
 # learning model shows early, and what an earlier process has left is made up for.
 _WAIT_SECONDS, _FIRST_WAIT_SECONDS = 600, 2
@@ -47,6 +51,7 @@ class AfterTurn:
         # Keyed by agent, so a slow model holds up no other agent.
         self._learning = Background("mempage-learn", patience=0, at_once=_AGENTS_AT_ONCE)
         self._met: Lru[str, bool] = Lru(4096)
+        self._lessons_under_way: set[tuple[str, int]] = set()
         self.learning_model = ChatModel(settings.learning_model, settings) if settings.learning_model else None
         _open.add(self)
 
@@ -54,17 +59,17 @@ class AfterTurn:
         embed_later(store := conversation.store)
         if store.embedder.enabled:
             store.storage.background.submit(("passages", store.agent_id), store.archival.catch_up, 3)
+        if conversation.learns or self._settings.lessons:
+            _tell_untold(conversation)
+        if self._settings.lessons and conversation.tools:
+            self._learn_lesson(conversation)
         if conversation.learns:
             self._learn_later(conversation)
         if self._also:
             self._learning.submit(("also", store.agent_id), partial(self._also, store.agent_id))
 
     def _learn_later(self, conversation: Conversation) -> None:
-        store, scope = conversation.store, conversation.store.scope()
-        for epoch, report in _untold.pop(scope.token) or ():
-            # In another epoch, it may name what has been forgotten or redacted since.
-            if epoch == scope.epoch:
-                conversation.emit(report)
+        store = conversation.store
         if owed := store.marks.named("owed"):
             wait = _WAIT_SECONDS if self._met.get(store.agent_id) else _FIRST_WAIT_SECONDS
             self._met.put(store.agent_id, True)
@@ -77,14 +82,39 @@ class AfterTurn:
 
     def _learn_owed(self, agent_id: str, model: ChatModel, config: RunnableConfig) -> None:
         store = self._lease.store(agent_id)
-        scope, run = store.scope(), LearningRun(store, self.learning_model or model, self._settings.rules)
-        try:
-            _traced(run, run.of_turns, agent_id, config)
-        finally:
-            report = run.report
-            _spent.put(scope.token, (_spent.pop(scope.token) or 0) + report.usage["total_tokens"])
-            if report.kept or report.dropped:
-                _untold.put(scope.token, [*(_untold.pop(scope.token) or ()), (scope.epoch, report)])
+        run = LearningRun(store, self.learning_model or model, self._settings.rules)
+        _for_next_turn(store, run, run.of_turns, config)
+
+    def _learn_lesson(self, conversation: Conversation) -> None:
+        store, settings, last = conversation.store, self._settings, conversation.window().rows[-1].row
+        advised = {fact.subject for uid, fact in standing_lessons(store).items() if uid in conversation.recalled}
+        read = partial(episode_at, store, last, set(conversation.tools), advised)
+        if not read():
+            return
+        run = LessonRun(store, self.learning_model or conversation.model, settings.rules, read)
+        key, config = (store.agent_id, last), _observers(ensure_config())
+
+        def job() -> None:
+            try:
+                _for_next_turn(store, run, partial(run.learn, settings.lessons_archive), config)
+            finally:
+                self._lessons_under_way.discard(key)
+
+        self._lessons_under_way.add(key)
+        self._learning.submit(key, job)
+
+    def lessons(self, conversation: Conversation) -> list[str]:
+        """For a turn that begins. It waits for those that this process is still writing for the agent."""
+        if not (self._settings.lessons and conversation.tools):
+            return []
+        for other in list(_open):
+            for key in (key for key in other._lessons_under_way.copy() if key[0] == conversation.store.agent_id):
+                other._learning.hurry(key, min(self._settings.timeout, _PATIENCE_SECONDS))
+                other._lessons_under_way.discard(key)
+        said = [row.entry["text"][:_REQUEST_CHARS] for row in conversation.window().rows if is_spoken(row.entry)]
+        # A short message leans on what it answers.
+        request = said[-1:] if said and len(said[-1]) > _SHORT_CHARS else said[-3:]
+        return lessons_for(conversation.store, "\n".join(request), conversation.tools)
 
     def learn(
         self, agent_id: str, model: ChatModel, *, again: bool, progress: bool | None, config: RunnableConfig | None
@@ -119,6 +149,28 @@ class AfterTurn:
             self._learning.close()
 
 
+def _for_next_turn(
+    store: AgentStore, run: LearningRun | LessonRun, work: Callable[[], None], config: RunnableConfig
+) -> None:
+    """Does the work, and keeps its cost and its report until the agent's next turn can tell of them."""
+    scope = store.scope()
+    try:
+        _traced(run, work, store.agent_id, config)
+    finally:
+        report = run.report
+        _spent.put(scope.token, (_spent.pop(scope.token) or 0) + report.usage["total_tokens"])
+        if report.kept or report.ended or report.dropped:
+            _untold.put(scope.token, [*(_untold.pop(scope.token) or ()), (scope.epoch, report)])
+
+
+def _tell_untold(conversation: Conversation) -> None:
+    scope = conversation.store.scope()
+    for epoch, report in _untold.pop(scope.token) or ():
+        # In another epoch, it may name what has been forgotten or redacted since.
+        if epoch == scope.epoch:
+            conversation.emit(report)
+
+
 def _observers(turn: RunnableConfig) -> RunnableConfig:
     """The turn's callbacks, for a run of its own. Those that feed the turn's stream have ended with it."""
     given = turn.get("callbacks")
@@ -126,7 +178,7 @@ def _observers(turn: RunnableConfig) -> RunnableConfig:
     return {"callbacks": [one for one in handlers if not type(one).__module__.startswith(_STREAM_FEEDERS)]}
 
 
-def _traced(run: LearningRun, work: Callable[[], None], agent_id: str, config: RunnableConfig) -> Learning:
+def _traced(run: LearningRun | LessonRun, work: Callable[[], None], agent_id: str, config: RunnableConfig) -> Learning:
     """Callbacks see one run named "learn", with the model's calls within it and the report as an event."""
 
     def learn(_: Any) -> Learning:

@@ -1,7 +1,7 @@
 """One thread against one window: all that the graph's nodes and the middleware do to it."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 
@@ -46,6 +46,9 @@ class Conversation:
     journal: list[Entry] = field(default_factory=list)
     """What this turn has recorded."""
     emit: Callable[[Record], None] = lambda _: None
+    tools: Mapping[str, str] = field(default_factory=dict)
+    """The descriptions of the app's own tools, by name."""
+    lessons: Callable[["Conversation"], list[str]] = lambda _: []
 
     def __post_init__(self) -> None:
         self.store = self.log.store
@@ -130,9 +133,9 @@ class Conversation:
         ]
 
     def begin_turn(self) -> None:
-        window, self.began, self.recalled = self.window(), self.now(), []
+        window, self.began, self.recalled = self.window(), self.now(), self.lessons(self)
         if window.rows and self.overhead.prefetching:
-            self.recalled = self.pager.prefetch(window, self.began)
+            self.recalled += self.pager.prefetch(window, self.began)
 
     def compact(self, summariser: ChatModel | None, config: RunnableConfig) -> Flow[bool]:
         """Fold the oldest messages into the summary. Says whether the summariser read them all."""

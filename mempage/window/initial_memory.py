@@ -22,6 +22,7 @@ class InitialMemory:
         blocks, archives = settings.blocks, settings.archives
         self._blocks = blocks if callable(blocks) else first_values(blocks)
         self._archives = archives if callable(archives) else _read_only(archives)
+        self._for_lessons = {} if (name := settings.lessons_archive) is None else _read_only({name: "write"})
 
     def give(self, store: AgentStore, agent: int | None = None) -> None:
         """Only reads, once the agent has it all."""
@@ -29,7 +30,8 @@ class InitialMemory:
             first_values(self._blocks(store.agent_id)) if callable(self._blocks) else self._blocks
         )
         store.core.ensure(blocks, agent)
-        if wanted := _read_only(self._archives(store.agent_id)) if callable(self._archives) else self._archives:
+        archives = _read_only(self._archives(store.agent_id)) if callable(self._archives) else self._archives
+        if wanted := self._for_lessons | archives:
             attached = {(scope.name, read_only) for scope, read_only in store.archival.attached(agent)}
             for link in wanted.items():
                 if link not in attached:

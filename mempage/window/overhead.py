@@ -29,6 +29,8 @@ class PromptOverhead:
     """Tokens for what the caller adds to the rendered messages."""
     spare_tool_tokens: int = 0
     """Of further tools, which a small window goes without."""
+    lessons_archive: str | None = None
+    """The model is not invited to share notes there."""
 
     @cached_property
     def instruction_tokens(self) -> int:

@@ -95,7 +95,9 @@ def chat_spec(settings: AgentSettings, lease: Lease, after_turn: AfterTurn, iden
     offered = [SEND_SCHEMA, *built_in, *(tool.schema for tool in own.values())]
     schemas = list(map(with_thoughts, offered))
     overhead = PromptOverhead(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
-    overhead = replace(overhead, learns=settings.learns, stable=settings.stable_prompt)
+    overhead = replace(
+        overhead, learns=settings.learns, stable=settings.stable_prompt, lessons_archive=settings.lessons_archive
+    )
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
     overhead = replace(overhead, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
     models = Models(settings)
@@ -121,4 +123,5 @@ def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
     schemas = [with_thoughts(tool.schema) for name, tool in MEMORY_TOOLS.items() if name != FORGET]
     instructions = _instructions(prompt.CONSOLIDATION_INSTRUCTIONS, settings)
     overhead = PromptOverhead(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58)
+    overhead = replace(overhead, lessons_archive=settings.lessons_archive)
     return AgentSpec(settings, lease, Models(settings), overhead, schemas, InitialMemory(settings), {}, speaks=False)

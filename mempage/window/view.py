@@ -197,12 +197,12 @@ class Pager:
 
     def _archives(self, agent: int) -> tuple[int, list[str], list[str]]:
         """How many passages there are, their commonest tags, and the tags that share one."""
-        archives = self.store.archival
+        archives, for_lessons = self.store.archival, self._overhead.lessons_archive
         attached = archives.attached(agent)
         scopes = [self.store.scope("archive"), *(scope for scope, _ in attached)]
         forgotten = [passage for scope in scopes if scope.size for passage in forgotten_in(self.store, scope)]
         return (
             sum(scope.size for scope in scopes) - len(forgotten),
             archives.top_tags(scopes, (tag for passage in forgotten for tag in passage.tags)),
-            [SHARED_TAG + scope.name for scope, read_only in attached if not read_only],
+            [SHARED_TAG + scope.name for scope, read_only in attached if not read_only and scope.name != for_lessons],
         )
