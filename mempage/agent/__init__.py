@@ -19,9 +19,11 @@ from mempage.graph.consolidation import Consolidator, after_turn_for
 from mempage.graph.wiring import wire
 from mempage.knowledge.profile import Profile
 from mempage.memory import Memory
+from mempage.memory.tier import durable
 from mempage.records import Reminder, ToolUse
 from mempage.runtime.flow import in_thread
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.threads import Thread
 from mempage.tools.reminders import remind
@@ -58,6 +60,10 @@ class Agent:
             self.memory.close()
             raise
         self.graph: CompiledStateGraph[Any, Any, Any, Any] = wire(answering, self.memory.checkpointer)
+
+    @property
+    def _store(self) -> AgentStore:
+        return self.memory._store
 
     def _turn(self, thread: str, options: TurnOptions | None = None) -> Turn:
         return Turn(self.graph, self._spec, self._spec.lease.store(self.agent_id), thread, options or {})
@@ -99,21 +105,24 @@ class Agent:
     async def anotify(self, event: str, thread: str = "main", **options: Unpack[TurnOptions]) -> Reply:
         return await self._turn(thread, options).arun(Turn.event, event)
 
+    @durable
     def remind(self, when: str | date | timedelta, text: str, thread: str = "main") -> Reminder:
         """`when` is a `datetime`, a `timedelta`, or words: "in 10 minutes", "Friday 9:00", "every day 8:00"."""
-        return remind(self.memory._store, when, text, thread)
+        return remind(self._store, when, text, thread)
 
     def reminders(self) -> list[Reminder]:
         """Soonest first."""
-        reminders = self.memory._store.reminders
+        reminders = self._store.reminders
         return list(map(reminders.public, reminders.all()))
 
+    @durable
     def cancel_reminder(self, id: str) -> None:
-        self.memory._store.reminders.cancel(id)
+        self._store.reminders.cancel(id)
 
     def _wakeups(self) -> Iterator[Wakeup]:
-        return wake(self.memory._store, self._turn)
+        return wake(self._store, self._turn)
 
+    @durable
     def wake(self) -> list[Wakeup]:
         """Deliver each reminder that is due as an event on its thread, and return the replies."""
         return gather(self._wakeups())
@@ -148,6 +157,7 @@ class Agent:
             system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=model.window
         )
 
+    @durable
     def learn(
         self, *, again: bool = False, progress: bool | None = None, config: RunnableConfig | None = None
     ) -> Learning:
@@ -170,12 +180,13 @@ class Agent:
     async def aprofile(self, schema: type[Profile]) -> Profile:
         return await in_thread(self.profile, schema)
 
+    @durable
     def consolidate(self) -> Consolidation:
         """Read the messages since the last pass, and update core and archival memory from them."""
         return self._consolidator.run(self.agent_id)
 
     async def aconsolidate(self) -> Consolidation:
-        return await in_thread(self._consolidator.run, self.agent_id)
+        return await in_thread(self.consolidate)
 
     def as_runnable(self, agent_id: AgentId | None = None) -> Runnable[Any, Any]:
         """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread.
