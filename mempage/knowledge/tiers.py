@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import takewhile
 
+from mempage.entries import is_model_step
 from mempage.errors import InputError, NotFoundError
 from mempage.knowledge.origins import closest, restates, words_in
 from mempage.language.sentences import sentences
@@ -13,6 +14,7 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
 from mempage.stores.facts import StoredFact, is_forgotten, stands
 from mempage.stores.recall.marks import UNSEEN, Mark, Named
+from mempage.stores.recall.reader import ThreadMessage
 from mempage.stores.sql.scopes import Scope
 
 HUMAN = "human"
@@ -206,9 +208,15 @@ class Knowledge:
                 return mark.cause
         if cause := next((told.forgotten for told in tellings if told.forgotten), None):
             last = marks.stamps().get(cause, 0)
-            if not any(one.row.row > last and "imported" not in one.row.entry for one in recall.by_name([fact.source])):
+            if not any(one.row.row > last and self._came_in_a_turn(one) for one in recall.by_name([fact.source])):
                 return cause
         return None
+
+    def _came_in_a_turn(self, message: ThreadMessage) -> bool:
+        """A history that is imported later is no new telling, even where it fills an empty window."""
+        following = self._store.recall.around(message.row.row, 0, 1)
+        is_answered = any(is_model_step(one.row.entry) for one in following)
+        return is_answered or bool(self._store.marks.among([message.name], "owed"))
 
     def _said(self, fact: StoredFact) -> str:
         return "".join(one.row.entry["text"] for one in self._store.recall.including(*UNSEEN).by_name([fact.source]))
