@@ -2,8 +2,9 @@
 
     python -m benchmarks.erasure [--messages 400000]
 
-Two other agents write to core memory every 20 ms: one in the same process, and one in another. The first row shows what
-they wait while nothing is removed. No vectors are made.
+Two other agents each add a message every 50 ms: one in the same process, and one in another. The first row shows what
+they wait while nothing is removed. On a busy machine, go by the CPU that the process spent during a wait.
+No vectors are made.
 """
 
 import argparse
@@ -29,13 +30,16 @@ def history(count):
 
 def neighbour(folder, name, begun, stop, results):
     with Memory(name, data_dir=folder, embeddings=False) as memory:
-        waits = []
+        waits, spent = [], []
         begun.wait()
-        while not (waits and stop.wait(0.02)):
-            start = time.perf_counter()
-            memory.core.set("human", str(start))
+        while not (waits and stop.wait(0.05)):
+            start, cpu = time.perf_counter(), time.process_time()
+            memory.recall.add([("user", f"It is {start} now.")])
             waits.append(time.perf_counter() - start)
-    results.put((name, len(waits), sorted(waits)[len(waits) * 99 // 100], max(waits)))
+            spent.append(time.process_time() - cpu)
+    usual = sorted(waits)[len(waits) * 99 // 100]
+    report = f"  {name:14}{len(waits):6} writes, 99% within {usual:.3f} s, the slowest {max(waits):.3f} s"
+    results.put(report + f", at most {max(spent):.3f} s of CPU" * (name == "same process"))
 
 
 def measure(folder, label, work):
@@ -52,8 +56,7 @@ def measure(folder, label, work):
     finally:
         stop.set()
     print(f"{label}: {time.perf_counter() - start:.1f} s, {time.process_time() - cpu:.1f} s of CPU")
-    for name, count, usual, longest in sorted(results.get() for _ in others):
-        print(f"  {name:14} {count:6} writes, 99% within {usual:.3f} s, the slowest {longest:.3f} s", flush=True)
+    print(*sorted(results.get() for _ in others), sep="\n", flush=True)
     for other in others:
         other.join()
 
