@@ -161,6 +161,8 @@ class OfflineModel(ScriptedModel):
     def _answer(self, messages: list[BaseMessage], tools: list[dict[str, Any]]) -> AIMessage:
         if not tools and "[TRANSCRIPT]" in messages[-1].text:
             return AIMessage(_summary(messages[-1].text))
+        if not tools and messages[0].text.startswith("You fill in a profile"):
+            return AIMessage(json.dumps(_profile(messages[0].text, messages[-1].text), ensure_ascii=False))
         if not tools and "Answer in JSON." in messages[0].text:
             return AIMessage(json.dumps(_learned(messages[0].text, messages[-1].text), ensure_ascii=False))
         offered = {tool["function"]["name"] for tool in tools}
@@ -208,6 +210,8 @@ def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: se
         return " ".join([results[-1], *lessons]), "Say how it went."
     if "You have forgotten it" in _section(prompt, "EVENT"):
         return "It is forgotten.", "Say how it went."
+    if results and results[-1].startswith("Nothing was forgotten"):
+        return "I have nothing in those words, so I forgot nothing.", "Say how it went."
     if "memory_forget" in can and (forget := _FORGET.match(text)):
         return call("memory_forget", inner_thoughts="As asked.", request_heartbeat=True, about=forget[1])
     if not done and "core_memory_save" in can:
@@ -233,6 +237,14 @@ def _decide(prompt: str, steps: list[BaseMessage], known: list[str], offered: se
         if search in can:
             return call(search, inner_thoughts="Not in view; search.", query=question)
     return "我不知道。" if chinese else "I do not know that.", "Nothing found."
+
+
+def _profile(instructions: str, facts: str) -> dict[str, str]:
+    """It fills a text field only from a fact that names it, as in "my town is Leeds"."""
+    fields = json.loads(instructions.rpartition("\n")[2]).get("properties", {})
+    texts = [name for name, spec in fields.items() if spec.get("anyOf", [spec])[0].get("type") == "string"]
+    found = {n: re.findall(rf"(?i)\b{re.escape(n.replace('_', ' '))}(?: is|:) (.+?)\.? \(said", facts) for n in texts}
+    return {name: values[-1] for name, values in found.items() if values}
 
 
 def _summary(prompt: str) -> str:

@@ -247,6 +247,13 @@ def test_a_profile_is_made_from_the_standing_facts_and_again_only_when_they_chan
     assert len(model.summary_requests) == 3
 
 
+def test_the_offline_model_fills_in_what_is_named_and_admits_when_it_forgot_nothing(make_agent):
+    agent = make_agent(embeddings=False)
+    agent.memory.core.set("human", "My town is Leeds.")
+    assert agent.profile(Person) == Person(town="Leeds")
+    assert "forgot nothing" in agent.send("Forget my submarine.").text
+
+
 def test_a_profile_reads_more_facts_than_fit_in_the_window(agent, make_agent):
     agent.memory.archival.add([f"The user has read volume {number} of the almanac." for number in range(300)])
     model = FakeModel(summary=form_filler)

@@ -360,6 +360,8 @@ def confide(make_agent, agent_id, secret):
     while not model.summary_requests:
         agent.send("The weather is mild " * 80)
     agent.memory.core.set("human", "Nothing")
+    # The note ended with its line.
+    agent.memory.archival.add(f"The password is {secret}")
     agent.memory.archival.delete(agent.memory.archival.add(f"Once more: {secret}"))
     agent.memory.recall.add([("user", f"Long ago I chose {secret}")], thread="old")
     model.then(call("core_memory_rewrite", section="human", memory=secret))

@@ -111,3 +111,20 @@ def test_facts_forgetting_reminders_and_small_agents_vectors_open_whole(make_age
     if source == "folder":
         agent.resume("approve", "paused")
         assert memory.core["human"].value == "Name: Ada\nI moved to York.\nI like tea."
+
+
+@pytest.mark.parametrize("source", ["folder", "export"])
+def test_facts_with_no_subject_or_quote_are_listed_corrected_and_forgotten(make_memory, data_dir, source):
+    shutil.unpack_archive(DATA / "format-2.zip", data_dir)
+    memory = make_memory("ada" if source == "folder" else "copy")
+    if source == "export":
+        memory.load(data_dir / "export.jsonl")
+    (leeds,), (york,) = memory.facts.list(topic="home", as_of="2024-03"), memory.facts.list(topic="home")
+    assert (leeds.replaced_by, memory.recall.get(york.message).text) == (york.id, "I moved to York.")
+    bath = memory.facts.correct(york.id, "I live in Bath.")
+    assert memory.core["human"].value == "Name: Ada\nI live in Bath."
+    memory.forget([leeds, bath])
+    assert "Leeds" not in repr([memory.recall.search("Leeds"), memory.facts.list(changed_since="2000")])
+    assert memory.core["human"].value == "Name: Ada"
+    memory.restore(memory.forgotten())
+    assert (memory.facts.list(topic="home"), memory.forgotten()) == ([bath], [])
