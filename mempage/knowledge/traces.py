@@ -79,8 +79,8 @@ class Traces:
         # Under its rarest word, so that an entry is compared with few of them, however much is forgotten.
         counts = Counter(word for own in self._words.values() for words in own for word in words)
         self._by_word: dict[str, list[tuple[str, set[str]]]] = {}
-        for cause, own in self._words.items():
-            for words in own:
+        for cause, wordings in self._words.items():
+            for words in wordings:
                 self._by_word.setdefault(min(words, key=counts.__getitem__), []).append((cause, words))
 
     def _add_facts(self, facts: list[StoredFact], asked: dict[Named, str], archive: Archive) -> None:
