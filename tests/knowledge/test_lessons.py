@@ -310,3 +310,17 @@ def test_a_lesson_is_no_fact_about_the_user(teach, make_agent):
     plain = make_agent(model=(model := FakeModel(["Done."])), embeddings=False)
     plain.send("What did I say about charging a customer an amount in cents?", "c")
     assert RULE not in model.requests[0].text
+
+
+def test_old_messages_take_their_words_from_a_lesson_and_leave_the_rule(teach):
+    shop = teach()
+    shop.memory.delete_messages(before="2100-01-01")
+    assert [(one.text, one.quote) for one in shop.lessons] == [(LESSON, "")]
+
+
+async def test_async_turns_learn_and_report_it(make_agent):
+    model = FakeModel([call("charge", amount=12), call("charge", amount=1200)], default="Done.")
+    agent = make_agent(model=model, tools=[charge], lessons=True, learning_model=writer(MENDED))
+    events = [event for thread in "ab" async for event in agent.astream("Charge Ann 12 euros.", thread)]
+    assert [one.text for event in events if event.type == "learning" for one in event.kept] == [LESSON]
+    assert [one.text for one in events[-1].recalled if RULE in one.text] == [LESSON]

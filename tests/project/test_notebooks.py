@@ -132,6 +132,8 @@ def test_a_fact_changes_one_is_forgotten_and_a_reminder_fires(offline):
     assert ("4821" in shown("memory.forget(["), "4821" in shown("memory.forgotten()")) == (False, True)
     assert "Return the keys" in shown("agent.remind(")
     assert "Still due: []" in shown("agent.remind(")
+    assert "Lesson for book_taxi: when you book a taxi, give the town too." in shown("3 Mill Lane")
+    assert "give the town too" in shown('topic="tool lesson"')
 
 
 def test_they_use_the_model_that_the_environment_names(tmp_path):
