@@ -34,7 +34,7 @@ _PATIENCE_SECONDS = 2.0
 
 def standing_lessons(store: AgentStore) -> dict[str, StoredFact]:
     """Those of all archives that the agent can see, by the id of their passage."""
-    found = {}
+    found: dict[str, StoredFact] = {}
     for scope in (scope for scope in store.archival.visible() if scope.size):
         lessons = {fact.text: fact for fact in store.facts_in(scope).about(LESSON)}
         filed = Archive(store, scope).by_text([*lessons]) if lessons else {}
