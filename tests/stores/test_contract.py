@@ -375,6 +375,8 @@ def test_forgotten_text_is_in_no_table_and_no_collection(make_agent, holders, ho
     for kind in SMALL if large else ():
         monkeypatch.setitem(SMALL, kind, 0)
     ada, bob = confide(make_agent, "ada", SECRET), confide(make_agent, "bob", "bobs9own")
+    # The note that the model filed has ended with its line in core memory.
+    bob.memory.archival.add("Also bobs9own")
     places = holders(SECRET)
     assert places >= {"chroma", "messages", "passages", "block_versions"}
     assert any(place.startswith("checkpoint") for place in places)

@@ -88,7 +88,7 @@ def overwrite(log: Log, changes: list[tuple[StoredEntry, Entry]]) -> None:
     for piece in piecemeal(changes, 50):
         with store.holding(store.scope()), db.transaction():
             listed = "SELECT id, live FROM messages WHERE id IN (*) AND searchable = 1"
-            live = dict(db.rows(listed, [row.row for row, _ in piece]))
+            live: dict[int, int] = dict(db.rows(listed, [row.row for row, _ in piece]))
             _unlist(store, thread, [row for row, _ in piece if row.row in live])
             for row, entry in piece:
                 log.overwrite(StoredEntry(row.row, entry))

@@ -192,7 +192,7 @@ class Sqlite(Database):
     def sync(self) -> None:
         """Commits are in the log, or were synced on leaving it. SQLite's locks are not on it, so it can be opened."""
         with self.lock:
-            if self._closed or self._connection.in_transaction:
+            if self._closed or (self._open and self._open.in_transaction):
                 return
         try:
             with suppress(FileNotFoundError):

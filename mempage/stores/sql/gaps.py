@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mempage.runtime.forks import register_at_fork
+
 # By a page's first byte.
 _HEADER_BYTES = np.array([{2: 12, 5: 12, 10: 8, 13: 8}.get(kind, 0) for kind in range(256)])
 # Any other page starts with a page number, whose first byte tells it from these only in a file of up to this many.
@@ -25,6 +27,7 @@ _CHUNK_PAGES = 512
 _users: dict[tuple[int, int], set["Pages"]] = {}
 _descriptors: dict[tuple[int, int], int] = {}
 _opening = threading.RLock()
+register_at_fork(before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release)
 
 
 def _unclean_gaps(chunk: bytes, size: int) -> list[list[int]]:
