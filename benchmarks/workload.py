@@ -12,6 +12,7 @@ from langchain_core.tools import tool
 
 from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Agent
+from mempage.knowledge.learn import BATCH_MESSAGES
 from mempage.models.local_embeddings import DEFAULT_MODEL, LocalEmbeddings
 
 MESSAGES_PER_TURN = 4
@@ -42,7 +43,7 @@ def lookup(question: str) -> str:
 
 
 class InstantModel(BaseChatModel):
-    """Calls `lookup`, then answers in plain text. With no tools bound, it writes a summary."""
+    """Calls `lookup`, then answers in plain text. With no tools bound, it writes a summary or learns nothing."""
 
     is_fake: bool = True  # so that, like FakeModel, it is not asked to learn
     calls: int = 0
@@ -62,6 +63,8 @@ class InstantModel(BaseChatModel):
         if has_tools and newest.type == "human":
             request = {"id": f"call_{secrets.token_hex(12)}", "name": "lookup", "args": {"question": text()}}
             answer = AIMessage("", tool_calls=[request])
+        elif not has_tools and newest.text.endswith("</message>"):
+            answer = AIMessage('{"facts": []}')
         else:
             answer = AIMessage(text() if has_tools else " ".join(text() for _ in range(5)))
         return ChatResult(generations=[ChatGeneration(message=answer)])
@@ -79,10 +82,12 @@ def play(agent, turns):
     What a turn leaves to the background is done before the next, as in a user's pause, and counts as CPU.
     """
     cpu, wait = time.process_time(), 0.0
-    for _ in range(turns):
+    for turn in range(turns):
         start = time.perf_counter()
         agent.send(text())
         wait += time.perf_counter() - start
         if isinstance(agent, Agent):
             agent.memory._store.storage.background.finish(60)
+            if turn % BATCH_MESSAGES == BATCH_MESSAGES - 1:
+                agent._after_turn.finish(60)
     return np.array([time.process_time() - cpu, wait])

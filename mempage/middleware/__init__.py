@@ -148,9 +148,9 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         """Only to record, any model will do."""
         model = model or self._last_model or ChatModel("offline", self._settings)
         store, seen = self._lease.store(self._agent_id(state, runtime)), state.get("mempage", {})
-        thread = open_log(store, get_config(), seen.get("thread"), state["messages"]).thread
-        kept: dict[str, Any] = {"head": thread.head} | {name: seen[name] for name in KEPT if name in seen}
-        conversation = Conversation(AppLog(store, thread), self._overhead, model, **kept)
+        opened = open_log(store, get_config(), seen.get("thread"), state["messages"])
+        kept: dict[str, Any] = {"head": opened.thread.head} | {name: seen[name] for name in KEPT if name in seen}
+        conversation = Conversation(AppLog(opened.store, opened.thread), self._overhead, model, **kept)
         conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
         conversation.tools, conversation.lessons = self._tools_met, self._after_turn.lessons
         return AppThread(conversation, state, self._settings)

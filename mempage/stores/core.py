@@ -71,7 +71,7 @@ class Blocks:
 
     def stored(self, agent: int | None = None, *, with_shared: bool = True) -> dict[str, tuple[int, Block]]:
         """Row and block by label. An attached block hides the agent's own of the same label."""
-        agent = agent or self._store.scope().id
+        agent = agent or self._store.agent
         rows = self._db.rows(
             f"SELECT 0, b.read_only, {_COLUMNS} FROM blocks b {_CURRENT} WHERE b.owner = ? UNION ALL "
             f"SELECT 1, l.read_only, {_COLUMNS} FROM block_links l JOIN blocks b ON b.id = l.block {_CURRENT} "
@@ -94,8 +94,8 @@ class Blocks:
             for linked, read_only, row, owner, label, description, limit, version, value in rows
         }
 
-    def all(self, agent: int | None = None) -> dict[str, Block]:
-        return DEFAULT_BLOCKS | {label: block for label, (_, block) in self.stored(agent).items()}
+    def all(self) -> dict[str, Block]:
+        return DEFAULT_BLOCKS | {label: block for label, (_, block) in self.stored().items()}
 
     def get(self, label: str) -> Block:
         blocks = self.all()
@@ -246,7 +246,7 @@ class Blocks:
     def detach(self, label: str) -> None:
         if not self._db.rows(
             "DELETE FROM block_links WHERE agent = ? AND label = ? RETURNING block",
-            self._store.scope().id,
+            self._store.agent,
             label,
         ):
             raise NotFoundError(f"No shared block is attached as {label!r}.")
@@ -266,10 +266,10 @@ class Blocks:
 
     def copy_links(self, heir: int) -> None:
         links = "SELECT ?, label, block, read_only FROM block_links WHERE agent = ?"
-        self._db.run(f"INSERT INTO block_links {links} ON CONFLICT DO NOTHING", heir, self._store.scope().id)
+        self._db.run(f"INSERT INTO block_links {links} ON CONFLICT DO NOTHING", heir, self._store.agent)
 
     def hand_over(self, heir: int) -> None:
-        self._db.run("UPDATE blocks SET owner = ? WHERE owner = ?", own_owner(heir), own_owner(self._store.scope().id))
+        self._db.run("UPDATE blocks SET owner = ? WHERE owner = ?", own_owner(heir), own_owner(self._store.agent))
 
     def erase(self) -> None:
         """Call this in a transaction."""
@@ -279,7 +279,7 @@ class Blocks:
             "AND block IN (SELECT id FROM blocks WHERE owner >= 'shared:' AND owner < 'shared;')",
             *(ERASED_AUTHOR, self._store.authors),
         )
-        self._db.run("DELETE FROM block_links WHERE agent = ?", self._store.scope().id)
+        self._db.run("DELETE FROM block_links WHERE agent = ?", self._store.agent)
 
     def changed_by(self, redacted: Callable[[str], str]) -> list[tuple[str, int, int]]:
         """New value, block and version."""

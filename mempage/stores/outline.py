@@ -19,7 +19,7 @@ def message_rows(store: AgentStore, first: int = 0, last: int = MAX_ROW) -> list
         store.db.rows(
             f"SELECT d.id, t.name, d.role, d.time FROM {tables} WHERE t.agent = ? AND t.hidden = 0 AND d.thread = t.id "
             f"AND d.live = 1 AND NOT {_EXPIRED} AND d.id BETWEEN ? AND ?",
-            *(store.scope().id, first, last),
+            *(store.agent, first, last),
         )
     )
 

@@ -3,8 +3,9 @@
 import secrets
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from typing import Self
 
 from mempage.models.embeddings import Embedder, embedder_that_made
 from mempage.runtime.forks import cached_property
@@ -18,12 +19,22 @@ from mempage.stores.storage import Storage
 
 @dataclass(frozen=True)
 class Place:
-    """Holds no row ids: another process may erase the agent at any time."""
+    """It looks up the agent's row each time, since another process may erase the agent between two operations."""
 
     storage: Storage
     agent_id: str
     given_embedder: Embedder
     settings: MemorySettings
+    held_row: int = 0
+    """The agent's row, where one operation has looked it up already."""
+
+    def with_row(self, agent: int) -> Self:
+        return replace(self, held_row=agent)
+
+    @property
+    def agent(self) -> int:
+        """The id that the agent's rows carry. If there is no such agent, it matches none."""
+        return self.held_row or self.scope().id
 
     @cached_property
     def embedder(self) -> Embedder:
@@ -94,21 +105,19 @@ class Place:
 
     def receipt(self, key: str) -> str | None:
         """What the memory write with this key answered, if it was made already."""
-        found: str | None = self.db.value(
-            "SELECT result FROM receipts WHERE agent = ? AND key = ?", self.scope().id, key
-        )
+        found: str | None = self.db.value("SELECT result FROM receipts WHERE agent = ? AND key = ?", self.agent, key)
         return found
 
     def keep_receipts(self, results: Mapping[str, str]) -> None:
         """Call this in the transaction of the write."""
-        agent = self.scope().id
+        agent = self.agent
         self.db.run_many(
             "INSERT INTO receipts VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             [(agent, key, result) for key, result in results.items()],
         )
 
     def redact_receipts(self, redacted: Callable[[str], str]) -> None:
-        agent = self.scope().id
+        agent = self.agent
         for key, result in self.db.rows("SELECT key, result FROM receipts WHERE agent = ?", agent):
             if (changed := redacted(result)) != result:
                 self.db.run("UPDATE receipts SET result = ? WHERE agent = ? AND key = ?", changed, agent, key)

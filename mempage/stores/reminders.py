@@ -51,7 +51,7 @@ class Reminders:
         """Soonest first."""
         rows = self._db.rows(
             f"SELECT {_COLUMNS} FROM reminders WHERE agent = ? AND due <= ? ORDER BY due, id",
-            *(self._store.scope().id, self._store.now().timestamp() if due else 1e18),
+            *(self._store.agent, self._store.now().timestamp() if due else 1e18),
         )
         return [one for one in map(StoredReminder._make, rows) if forgotten or not one.forgotten]
 
@@ -93,12 +93,12 @@ class Reminders:
 
     def cancel(self, uid: str) -> None:
         gone = "DELETE FROM reminders WHERE agent = ? AND uid = ? RETURNING 1"
-        if not self._db.rows(gone, self._store.scope().id, checked_name(uid, "A reminder's id")):
+        if not self._db.rows(gone, self._store.agent, checked_name(uid, "A reminder's id")):
             raise NotFoundError(f"There is no reminder {uid!r}.")
 
     def advance(self, reminder: StoredReminder) -> None:
         """After it has fired. Repeats that were missed are passed over."""
-        this = ("agent = ? AND uid = ?", self._store.scope().id, reminder.uid)
+        this = ("agent = ? AND uid = ?", self._store.agent, reminder.uid)
         if not reminder.every:
             self._db.run(f"DELETE FROM reminders WHERE {this[0]}", *this[1:])
             return
@@ -107,7 +107,7 @@ class Reminders:
         self._db.run(f"UPDATE reminders SET due = ? WHERE {this[0]}", due, *this[1:])
 
     def redact(self, redacted: Callable[[str], str]) -> None:
-        agent = self._store.scope().id
+        agent = self._store.agent
         for reminder in self.all(forgotten=True):
             if (text := redacted(reminder.text)) != reminder.text:
                 self._db.run("UPDATE reminders SET text = ? WHERE agent = ? AND uid = ?", text, agent, reminder.uid)
@@ -115,18 +115,18 @@ class Reminders:
     def hide(self, causes: Mapping[str, str]) -> None:
         """By id. One that is forgotten is not listed and does not fire."""
         for uid, cause in causes.items():
-            this = (self._store.scope().id, uid)
+            this = (self._store.agent, uid)
             self._db.run("UPDATE reminders SET forgotten = ? WHERE agent = ? AND uid = ?", cause, *this)
 
     def restore(self, causes: Iterable[str]) -> None:
-        these = (self._store.scope().id, list(causes))
+        these = (self._store.agent, list(causes))
         self._db.run("UPDATE reminders SET forgotten = NULL WHERE agent = ? AND forgotten IN (*)", *these)
 
     def hand_over(self, heir: int) -> None:
-        self._db.run("UPDATE reminders SET agent = ? WHERE agent = ?", heir, self._store.scope().id)
+        self._db.run("UPDATE reminders SET agent = ? WHERE agent = ?", heir, self._store.agent)
 
     def erase(self) -> None:
-        self._db.run("DELETE FROM reminders WHERE agent = ?", self._store.scope().id)
+        self._db.run("DELETE FROM reminders WHERE agent = ?", self._store.agent)
 
 
 def agents_due(db: Database, now: float) -> dict[str, str]:

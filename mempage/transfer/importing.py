@@ -19,7 +19,7 @@ from mempage.stores.core import own_owner
 from mempage.stores.facts import StoredFact
 from mempage.stores.recall.embedding import embed_batch
 from mempage.stores.recall.history import add_history
-from mempage.stores.recall.marks import Mark, Marks
+from mempage.stores.recall.marks import Mark
 from mempage.stores.reminders import StoredReminder
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
@@ -225,7 +225,8 @@ class _Writer:
         if facts := [StoredFact(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, FactLine)]:
             store.facts_in(store.archival.writable(None).scope).add(facts)
         marks = [Mark(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, MarkLine)]
-        Marks(store, store.scope(create=True).id).add(marks)
+        store.scope(create=True)
+        store.marks.add(marks)
 
     def _add_files(self, lines: list[FileLine]) -> None:
         if lines:

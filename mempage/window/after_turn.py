@@ -56,7 +56,7 @@ class AfterTurn:
         _open.add(self)
 
     def after_turn(self, conversation: Conversation) -> None:
-        embed_later(store := conversation.store)
+        embed_later(store := self._lease.store(conversation.store.agent_id))
         if store.embedder.enabled:
             store.storage.background.submit(("passages", store.agent_id), store.archival.catch_up, 3)
         if conversation.learns or self._settings.lessons:
@@ -86,7 +86,8 @@ class AfterTurn:
         _for_next_turn(store, run, run.of_turns, config)
 
     def _learn_lesson(self, conversation: Conversation) -> None:
-        store, settings, last = conversation.store, self._settings, conversation.window().rows[-1].row
+        store, settings = self._lease.store(conversation.store.agent_id), self._settings
+        last = conversation.window().rows[-1].row
         advised = {fact.subject for uid, fact in standing_lessons(store).items() if uid in conversation.recalled}
         read = partial(episode_at, store, last, set(conversation.tools), advised)
         if not read():

@@ -32,7 +32,7 @@ class InitialMemory:
         store.core.ensure(blocks, agent)
         archives = _read_only(self._archives(store.agent_id)) if callable(self._archives) else self._archives
         if wanted := self._for_lessons | archives:
-            attached = {(scope.name, read_only) for scope, read_only in store.archival.attached(agent)}
+            attached = {(scope.name, read_only) for scope, read_only in store.archival.attached()}
             for link in wanted.items():
                 if link not in attached:
                     store.archival.attach(*link)

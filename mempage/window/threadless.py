@@ -22,7 +22,8 @@ def open_log(store: AgentStore, config: RunnableConfig, pinned: str | None, mess
     # An agent that a tool runs inherits the thread id of the agent that called the tool.
     outer = {part.partition(":")[0] for part in configurable.get("checkpoint_ns", "").split("|")[:-1]}
     thread_id = pinned if outer & _TOOL_NODES else configurable.get("thread_id", pinned)
-    return Log(store, _thread_of(store, messages) if thread_id is None else store.threads.open(str(thread_id)))
+    thread = _thread_of(store, messages) if thread_id is None else store.threads.open(str(thread_id))
+    return Log(store.with_row(thread.agent), thread)
 
 
 def _thread_of(store: AgentStore, messages: Sequence[BaseMessage]) -> Thread:

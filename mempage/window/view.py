@@ -112,7 +112,7 @@ class Pager:
         """The clock stands still at `began`, so that each step of a turn extends the one before."""
         budget, agent = self.budget, self.store.scope()
         window = self.log.window(head, agent.epoch)
-        blocks = self.store.core.all(agent.id)
+        blocks = self.store.core.all()
         core, changes, versions = (
             stable_core(self.store, window, blocks, budget.core, self._cache_seconds)
             if self._overhead.stable
@@ -132,7 +132,7 @@ class Pager:
         counts = (row.entry.get("tokens") for row in islice(reversed(window.rows), window.since_summary))
         credit = tokens.credit(counts, budget.prompt)
         used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
-        passages, tags, shared = self._archives(agent.id)
+        passages, tags, shared = self._archives()
         limit = budget.recalled(room - used + budget.summary - summary_tokens)
         memories = self._recalled(window, recalled, began, limit, passages) if recalled else Section()
         opening = window.rows[opening_of(window.rows)].entry if window.rows else None
@@ -195,10 +195,10 @@ class Pager:
             window.rendered["recalled"] = (key, section)
         return section
 
-    def _archives(self, agent: int) -> tuple[int, list[str], list[str]]:
+    def _archives(self) -> tuple[int, list[str], list[str]]:
         """How many passages there are, their commonest tags, and the tags that share one."""
         archives, for_lessons = self.store.archival, self._overhead.lessons_archive
-        attached = archives.attached(agent)
+        attached = archives.attached()
         scopes = [self.store.scope("archive"), *(scope for scope, _ in attached)]
         forgotten = [passage for scope in scopes if scope.size for passage in forgotten_in(self.store, scope)]
         return (

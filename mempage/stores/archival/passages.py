@@ -95,12 +95,12 @@ class Archives:
         self.store = store
         self._db = store.db
 
-    def attached(self, agent: int | None = None) -> list[tuple[Scope, bool]]:
+    def attached(self) -> list[tuple[Scope, bool]]:
         """Each with whether it is read-only."""
         rows = self._db.rows(
             f"SELECT l.read_only, {SCOPE_COLUMNS} FROM archive_links l JOIN scopes s ON s.id = l.scope "
             "WHERE l.agent = ? ORDER BY s.id",
-            agent or self.store.scope().id,
+            self.store.agent,
         )
         return [(Scope(*row[1:]), bool(row[0])) for row in rows]
 
@@ -123,10 +123,10 @@ class Archives:
 
     def copy_links(self, heir: int) -> None:
         links = "SELECT ?, scope, read_only FROM archive_links WHERE agent = ?"
-        self._db.run(f"INSERT INTO archive_links {links} ON CONFLICT DO NOTHING", heir, self.store.scope().id)
+        self._db.run(f"INSERT INTO archive_links {links} ON CONFLICT DO NOTHING", heir, self.store.agent)
 
     def detach_all(self) -> None:
-        self._db.run("DELETE FROM archive_links WHERE agent = ?", self.store.scope().id)
+        self._db.run("DELETE FROM archive_links WHERE agent = ?", self.store.agent)
 
     def attach(self, shared: str, read_only: bool) -> None:
         self._db.run(
@@ -138,7 +138,7 @@ class Archives:
     def detach(self, shared: str) -> None:
         if not self._db.rows(
             "DELETE FROM archive_links WHERE agent = ? AND scope = ? RETURNING scope",
-            *(self.store.scope().id, self.store.scope("shared", shared).id),
+            *(self.store.agent, self.store.scope("shared", shared).id),
         ):
             raise NotFoundError(f"No shared archive {shared!r} is attached.")
 

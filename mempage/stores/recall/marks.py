@@ -85,8 +85,8 @@ def without_hidden(row: StoredEntry, marks: Sequence[Mark]) -> StoredEntry | Non
 
 
 class Marks:
-    def __init__(self, store: Place, agent: int | None = None) -> None:
-        self._db, self._agent = store.db, agent or store.scope().id
+    def __init__(self, store: Place) -> None:
+        self._db, self._agent = store.db, store.agent
 
     def add(self, marks: Iterable[Mark]) -> None:
         if rows := [(self._agent, *mark) for mark in marks]:

@@ -29,8 +29,8 @@ class RecallReader:
     """Sees the live branches of one agent, as a model may: without what is forgotten or was refused."""
 
     def __init__(self, store: Place, hiding: Collection[Kind] = UNSEEN) -> None:
-        self._store, self._db, self._agent, self._hiding = store, store.db, store.scope().id, hiding
-        self._marks = Marks(store, self._agent)
+        self._store, self._db, self._agent, self._hiding = store, store.db, store.agent, hiding
+        self._marks = Marks(store.with_row(self._agent))
 
     def including(self, *kinds: Kind) -> "RecallReader":
         return RecallReader(self._store, [kind for kind in self._hiding if kind not in kinds])

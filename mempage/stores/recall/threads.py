@@ -40,17 +40,17 @@ class Threads:
         self._store = store
         self._db = store.db
 
-    def find(self, thread_id: str, agent: int | None = None) -> Thread | None:
+    def find(self, thread_id: str) -> Thread | None:
+        agent = "SELECT id FROM scopes WHERE kind = 'recall' AND name = ?"
         row = self._db.row(
-            f"SELECT {_COLUMNS} FROM threads WHERE thread_id = ? AND agent = ?",
-            *(thread_id, agent or self._store.scope().id),
+            f"SELECT {_COLUMNS} FROM threads WHERE thread_id = ? AND agent = ({agent})", thread_id, self._store.agent_id
         )
         return Thread(*row) if row else None
 
     def open(self, thread_id: str, name: str = "", *, ours: bool = False, hidden: bool = False) -> Thread:
-        agent = self._store.scope(create=True).id
-        thread = self.find(thread_id, agent)
+        thread = self.find(thread_id)
         if not thread or ours > thread.ours:
+            agent = self._store.scope(create=True).id
             (row,) = self._db.rows(
                 "INSERT INTO threads (agent, thread_id, name, ours, hidden) VALUES (?, ?, ?, ?, ?) "
                 f"ON CONFLICT (thread_id, agent) DO UPDATE SET ours = excluded.ours RETURNING {_COLUMNS}",
@@ -81,7 +81,7 @@ class Threads:
     def all(self, *, hidden: bool = False) -> list[Thread]:
         rows = self._db.rows(
             f"SELECT {_COLUMNS} FROM threads WHERE agent = ? AND hidden <= ? ORDER BY id",
-            *(self._store.scope().id, int(hidden)),
+            *(self._store.agent, int(hidden)),
         )
         return [Thread(*row) for row in rows]
 
@@ -108,7 +108,7 @@ class Threads:
         row = self._db.row(
             f"SELECT {_COLUMNS} FROM threads WHERE id IN (SELECT thread FROM messages WHERE scope = ? AND uid IN (*) "
             "AND uid IS NOT NULL) AND name LIKE ? ORDER BY id DESC LIMIT 1",
-            *(self._store.scope().id, message_ids, f"{prefix}%"),
+            *(self._store.agent, message_ids, f"{prefix}%"),
         )
         return Thread(*row) if row else None
 
@@ -116,7 +116,7 @@ class Threads:
         """Newest first. The names go on in hexadecimal digits."""
         rows = self._db.rows(
             f"SELECT {_COLUMNS} FROM threads WHERE agent = ? AND name BETWEEN ? AND ? ORDER BY id DESC LIMIT ?",
-            *(self._store.scope().id, f"{prefix}0", f"{prefix}g", limit),
+            *(self._store.agent, f"{prefix}0", f"{prefix}g", limit),
         )
         return [Thread(*row) for row in rows]
 
@@ -134,14 +134,14 @@ class Threads:
             "SELECT count(*) FROM (SELECT 1 FROM threads t CROSS JOIN messages m WHERE t.agent = ? AND t.hidden = 0 "
             "AND m.thread = t.id AND m.imported IN (0, 1) AND m.position > t.consolidated AND m.live = 1 "
             "AND m.role = 'user' LIMIT ?) AS turns",
-            *(self._store.scope().id, up_to),
+            *(self._store.agent, up_to),
         )
         return count
 
     def last_heard(self) -> float | None:
         """When the user last said something, on any thread."""
         said = "FROM messages WHERE scope = ? AND searchable = 1 AND role = 'user'"
-        time: float | None = self._db.value(f"SELECT time {said} ORDER BY time DESC LIMIT 1", self._store.scope().id)
+        time: float | None = self._db.value(f"SELECT time {said} ORDER BY time DESC LIMIT 1", self._store.agent)
         return time
 
     def mark_erased(self, thread_id: str) -> None:
