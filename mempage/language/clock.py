@@ -14,7 +14,7 @@ _PARTS = by_word(
         ("morning", 9, 11): "morning|早上|早晨|上午|清晨|午前|早",
         ("noon", 12, 12): "noon|midday|中午|正午",
         ("afternoon", 15, 17): "afternoon|下午|午後|午后",
-        ("night", 19, 23): "evening|晚上|傍晚|晚",
+        ("night", 19, 23): "evening|tonight|晚上|傍晚|晚",
         ("night", 21, 23): "night|夜里|夜裡|夜间|深夜|夜",
         ("night", 24, 24): "midnight|午夜|半夜",
     }
@@ -57,7 +57,9 @@ class Clock(NamedTuple):
         if hour > 12:
             return [hour]
         if self.is_at_night:
-            is_early = self.half == "a" or len(parts) > 1 or (self.half != "p" and hour < 5)
+            # An evening may begin at 4, where a night is ending.
+            begins = 4 if self.parts[0] in ("evening", "傍晚") else 5
+            is_early = self.half == "a" or len(parts) > 1 or (self.half != "p" and hour < begins)
             return [hour % 12 + (24 if is_early or hour == 12 else 12)]
         if self.half in ("a", "p"):
             return [hour % 12 + 12 * (self.half == "p")]
@@ -65,9 +67,11 @@ class Clock(NamedTuple):
             return [hour]
         if parts:
             return [hour % 12 + 12 * (parts == {"afternoon"} or (parts == {"noon"} and hour % 12 < 6))]
-        if not self.is_open or hour == 12:
+        # "Ten to six" is read as 5:50 is.
+        begun = hour - (self.minutes < 0)
+        if not self.is_open or begun == 12:
             return [hour]
-        return [hour + 12] if hour < 6 else [hour, hour + 12]
+        return [hour + 12] if begun < 6 else [hour, hour + 12]
 
 
 def _written(hour: str, minute: str | None = None, second: str | None = None, half: str | None = None) -> Clock:

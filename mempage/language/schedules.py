@@ -67,7 +67,7 @@ _BEFORE_THE_CLOCK: list[_Respelling] = [
     (f"[{HAN_DIGITS}]+", lambda found: ("0" if found[0][0] in "零〇" else "") + str(number(found[0]))),
     ("([今明])(?=[早晚夜])", r"\1天"),
     ("天天|每(?=[早晚])", "每天"),
-    (r"\bto-?(?:night|nite)\b", "today evening"),
+    (r"\bto-?(?:night|nite)\b", "today tonight"),
     (r"\bthis (?=morning|afternoon|evening)", "today "),
     (r"\b(?:tmrw?|tomm?orr?ow)\b", "tomorrow"),
     (r"(?<=\d) (?:oh|o) (?=\d\b)", ":0"),
