@@ -15,7 +15,10 @@ _NOTE_ROWS = 5
 _DATE = re.compile(r"\d[-/:]\d")
 _YEAR = re.compile(r"(19|20)\d\d")
 _REMARK = re.compile(r"[:：].|^[(（]|\d{4}")
-_MEASURES = re.compile(r"(?i)\A(units?|period|单位|.*[:：])$|^[%$€£¥]$", re.MULTILINE)
+_MEASURE = re.compile(
+    r"(?i)units?|period|currency|单位|.*([:：]|\d{4}).*|in .*|[%$€£¥]|[kmt]?(eur|usd|gbp|chf|cny|jpy)|k[gm]"
+)
+_NO_VALUE = re.compile(r"(?i)n\.?/?a\.?|tb[acd]|unknown|none|null|pending|free|无|未知|待定")
 _BOX = re.compile(r"\[[x ]\]|[☐☑☒]|True|False")
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d\s.,:/'’TZ+-]*([eE][-+]?\d+)?[%$€£¥)]?")
 
@@ -129,12 +132,13 @@ def _titles(rows: Sequence[Cells], table: Sequence[Cells] = ()) -> int:
 
 
 def _notes(rows: Sequence[Cells]) -> int:
-    """How many rows with gaps, such as "in euros ... March 2026", stand above a header that needs none of them."""
+    """How many rows such as "in euros ... March 2026" stand above a header that needs none of them."""
     for at, row in enumerate(rows[: min(_NOTE_ROWS, len(rows) - 1)]):
         if not all(_is_label(cell) or _DATE.search(cell) or cell.count(".") == 2 for cell in row):
             return 0
         columns = _columns(rows[at + 1 :])
-        if all(row[place : place + 1] not in ((), ("",)) for place in columns if place):
+        is_full = all(row[place : place + 1] not in ((), ("",)) for place in columns if place)
+        if is_full and not _is_caption(row, rows[at + 1], _columns(rows[at + 2 :])):
             break
     else:
         return 0
@@ -147,6 +151,25 @@ def _notes(rows: Sequence[Cells]) -> int:
         return 0
     is_remark = any(map(_REMARK.search, rows[at - 1])) and not any(map(_is_figure, rows[at - 1][1:]))
     return at if _stands_over_figures(rows[at:]) or (is_remark and not any(columns.values())) else 0
+
+
+def _is_caption(upper: Cells, header: Cells, columns: dict[int, bool]) -> bool:
+    """Whether `upper` gives units or a period for the whole table, and not one for each column of figures."""
+    is_by_column = sum(columns.values()) > 1 and all(columns.get(at) for at, cell in enumerate(upper) if at and cell)
+    is_measure = upper[0] != header[0] and _gives_measures(upper)
+    return is_measure and not is_by_column and any(columns.values()) and _is_worded_header(header, columns)
+
+
+def _gives_measures(row: Cells) -> bool:
+    return not row[0] or any(_MEASURE.fullmatch(cell.strip("()[]（）")) for cell in row)
+
+
+def _is_worded_header(row: Cells, columns: dict[int, bool]) -> bool:
+    """False for a first row of data that has words in place of figures, such as "Rent, not known"."""
+    names = list(filter(None, row))
+    is_worded = all(re.search(r"[^\W\d]", name) and not _NO_VALUE.fullmatch(name) for name in names)
+    is_cased_alike = not (names[0][0].isupper() and all(map(str.islower, names[1:])))
+    return bool(row[0]) and is_worded and is_cased_alike and _is_whole_header(row, columns)
 
 
 def _columns(rows: Sequence[Cells]) -> dict[int, bool]:
@@ -226,21 +249,15 @@ def _subdivides(upper: Cells, lower: Cells, below: Cells) -> bool:
     """Whether `lower` names the columns within groups that `upper` names, as months do within years."""
     if not all(map(_is_label, lower)):
         return False
-    if _gives_measures(upper, lower, below):
+    # A unit or a period for each single column.
+    columns, has_repeats = _columns([below]), len(set(upper[1:])) < len(upper[1:])
+    if (has_repeats or _gives_measures(upper)) and sum(columns.values()) > 1 and _is_worded_header(lower, columns):
         return True
     pairs = list(zip_longest(upper, lower, fillvalue=""))
     spans = any(a and b and d and b != d and c in ("", a) for (a, b), (c, d) in pairwise(pairs))
     named = list(filter(None, lower))
     repeats = lower[0] in ("", upper[0]) or len(set(named)) < len(named)
     return spans and (repeats or _stands_over_figures([lower, below]))
-
-
-def _gives_measures(upper: Cells, header: Cells, below: Cells) -> bool:
-    """Whether `upper` has a unit or a period for each single column of the header under it."""
-    columns, measures = _columns([below]), upper[1:]
-    is_measure = len(set(measures)) < len(measures) or _MEASURES.search("\n".join(upper))
-    is_worded = header[0] and all(re.search(r"[^\W\d]", cell) for cell in header if cell)
-    return bool(is_measure and is_worded and sum(columns.values()) > 1 and _is_whole_header(header, columns))
 
 
 def _gives_units(rows: Sequence[Cells]) -> bool:
