@@ -1,10 +1,9 @@
 """JSON, JSON Lines and anything between."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from mempage.errors import InputError
 
@@ -17,11 +16,12 @@ _LONG_LIST = re.compile(r"\[\s*[\[{]")
 _decoder = json.JSONDecoder(strict=False)
 
 
-def json_values(text: str, line: int = 1) -> Iterator[tuple[int, Any]]:
-    """Each top-level value with the number of its first line. `line` is where `text` starts in its file."""
-    stream = JsonStream(io.StringIO(), text, line)
-    while stream.next_sign():
-        yield stream.line(), stream.value()
+class JsonValue(NamedTuple):
+    content: Any
+    line: int
+    """On which it starts."""
+    is_item: bool
+    """Of a list at the top level."""
 
 
 class JsonStream:
@@ -30,32 +30,31 @@ class JsonStream:
     Streaming parsers refuse the NaN, raw line breaks and half surrogates that real exports have.
     """
 
-    def __init__(self, file: TextIO, start: str = "", line: int = 1) -> None:
-        self._file, self._text, self._at = file, start, 0
-        self._line, self._counted, self._column = line, 0, 0
+    def __init__(self, source: TextIO | str) -> None:
+        self._file, self._text = (None, source) if isinstance(source, str) else (source, "")
+        self._line, self._at, self._counted, self._column = 1, 0, 0, 0
 
-    def __iter__(self) -> Iterator[tuple[Any, bool]]:
-        """Each with whether it stands in such a list."""
-        while self.next_sign():
+    def __iter__(self) -> Iterator[JsonValue]:
+        while self._next_sign():
             if not _LONG_LIST.match(self._text, self._at):
-                yield self.value(), False
+                yield self._value(is_item=False)
                 continue
             sign = ","
             while sign == ",":
                 self._at += 1
-                self.next_sign()
-                yield self.value(), True
-                sign = self.next_sign()
+                self._next_sign()
+                yield self._value(is_item=True)
+                sign = self._next_sign()
             if sign != "]":
                 raise self._invalid(json.JSONDecodeError("Expecting ',' delimiter", self._text, self._at))
             self._at += 1
 
-    def line(self) -> int:
+    def _line_now(self) -> int:
         self._line += self._text.count("\n", self._counted, self._at)
         self._counted = self._at
         return self._line
 
-    def next_sign(self) -> str:
+    def _next_sign(self) -> str:
         while True:
             if len(self._text) - self._at < 1000 and self._read_on():
                 continue
@@ -63,25 +62,24 @@ class JsonStream:
                 return self._text[self._at : self._at + 1]
             self._at = aside.end()
 
-    def value(self) -> Any:
+    def _value(self, is_item: bool) -> JsonValue:
+        line = self._line_now()
         while True:
             try:
-                value, self._at = _decoder.raw_decode(self._text, self._at)
-                return value
+                content, self._at = _decoder.raw_decode(self._text, self._at)
+                return JsonValue(content, line, is_item)
             except json.JSONDecodeError as error:
                 unfinished = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 20
                 if not (unfinished and self._read_on()):
                     raise self._invalid(error) from None
             except (RecursionError, ValueError):
-                raise InputError(
-                    f"Line {self.line()} is nested too deeply, or has a number that is too long."
-                ) from None
+                raise InputError(f"Line {line} is nested too deeply, or has a number that is too long.") from None
 
     def _read_on(self) -> bool:
         if (held := len(self._text) - self._at) >= MAX_VALUE_CHARS:
             raise InputError(f"One JSON value in it is over the limit of {MAX_VALUE_CHARS:,} characters. Split it.")
-        if more := self._file.read(min(max(_READ_CHARS, 3 * held), MAX_VALUE_CHARS - held)):
-            self.line()
+        if more := self._file and self._file.read(min(max(_READ_CHARS, 3 * held), MAX_VALUE_CHARS - held)):
+            self._line_now()
             self._column = self._column_at(self._at)
             self._text, self._at, self._counted = self._text[self._at :] + more, 0, 0
         return bool(more)
@@ -97,5 +95,5 @@ class JsonStream:
             cause = "Remove the comma before it"
         elif text.startswith(("//", "/*"), at):
             cause = "Remove the comment"
-        line = self.line() + text.count("\n", self._at, at)
+        line = self._line_now() + text.count("\n", self._at, at)
         return InputError(f"Line {line}, column {self._column_at(at) + 1} is not valid JSON. {cause}.")

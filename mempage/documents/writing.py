@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
@@ -14,46 +14,38 @@ from mempage.errors import InputError, StorageError
 
 Destination = str | os.PathLike[str] | IO[str] | IO[bytes]
 
-_PAGE = re.compile(rb"(?s)<!doctype html>.*default-src 'none'; style-src 'sha.*<title>mempage</title>")
 
+def destination(to: Destination, kind: str, opening: re.Pattern[bytes]) -> AbstractContextManager[IO[str]]:
+    """A stream of text or bytes, which stays open, or a private file.
 
-def destination(to: Destination, kind: str, is_own: Callable[[Path], bool]) -> AbstractContextManager[IO[str]]:
-    """A stream of text or bytes, which stays open, or a private file."""
-    if not hasattr(to, "write"):
-        return _private_file(_replaceable(cast(str, to), kind, is_own))
-    stream: Any = to if hasattr(to, "encoding") else codecs.getwriter("utf-8")(cast(IO[bytes], to))
-    return nullcontext(stream)
-
-
-def _replaceable(path: str | os.PathLike[str], kind: str, is_own: Callable[[Path], bool]) -> Path:
-    """An empty file may be replaced, and an earlier one of the same kind. Any other was named by mistake."""
-    target = checked_path(path)
-    # As `_private_file` resolves it: "missing/../notes.txt" is notes.txt.
-    real = Path(os.path.realpath(target))
-    if os.path.isfile(real) and real.stat().st_size and not is_own(real):
-        raise InputError(f"{path} exists, and mempage did not write it as {kind}. Name another file, or delete it.")
-    return target
-
-
-def is_page(path: Path) -> bool:
-    with opened(path) as file:
-        return bool(_PAGE.match(file.read(4096)))
+    It replaces an empty file, or an earlier one with this `opening`. Any other was named by mistake.
+    """
+    if hasattr(to, "write"):
+        stream: Any = to if hasattr(to, "encoding") else codecs.getwriter("utf-8")(cast(IO[bytes], to))
+        return nullcontext(stream)
+    path = checked_path(cast(str, to))
+    # "missing/../notes.txt" is notes.txt.
+    target = Path(os.path.realpath(path))
+    if os.path.isfile(target):
+        with opened(target) as file:
+            if (start := file.read(4096)) and not opening.match(start):
+                raise InputError(f"{to} exists, and mempage did not write it as {kind}. Name another, or delete it.")
+    elif os.path.exists(path):
+        raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
+    return _private_file(target)
 
 
 @contextmanager
 def _private_file(path: Path) -> Iterator[TextIO]:
     """Only its owner can read it, and it takes its name once it is whole."""
-    if os.path.exists(path) and not path.is_file():
-        raise InputError(f"Cannot write {path}: it is a folder or a device. Name a file.")
-    target = Path(os.path.realpath(path))
     try:
-        descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=".mempage-", suffix=".part")
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".mempage-", suffix=".part")
         try:
             with open(descriptor, "w", encoding="utf-8", newline="\n") as file:
                 yield file
                 file.flush()
                 os.fsync(descriptor)
-            os.replace(draft, target)
+            os.replace(draft, path)
         finally:
             Path(draft).unlink(missing_ok=True)
     except OSError as error:

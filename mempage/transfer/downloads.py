@@ -1,14 +1,17 @@
-"""Finds the histories in a download: a file, a zip, zips within a zip, or a folder of any of these."""
+"""The JSON values of the histories in a download: a file, a zip, zips within a zip, or a folder of any of these."""
 
+import io
 import re
 import zipfile
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from mempage.documents.files import MEGABYTE, opened, walk
+from mempage.documents.files import MEGABYTE, checked_encoding, encoding_of, misencoded, opened, walk
+from mempage.documents.json_text import JsonStream, JsonValue
 from mempage.entries import storable
 from mempage.errors import InputError
 
@@ -38,15 +41,36 @@ class _Member(NamedTuple):
 
 
 class Download:
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, encoding: str | None = None) -> None:
+        self._path, self._encoding = path, checked_encoding(encoding)
         self._packed = self._unpacked = 0
         self.size = 0
         """Of the histories that have been found so far, in bytes."""
+        self.done = 0
+        """How many of those bytes have been read."""
         self.passed_over: list[str] = []
         """The names of the other files."""
 
-    def histories(self) -> Iterator[IO[bytes]]:
+    def values(self, sample: int = MEGABYTE) -> Generator[JsonValue]:
+        """Of one history after another. The first `sample` bytes of each tell its encoding."""
+        before = 0
+        try:
+            for raw in self._histories():
+                encoding = self._encoding or encoding_of(raw.read(sample))
+                raw.seek(0)
+                with io.TextIOWrapper(raw, encoding) as file:
+                    if file.read(1) != "\ufeff":
+                        file.seek(0)
+                    for value in JsonStream(file):
+                        self.done = before + raw.tell()
+                        yield value
+                    before += raw.tell()
+        except UnicodeError as error:
+            raise misencoded(error) from None
+        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+            raise InputError(f"It is a broken zip, perhaps cut short: {error}. Download it again.") from None
+
+    def _histories(self) -> Iterator[IO[bytes]]:
         self._packed = self._unpacked = self.size = 0
         self.passed_over = []
         if self._path.is_dir():

@@ -1,37 +1,20 @@
 """Reads an export line by line, and refuses one that is not whole."""
 
-import io
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from mempage.documents.files import encoding_of, opened
-from mempage.documents.json_text import json_values
+from mempage.documents.json_text import JsonValue
 from mempage.entries.convert import plain_json
 from mempage.errors import InputError
-from mempage.transfer.export_format import (
-    FORMAT,
-    VERSION,
-    BlockLine,
-    Carried,
-    End,
-    Header,
-    MessageLine,
-    Part,
-    PassageLine,
-    ReminderLine,
-    ThreadLine,
-)
+from mempage.transfer import export_format as lines
+from mempage.transfer.export_format import FORMAT, VERSION, Carried, End, Header, Part
 
-MAX_LINE_CHARS = 500_000_000
-_HEADER_CHARS = 10_000
 # A line wraps a tool's arguments in this many levels, which must not count against their limit.
 _WRAPPING = 4
 
 T = TypeVar("T")
-Values = Iterable[tuple[int, Any]]
 _header = TypeAdapter(Header)
 _line: TypeAdapter[Part | End] = TypeAdapter(Annotated[Part | End, Field(discriminator="type")])
 
@@ -40,39 +23,15 @@ def is_header(value: Any) -> bool:
     return isinstance(value, dict) and value.get("format") == FORMAT
 
 
-def starts_as_export(path: Path) -> bool:
-    try:
-        return is_header(next(streamed(path, _HEADER_CHARS), (0, None))[1])
-    except InputError:
-        return False
-
-
-def streamed(path: Path, limit: int = MAX_LINE_CHARS) -> Iterator[tuple[int, Any]]:
-    with opened(path) as raw:
-        encoding = encoding_of(raw.read(_HEADER_CHARS))
-        raw.seek(0)
-        number = 0
-        try:
-            with io.TextIOWrapper(raw, encoding, errors="surrogateescape") as file:
-                while line := file.readline(limit):
-                    number += 1
-                    if len(line) == limit:
-                        raise InputError(f"Line {number} is over the limit of {limit:,} characters.")
-                    line.encode()
-                    yield from json_values(line, number)
-        except UnicodeError:
-            raise InputError(f"Line {number} is damaged, cut short or not {encoding.upper()}.") from None
-
-
-def read_export(values: Callable[[], Values]) -> Carried:
-    number, first = next(iter(values()))
-    if type(version := first.get("version")) is not int or version < 1:
+def read_export(header: dict[str, Any], values: Callable[[], Iterator[JsonValue]]) -> Carried:
+    """`values` reads the file anew, from its header on."""
+    if type(version := header.get("version")) is not int or version < 1:
         raise InputError("Its first line has no version.")
     if version > VERSION:
         raise InputError(
             f"It has format {version}, from a newer mempage; this one reads up to {VERSION}. Upgrade mempage."
         )
-    return Carried(checked(_header, first, f"Line {number}").agent, lambda: _parts(values()))
+    return Carried(checked(_header, header, "Its first line").agent, lambda: _parts(values()))
 
 
 def checked(kind: TypeAdapter[T], value: Any, where: str) -> T:
@@ -87,27 +46,26 @@ def checked(kind: TypeAdapter[T], value: Any, where: str) -> T:
         raise InputError(f"{where}, {field}: {cause}." if field else f"{where}: {cause}.") from None
 
 
-def _parts(values: Values) -> Iterator[Part]:
-    remaining = iter(values)
+def _parts(remaining: Iterator[JsonValue]) -> Iterator[Part]:
     next(remaining, None)
     names: set[tuple[str, str]] = set()
     position: int | None = None
-    for count, (number, value) in enumerate(remaining):
+    for count, (value, number, _) in enumerate(remaining):
         part = checked(_line, value, f"Line {number}")
         if isinstance(part, End):
             if part.lines != count:
                 raise InputError(f"It should have {part.lines:,} lines of memory, and has {count:,}.")
             if more := next(remaining, None):
-                raise InputError(f"Line {more[0]} comes after the end of the export.")
+                raise InputError(f"Line {more.line} comes after the end of the export.")
             return
-        if isinstance(part, MessageLine):
+        if isinstance(part, lines.MessageLine):
             if position is None:
                 raise InputError(f"Line {number} is a message outside any thread.")
             position += 1
             if not all(0 <= at <= position + 1 for at in (part.message.get("start", 0), part.message.get("anchor", 0))):
                 raise InputError(f"Line {number} is a summary that points past its own position.")
         else:
-            position = 0 if isinstance(part, ThreadLine) else None
+            position = 0 if isinstance(part, lines.ThreadLine) else None
             if name := _unique_name(part):
                 if (part.type, name) in names:
                     raise InputError(f"Line {number} repeats the {part.type} {name!r}.")
@@ -117,8 +75,8 @@ def _parts(values: Values) -> Iterator[Part]:
 
 
 def _unique_name(part: Part) -> str | None:
-    if isinstance(part, BlockLine):
+    if isinstance(part, lines.BlockLine):
         return part.label
-    if isinstance(part, ThreadLine):
+    if isinstance(part, lines.ThreadLine):
         return part.name
-    return part.id if isinstance(part, PassageLine | ReminderLine) else None
+    return part.id if isinstance(part, lines.PassageLine | lines.ReminderLine) else None

@@ -1,6 +1,7 @@
 """Writes an agent to one file."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, get_args
 
@@ -11,9 +12,9 @@ from mempage.stores.archival.passages import Archive
 from mempage.stores.recall.log import Log
 from mempage.stores.recall.marks import MessageMark
 from mempage.transfer.export_format import FORMAT, VERSION
-from mempage.transfer.export_reader import starts_as_export
 
 Lines = Iterator[dict[str, Any]]
+_OPENING = re.compile(rb'\W*\{"format": ?"mempage"')
 # Some tools split lines at these too.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
@@ -22,7 +23,7 @@ def export_agent(store: AgentStore, to: Destination) -> None:
     # A mistyped id must not replace a good backup with an empty one.
     if not store.scope().exists:
         raise NotFoundError(f"There is no agent {store.agent_id!r} to export.")
-    with destination(to, "an export", starts_as_export) as file:
+    with destination(to, "an export", _OPENING) as file:
         _write(file, [{"format": FORMAT, "version": VERSION, "agent": store.agent_id}])
         count = sum(_write(file, part(store)) for part in (_blocks, _shared, _reminders, _threads, _archive, _facts))
         _write(file, [{"type": "end", "lines": count}])
@@ -77,10 +78,7 @@ def _threads(store: AgentStore) -> Lines:
                 )
             parent = row.entry["key"]
             # Keys follow from the rest, and that of a redacted message is a hash of what it used to say.
-            yield {
-                "type": "message",
-                "message": {k: v for k, v in row.entry.items() if k not in ("key", "parent")},
-            }
+            yield {"type": "message", "message": {k: v for k, v in row.entry.items() if k not in ("key", "parent")}}
         for mark in store.marks.of(*get_args(MessageMark), thread=thread.name):
             yield {"type": "mark", **mark._asdict(), "thread": name}
 
@@ -91,15 +89,8 @@ def _archive(store: AgentStore) -> Lines:
     files = archive.files()
     for page in archive.pages():
         for filed in page:
-            yield {
-                "type": "passage",
-                "id": filed.uid,
-                "text": filed.text,
-                "time": filed.time,
-                "tags": filed.tags,
-                "sources": filed.sources,
-                "noted": filed.noted,
-            }
+            fields = {name: getattr(filed, name) for name in ("text", "time", "tags", "sources", "noted")}
+            yield {"type": "passage", "id": filed.uid, **fields}
     for path, digest in files:
         yield {"type": "file", "path": path, "digest": digest}
 

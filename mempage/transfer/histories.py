@@ -45,7 +45,7 @@ def import_history(
             if len(orders) != 1:
                 raise InputError(f"{error} Or give date_order (--date-order): dmy or mdy.") from None
             day_first = orders[0]
-        run = _Run(store, thread, day_first, lambda _, added: show(file.done, added))
+        run = _Run(store, thread, day_first, lambda _, added: show(file.download.done, added))
         for chat in file.chats():
             run.take(chat)
         run.flush()

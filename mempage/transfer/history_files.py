@@ -1,16 +1,10 @@
 """The chats in a download, read as a stream, and what it shows to be missing."""
 
-import io
-import zipfile
-import zlib
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain, groupby, islice
-from pathlib import Path
 from typing import Any
 
-from mempage.documents.files import MEGABYTE, checked_encoding, encoding_of, misencoded
-from mempage.documents.json_text import JsonStream
 from mempage.errors import InputError
 from mempage.transfer.chats import UNKNOWN, Chat, chatgpt, claude, open_webui, plain, takeout
 from mempage.transfer.downloads import Download
@@ -63,10 +57,8 @@ def _read_as(name: str) -> Iterator[None]:
 
 
 class HistoryFile:
-    def __init__(self, path: Path, encoding: str | None = None) -> None:
-        self.download, self._encoding = Download(path), checked_encoding(encoding)
-        self.done = 0
-        """In bytes."""
+    def __init__(self, download: Download) -> None:
+        self.download = download
         self._pages: list[tuple[int, int | None, bool]] = []
         """Of an API's results: how many each has, how many there are in all, and whether more follow."""
 
@@ -111,7 +103,7 @@ class HistoryFile:
             yield f"{', '.join(names)} in the same folder: to get every part of an export, import its folder"
 
     def _unwrapped(self) -> Iterator[tuple[Any, bool]]:
-        for value, listed in self._values():
+        for value, _, listed in self.download.values():
             if not isinstance(value, dict) or _format_of(value) not in (None, "plain", "empty"):
                 yield from [(value, listed)] * (value != [])
                 continue
@@ -124,30 +116,6 @@ class HistoryFile:
                 total = str(value.get("count")).removesuffix(".0")
                 self._pages.append((len(inner), int(total) if inner and total.isdecimal() else None, has_more))
             yield from [(item, True) for item in inner] or [(value, listed)]
-
-    def first(self) -> Any:
-        with closing(self._values()) as values:
-            for value, _ in values:
-                return value
-        raise InputError("It is empty.")
-
-    def _values(self) -> Generator[tuple[Any, bool]]:
-        before = 0
-        try:
-            for raw in self.download.histories():
-                encoding = self._encoding or encoding_of(raw.read(MEGABYTE))
-                raw.seek(0)
-                with io.TextIOWrapper(raw, encoding) as file:
-                    if file.read(1) != "\ufeff":
-                        file.seek(0)
-                    for value in JsonStream(file):
-                        self.done = before + raw.tell()
-                        yield value
-                    before += raw.tell()
-        except UnicodeError as error:
-            raise misencoded(error) from None
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
-            raise InputError(f"It is a broken zip, perhaps cut short: {error}. Download it again.") from None
 
 
 def _holds_chats(items: list[Any]) -> bool:

@@ -3,13 +3,15 @@
 import os
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
-from mempage.documents.files import MEGABYTE, checked_path, decode, read_bytes
-from mempage.documents.json_text import json_values
+from mempage.documents.files import checked_path
+from mempage.documents.json_text import JsonStream
 from mempage.entries import Entry, checked_name, storable
 from mempage.errors import InputError
 from mempage.records import Block, BlockVersion, ImportReport
@@ -23,25 +25,15 @@ from mempage.stores.recall.marks import Mark
 from mempage.stores.reminders import StoredReminder
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
-from mempage.transfer.export_format import (
-    BlockLine,
-    Carried,
-    FactLine,
-    FileLine,
-    MarkLine,
-    MessageLine,
-    Part,
-    PassageLine,
-    ReminderLine,
-    SharedLine,
-    ThreadLine,
-)
-from mempage.transfer.export_reader import is_header, read_export, starts_as_export, streamed
+from mempage.transfer.downloads import Download
+from mempage.transfer.export_format import BlockLine, Carried, MessageLine, Part, PassageLine, ThreadLine
+from mempage.transfer.export_reader import is_header, read_export
 from mempage.transfer.histories import import_history
 from mempage.transfer.history_files import HistoryFile
 from mempage.transfer.letta_schema import LettaFile
 
-MAX_JSON_BYTES = 500 * MEGABYTE
+# Damage further on in an export must not pass for another encoding.
+_EXPORT_SAMPLE = 10_000
 _BATCH = 256
 
 FilePath = str | os.PathLike[str]
@@ -90,29 +82,22 @@ def _naming(path: FilePath) -> Iterator[Path]:
         raise InputError(f"Cannot import {storable(str(file))}. {error}") from error
 
 
-def _read(path: Path, encoding: str | None = None) -> Carried | LettaFile | HistoryFile:
-    if starts_as_export(path):
-        return read_export(lambda: streamed(path))
-    first = (history := HistoryFile(path, encoding)).first()
-    if not (isinstance(first, str) or is_header(first) or letta.is_letta(first)):
-        return history
-    del first
-    values = list(json_values(decode(read_bytes(path, MAX_JSON_BYTES), encoding)))
-    # Letta wrote some files as a JSON string that holds the JSON.
-    if len(values) == 1 and isinstance(values[0][1], str):
-        values = list(json_values(values[0][1]))
-    if not values:
-        raise InputError("It is empty.")
-    # An export that went through `jq --slurp`.
-    if isinstance(first := values[0][1], list) and first and is_header(first[0]):
-        values = list(enumerate(first, 1))
-    if is_header(values[0][1]):
-        return read_export(lambda: values)
-    if letta.is_letta(values[0][1]):
-        if len(values) > 1:
-            raise InputError(f"Line {values[1][0]} comes after the end of the Agent File.")
-        return letta.parse(values[0][1])
-    return history
+def _read(path: Path, encoding: str | None) -> Carried | LettaFile | HistoryFile:
+    download = Download(path, encoding)
+    with closing(download.values()) as values:
+        if not (first := next(values, None)):
+            raise InputError("It is empty.")
+        content = first.content
+        if is_header(content):
+            return read_export(content, partial(download.values, _EXPORT_SAMPLE))
+        # Letta wrote some files as a JSON string that holds the JSON.
+        if isinstance(content, str):
+            content = next((value.content for value in JsonStream(content)), None)
+        if not letta.is_letta(content):
+            return HistoryFile(download)
+        if more := next(values, None):
+            raise InputError(f"Line {more.line} comes after the end of the Agent File.")
+    return letta.parse(content)
 
 
 def _agent(store: AgentStore, content: Carried | LettaFile, source_agent: str | None) -> Carried:
@@ -158,34 +143,47 @@ class _Writer:
         self.left_out: list[str] = []
 
     def write(self, parts: Iterable[Part]) -> None:
+        self._store.scope(create=True)
         thread = ThreadLine(name="main")
-        for kind, run in groupby(parts, key=type):
-            if kind is MessageLine:
-                added = add_history(self._store, thread.name, self._entries(run), skip_known=False)
+        run: Iterator[Any]
+        for kind, run in groupby(parts, key=lambda part: part.type):
+            if kind == "thread":
+                *_, thread = run
+            elif kind == "message":
+                added = add_history(self._store, thread.name, map(self._counted, run), skip_known=False)
                 mark_consolidated(self._store, thread.name, min(thread.consolidated, added))
                 self.counts["thread"] += 1
-                continue
-            while batch := list(islice(run, _BATCH)):
-                self._add_passages([part for part in batch if isinstance(part, PassageLine)])
-                self._add_files([part for part in batch if isinstance(part, FileLine)])
-                self._add_notes(batch)
-                for part in batch:
-                    if isinstance(part, ThreadLine):
-                        thread = part
-                    elif isinstance(part, ReminderLine):
-                        self._store.reminders.add(StoredReminder(part.id, **part.model_dump(exclude={"id", "type"})))
-                        self.counts["reminder"] += 1
-                    elif isinstance(part, BlockLine):
-                        self._add_block(part)
-                    elif isinstance(part, SharedLine):
-                        what = f"block {part.label!r} of" if part.label else "archive"
-                        self.left_out.append(f"the shared {what} {part.name!r} (attach it yourself)")
+            else:
+                while batch := list(islice(run, _BATCH)):
+                    self._add(kind, batch)
+                    self.counts[kind] += len(batch)
 
-    def _entries(self, parts: Iterable[Part]) -> Iterator[Entry]:
-        for part in parts:
-            assert isinstance(part, MessageLine)
-            self.counts["message"] += part.message["role"] != "summary" and "notice" not in part.message
-            yield part.message
+    def _counted(self, line: MessageLine) -> Entry:
+        self.counts["message"] += line.message["role"] != "summary" and "notice" not in line.message
+        return line.message
+
+    def _add(self, kind: str, batch: list[Any]) -> None:
+        store = self._store
+        fields = (line.model_dump(exclude={"type", "id"}) for line in batch)
+        match kind:
+            case "passage":
+                store.archival.writable(None).add(list(map(_passage, batch)))
+            case "file":
+                store.archival.writable(None).record_files((line.path, line.digest) for line in batch)
+            case "fact":
+                store.facts_in(store.archival.writable(None).scope).add([StoredFact(**fact) for fact in fields])
+            case "mark":
+                store.marks.add([Mark(**mark) for mark in fields])
+            case "reminder":
+                for line, reminder in zip(batch, fields, strict=True):
+                    store.reminders.add(StoredReminder(line.id, **reminder))
+            case "block":
+                for line in batch:
+                    self._add_block(line)
+            case "shared":
+                for line in batch:
+                    what = f"block {line.label!r} of" if line.label else "archive"
+                    self.left_out.append(f"the shared {what} {line.name!r} (attach it yourself)")
 
     def _add_block(self, line: BlockLine) -> None:
         store = self._store
@@ -200,34 +198,8 @@ class _Writer:
             for past in line.history
         ]
         block = Block(limit=line.limit, description=line.description, read_only=line.read_only)
-        store.core.create(own_owner(store.scope(create=True).id), line.label, block, history)
-        self.counts["block"] += 1
+        store.core.create(own_owner(store.scope().id), line.label, block, history)
 
-    def _add_passages(self, lines: list[PassageLine]) -> None:
-        if lines:
-            self._store.archival.writable(None).add(
-                [
-                    StoredPassage(
-                        line.text,
-                        line.time,
-                        tuple(dict.fromkeys(line.tags)),
-                        line.sources,
-                        line.noted,
-                        line.id or "",
-                    )
-                    for line in lines
-                ]
-            )
-            self.counts["passage"] += len(lines)
 
-    def _add_notes(self, lines: list[Part]) -> None:
-        store = self._store
-        if facts := [StoredFact(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, FactLine)]:
-            store.facts_in(store.archival.writable(None).scope).add(facts)
-        marks = [Mark(**line.model_dump(exclude={"type"})) for line in lines if isinstance(line, MarkLine)]
-        store.scope(create=True)
-        store.marks.add(marks)
-
-    def _add_files(self, lines: list[FileLine]) -> None:
-        if lines:
-            self._store.archival.writable(None).record_files((line.path, line.digest) for line in lines)
+def _passage(line: PassageLine) -> StoredPassage:
+    return StoredPassage(line.text, line.time, tuple(dict.fromkeys(line.tags)), line.sources, line.noted, line.id or "")

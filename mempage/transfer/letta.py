@@ -16,15 +16,7 @@ from mempage.errors import InputError
 from mempage.records import MAX_BLOCK_LIMIT, Block
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.core import MAX_LABEL_CHARS
-from mempage.transfer.export_format import (
-    BlockLine,
-    Carried,
-    MessageLine,
-    Part,
-    PassageLine,
-    ThreadLine,
-    Version,
-)
+from mempage.transfer.export_format import BlockLine, Carried, MessageLine, Part, PassageLine, ThreadLine, Version
 from mempage.transfer.export_reader import checked
 from mempage.transfer.letta_history import History
 from mempage.transfer.letta_schema import LettaAgent, LettaBlock, LettaFile, time_of
@@ -37,6 +29,7 @@ _UNREAD = {
     "tool_exec_environment_variables": "tools' environment variables",
     "secrets": "secrets",
 }
+_UNREAD_OF_FILE = {"mcp_servers": "MCP servers", "skills": "skills", "groups": "groups"}
 _file = TypeAdapter(LettaFile)
 _flat = TypeAdapter(LettaAgent)
 _message = TypeAdapter(MessageLine)
@@ -136,10 +129,4 @@ def _left_out(file: LettaFile, agent: LettaAgent) -> Iterator[str]:
     if names := sorted({tool if isinstance(tool, str) else tool.name for tool in tools}):
         yield f"tools (pass your own as tools=): {', '.join(map(repr, names))}"
     yield from (what for field, what in _UNREAD.items() if getattr(agent, field))
-    for what, present in (
-        ("MCP servers", file.mcp_servers),
-        ("skills", file.skills),
-        ("groups", file.groups),
-    ):
-        if present:
-            yield what
+    yield from (what for field, what in _UNREAD_OF_FILE.items() if getattr(file, field))

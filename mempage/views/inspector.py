@@ -2,17 +2,19 @@
 
 import base64
 import hashlib
+import re
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import cast
 
 from mempage.documents.files import checked_path
-from mempage.documents.writing import Destination, destination, is_page
+from mempage.documents.writing import Destination, destination
 from mempage.errors import NotFoundError
 from mempage.stores.agent_store import AgentStore
 from mempage.views import parts
 
+_OPENING = re.compile(rb"(?s)<!doctype html>.*default-src 'none'; style-src 'sha.*<title>mempage</title>")
 _SCRIPTS = ("dom", "filter", "data", "cards", "chart", "views", "live", "main")
 
 
@@ -39,7 +41,7 @@ def write_page(store: AgentStore, to: Destination) -> Path | None:
     if not store.scope().exists:
         raise NotFoundError(f"There is no agent {store.agent_id!r} to inspect.")
     top, bottom = _halves("'none'")
-    with destination(to, "a page", is_page) as file:
+    with destination(to, "a page", _OPENING) as file:
         file.write(top)
         for name, value in parts.all_parts(store):
             # With no "<" in it, no text can end the element.

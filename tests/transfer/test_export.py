@@ -10,6 +10,7 @@ from mempage import Block
 from mempage.errors import ConflictError, InputError, NotFoundError, StorageError
 from mempage.stores.place import agent_ids
 from mempage.transfer.importing import agent_name_in
+from tests.support.documents import zipped
 from tests.support.embeddings import WordEmbeddings
 
 
@@ -237,10 +238,20 @@ def test_a_bad_file_names_the_cause_and_changes_nothing(exported, old):
 def test_an_export_survives_windows_and_pretty_printing(ada, exported, make_memory):
     text = exported.read_text("utf-8")
     pretty = "\n".join(json.dumps(json.loads(line), indent=2) for line in text.splitlines())
-    for number, data in enumerate([text.replace("\n", "\r\n").encode("utf-16"), pretty.encode("utf-8-sig")]):
+    listed = json.dumps(list(map(json.loads, text.splitlines()))).encode()
+    forms = [text.replace("\n", "\r\n").encode("utf-16"), pretty.encode("utf-8-sig"), listed, zipped({"a.jsonl": text})]
+    for number, data in enumerate(forms):
         exported.write_bytes(data)
         (copy := make_memory(f"copy{number}")).load(exported)
         assert everything(copy) == everything(ada)
+
+
+def test_a_damaged_byte_is_not_taken_for_another_encoding(ada, exported, make_memory):
+    ada.recall.add([("user", "Déjà vu. " * 2000 + "The end.")], thread="long")
+    ada.export(exported)
+    exported.write_bytes(exported.read_bytes().replace(b"The end.", b"The \xe9nd."))
+    with pytest.raises(InputError, match="damaged"):
+        make_memory("copy").load(exported)
 
 
 def test_a_failure_halfway_leaves_nothing_and_costs_nothing(exported, old, make_memory):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mempage.documents.blocks import Row
-from mempage.documents.json_text import json_values
+from mempage.documents.json_text import JsonStream
 from mempage.entries.convert import plain_json
 
 Field = tuple[str, str]
@@ -14,8 +14,8 @@ _MAX_KEY_CHARS = 80
 
 
 def read(text: str) -> Iterator[Row]:
-    for _, value in json_values(text):
-        for record in value if isinstance(value, list) else [value]:
+    for value, _, is_item in JsonStream(text):
+        for record in value if isinstance(value, list) and not is_item else [value]:
             yield from _rows(plain_json(record), "", [])
 
 
