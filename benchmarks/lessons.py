@@ -28,6 +28,7 @@ from langchain_core.tools import StructuredTool
 from benchmarks.answer_cache import cached
 from mempage import Agent, MempageError
 from mempage.events import ToolCall
+from mempage.knowledge.telling import tell
 from mempage.knowledge.tiers import Knowledge
 from mempage.records import LESSON
 from mempage.stores.facts import StoredFact
@@ -107,7 +108,7 @@ def write_lessons(agent, rules):
     knowledge = Knowledge(agent.memory._store)
     with knowledge.changing():
         for tool, rule in rules.items():
-            knowledge.tell(StoredFact(f"{tool}: {rule}", NOW.timestamp(), LESSON, subject=tool))
+            tell(knowledge, StoredFact(f"{tool}: {rule}", NOW.timestamp(), LESSON, subject=tool))
 
 
 def run_condition(condition, taught, unrelated, options):

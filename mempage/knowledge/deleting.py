@@ -7,7 +7,9 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from mempage.knowledge.tiers import Knowledge, has_line
+from mempage.knowledge.corrections import reword
+from mempage.knowledge.lines import has_line
+from mempage.knowledge.tiers import Knowledge
 from mempage.records import ErasureReport
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import StoredPassage
@@ -28,7 +30,7 @@ def delete_thread(store: AgentStore, name: str) -> ErasureReport:
         _delete_shared_lessons(store, {thread.name for thread in threads})
         with knowledge.changing():
             # A line that the model saved gets its source only when somebody asks.
-            knowledge.all_lines()
+            knowledge.lines.all()
             facts, names = knowledge.facts.all(), {thread.name for thread in threads}
             told = [fact for fact in facts if fact.thread in names]
             texts = knowledge.untell(told)
@@ -70,7 +72,7 @@ def delete_passages(store: AgentStore, uids: Sequence[str]) -> None:
                 passages = knowledge.archive.by_uid(list(uids))
                 facts = [fact for filed in passages for fact in knowledge.adopt(filed)]
                 for filed in passages:
-                    knowledge.reword(filed.text, None)
+                    reword(knowledge, filed.text, None)
                 note_deleted(store, _delete(store, knowledge, passages, facts))
 
 

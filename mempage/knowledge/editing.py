@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from mempage.knowledge.corrections import replace_fact
+from mempage.knowledge.lines import APP, HUMAN, has_line
 from mempage.knowledge.origins import closest, is_substitution, words_in
-from mempage.knowledge.tiers import APP, HUMAN, Knowledge, has_line
+from mempage.knowledge.tiers import Knowledge
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact, stands
 from mempage.stores.recall.marks import Named
@@ -30,8 +32,8 @@ def editing(
         block = store.core.all().get(label)
         # What the app keeps in blocks of its own is no fact.
         if block and (label == HUMAN or author != APP):
-            knowledge.lines(label)
-        before = knowledge.texts_in(block.value if block else "")
+            knowledge.lines.of(label)
+        before = knowledge.lines.texts_in(block.value if block else "")
         yield
         values = {label: block.value for label, block in store.core.all().items()}
         value = values.get(label, "")
@@ -40,7 +42,7 @@ def editing(
             for text, tellings in before.items()
             if tellings and stands(tellings) and not any(has_line(other, text) for other in values.values())
         }
-        new = {text: tellings for text, tellings in knowledge.texts_in(value).items() if text not in before}
+        new = {text: tellings for text, tellings in knowledge.lines.texts_in(value).items() if text not in before}
         # The model names the text that it replaces. An app may set a block to something else altogether.
         only = next(iter(new)) if len(new) == len(gone) == 1 and author != APP else None
         heirs = {old: closest(old, list(new)) or only for old in gone}
@@ -50,7 +52,7 @@ def editing(
             if old not in merged:
                 may_end(gone[old])
                 source = next(iter(sources_of(heir) if heir else ()), ())
-                knowledge.replace(old, StoredFact(heir, at, "", "state", *source) if heir else None, at)
+                replace_fact(knowledge, old, StoredFact(heir, at, "", "state", *source) if heir else None, at)
         for text, tellings in new.items():
             if not (parents := [old for old in merged if heirs[old] == text]) and text not in heirs.values():
                 # It was split off, or reworded beyond recognition.

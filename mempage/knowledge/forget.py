@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from mempage.entries import DELETED, StoredEntry, opens_turn
+from mempage.knowledge.corrections import twins
+from mempage.knowledge.lines import APP
 from mempage.knowledge.listing import Span, find_fact
 from mempage.knowledge.origins import has_phrase
-from mempage.knowledge.tiers import APP, Knowledge
+from mempage.knowledge.tiers import Knowledge
 from mempage.knowledge.traces import EVERYTHING, Traces, cause_of, named
 from mempage.language.sentences import sentences
 from mempage.stores.agent_store import AgentStore
@@ -47,7 +49,7 @@ class Forgetting:
             holder.adopt(passage)
         tellings = holder.facts.of(text)
         tellings += holder.facts.by_uid(fact.parent for fact in tellings)
-        tellings += holder.twins(tellings)
+        tellings += twins(holder, tellings)
         for source in {fact.source for fact in tellings if fact.message}:
             quotes = [fact.text if fact.kind == "pasted" else fact.quote for fact in tellings if fact.source == source]
             self._words(source, parts := list(filter(None, quotes)), cause)
@@ -66,11 +68,11 @@ class Forgetting:
         """Documents stay, and so does what the app wrote in other blocks than `human`."""
         self.causes.add(EVERYTHING)
         self.knowledge.all_notes()
-        texts = {fact.text for fact in self.knowledge.all_lines()}
-        in_blocks = self.knowledge.texts_in("\n".join(block.value for block in self._store.core.all().values()))
+        texts = {fact.text for fact in self.knowledge.lines.all()}
+        in_blocks = self.knowledge.lines.texts_in("\n".join(block.value for block in self._store.core.all().values()))
         others = in_blocks.keys() - texts
         if self._author != APP:
-            others |= self.knowledge.lines_of_others()
+            others |= self.knowledge.lines.of_others()
         facts = self.knowledge.facts.all()
         _hide(self.knowledge, [fact for fact in facts if fact.message or fact.text not in others], EVERYTHING)
         self.messages.update(self._store.recall.including("refused").said_by_user())
@@ -100,7 +102,7 @@ def forgetting(store: AgentStore, author: str = APP) -> Iterator[Forgetting]:
     """What the body asks for is hidden in one transaction. What the agent made of it follows."""
     work = Forgetting(store, author)
     with work.knowledge.changing():
-        work.knowledge.all_lines()
+        work.knowledge.lines.all()
         yield work
         store.marks.stamp(work.causes, store.recall.newest_row())
         store.marks.add(Mark("unswept", "", author, cause) for cause in work.causes)
@@ -246,4 +248,4 @@ def restore(store: AgentStore, messages: Sequence[Named], texts: Sequence[tuple[
                 holder.show(fact.text)
             for tellings in holder.facts.by_text(fact.text for fact in back if fact.parent).values():
                 for parent in holder.facts.by_uid(fact.parent for fact in tellings) if stands(tellings) else ():
-                    holder.take_line(parent.text)
+                    holder.lines.take(parent.text)

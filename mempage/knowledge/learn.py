@@ -13,6 +13,7 @@ from mempage.documents.progress import Show, progress_bar
 from mempage.errors import AuthenticationError, ProviderError, RateLimitError, UnavailableError
 from mempage.events import Finding, Learning, MemoryEdit
 from mempage.knowledge.asking import Asker
+from mempage.knowledge.corrections import pinned, reopen
 from mempage.knowledge.exchanges import Exchange, exchange_of
 from mempage.knowledge.extract import Extractor
 from mempage.knowledge.settle import Reconciler
@@ -195,13 +196,13 @@ class LearningRun:
         if not (earlier := list(filter(was_learned, self._store.facts.from_messages(said)))):
             return
         knowledge = Knowledge(self._store, self._store.authors[2])
-        pinned = knowledge.pinned()
-        earlier = [fact for fact in earlier if fact.source not in pinned]
+        left_alone = pinned(knowledge)
+        earlier = [fact for fact in earlier if fact.source not in left_alone]
         with knowledge.changing():
             for fact in earlier:
                 for closed in knowledge.facts.replaced_by(fact.text):
                     if closed.until == fact.since:
-                        knowledge.reopen(closed.text)
+                        reopen(knowledge, closed.text)
         knowledge.drop(earlier)
         reason = "It was not found when its message was read again."
         self._dropped += [
@@ -217,4 +218,4 @@ def _changed_by_hand(store: AgentStore) -> set[Named]:
     reworded = {text for text, filed in knowledge.archive.by_text([*last_told]).items() if filed.time > last_told[text]}
     texts = {fact.text for fact in learned}
     replaced = {fact.text for fact in learned if fact.until not in (None, fact.lapses) and fact.successor not in texts}
-    return knowledge.pinned() | {fact.source for fact in learned if fact.text in reworded or fact.text in replaced}
+    return pinned(knowledge) | {fact.source for fact in learned if fact.text in reworded or fact.text in replaced}

@@ -11,6 +11,7 @@ from mempage.knowledge.asking import Asker
 from mempage.knowledge.episodes import Episode
 from mempage.knowledge.exchanges import words_like
 from mempage.knowledge.extract import Candidate, Extractor
+from mempage.knowledge.telling import tell
 from mempage.knowledge.tiers import Knowledge
 from mempage.language.credentials import has_credential
 from mempage.language.vocabulary import content_of
@@ -121,7 +122,7 @@ class LessonRun:
         with knowledge.changing():
             if self._read() != episode:
                 return
-            if new and knowledge.tell(new):
+            if new and tell(knowledge, new):
                 reason = f'It rests on "{new.quote}".' if new.quote else "It was learned from how a call went."
                 self._kept.append(Finding(text=new.text, reason=reason, message=new.message))
         heir = self._kept[0].text if self._kept else None

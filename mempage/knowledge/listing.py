@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from mempage.errors import NotFoundError
-from mempage.knowledge.tiers import APP, Knowledge
+from mempage.knowledge.lines import APP
+from mempage.knowledge.tiers import Knowledge
 from mempage.records import Fact, Passage
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive, StoredPassage
@@ -40,7 +41,7 @@ def known_facts(store: AgentStore, author: str = APP) -> list[Span]:
         return []
     knowledge = Knowledge(store, author)
     with knowledge.changing():
-        lines = {fact.text for fact in knowledge.all_lines()}
+        lines = {fact.text for fact in knowledge.lines.all()}
         notes = knowledge.all_notes()
     tellings = knowledge.facts.all()
     hidden = {fact.text for fact in tellings if fact.forgotten or fact.kind == "pasted"}
@@ -115,3 +116,10 @@ def public_passage(
             "messages": tuple(dict.fromkeys(fact.message for fact in span if fact.message)),
         }
     )
+
+
+def remembered_passage(store: AgentStore, uid: str) -> tuple[Scope, StoredPassage]:
+    scope, passage = store.archival.find(uid)
+    if is_forgotten(store.facts_in(scope).of(passage.text)):
+        raise NotFoundError(f"Passage {uid} is forgotten.")
+    return scope, passage

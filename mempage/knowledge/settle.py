@@ -17,7 +17,9 @@ from mempage.knowledge import prompts
 from mempage.knowledge.asking import BAD_ANSWER, Asker
 from mempage.knowledge.exchanges import speaker_of
 from mempage.knowledge.extract import Candidate
-from mempage.knowledge.tiers import HUMAN, Knowledge
+from mempage.knowledge.lines import HUMAN
+from mempage.knowledge.telling import tell
+from mempage.knowledge.tiers import Knowledge
 from mempage.language import tokens
 from mempage.records import LESSON
 from mempage.search.finding import find_passages
@@ -55,7 +57,7 @@ class Reconciler:
     def __init__(self, store: AgentStore, asker: Asker, candidates: Sequence[Candidate]) -> None:
         self._store, self._asker = store, asker
         self.knowledge = Knowledge(store, store.authors[2])
-        self._lines = self.knowledge.all_lines() if candidates else []
+        self._lines = self.knowledge.lines.all() if candidates else []
         self._shares = dict(sorted(candidates, key=lambda candidate: candidate.fact.since))
         human = store.core.get(HUMAN)
         self._shared_text = human.value if human.shared else None
@@ -163,7 +165,7 @@ class Reconciler:
             if later and later not in self._shares and self._still_stands(later.text):
                 fact = self._as_history(fact, later)
             share = 0 if new in self._repeats or self._is_barred_from_block(new) else self._shares[new]
-            uid = self.knowledge.tell(fact, HUMAN if share else None, share)
+            uid = tell(self.knowledge, fact, HUMAN if share else None, share)
             if uid is None:
                 self.dropped.append(Finding(text="", reason="It was forgotten or corrected.", message=fact.message))
                 continue
@@ -192,7 +194,7 @@ class Reconciler:
         if known.source == new.source and new.lapses:
             # The agent saved it in the same turn, as if it were to last.
             self.knowledge.facts.change(self.knowledge.facts.of(known.text), lapses=new.lapses)
-            self.knowledge.take_line(known.text)
+            self.knowledge.lines.take(known.text)
         return new._replace(text=known.text, lapses=new.lapses or known.lapses)
 
     def _as_history(self, fact: StoredFact, later: StoredFact) -> StoredFact:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mempage.entries import checked_name, checked_text
 from mempage.errors import InputError
+from mempage.knowledge.corrections import file_texts, reword
 from mempage.knowledge.deleting import delete_passages
-from mempage.knowledge.listing import public_passage
-from mempage.knowledge.tiers import Knowledge, file_texts, remembered_passage
+from mempage.knowledge.listing import public_passage, remembered_passage
+from mempage.knowledge.tiers import Knowledge
 from mempage.language.times import When, timestamp
 from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Hits, IngestReport, Passage
@@ -93,7 +94,7 @@ class ArchivalMemory(Tier):
         store, new = self._store, self.get(id).text if text is None else checked_passage(text)
         scope, old = store.archival.find(id)
         knowledge, labels = Knowledge(store, scope=scope), None if tags is None else checked_tags(tags)
-        store.archival.holder_of(id).edit(id, new, labels, done=lambda _: knowledge.reword(old.text, new))
+        store.archival.holder_of(id).edit(id, new, labels, done=lambda _: reword(knowledge, old.text, new))
         return self.get(id)
 
     @durable

@@ -5,6 +5,7 @@ from typing import TypedDict, Unpack
 
 from mempage.entries import checked_name, checked_text
 from mempage.errors import ConflictError
+from mempage.knowledge.corrections import replace_fact
 from mempage.knowledge.listing import Span, changed_at, find_fact, known_facts, place_of, public_facts
 from mempage.knowledge.tiers import Knowledge
 from mempage.language.times import When, timestamp
@@ -77,7 +78,7 @@ class FactMemory(Tier):
             if (old := find_fact(store, id)[-1]).until is not None:
                 raise ConflictError(f"Fact {id} holds no longer. Correct the one that replaced it, or add a note.")
             if text != old.text:
-                knowledge.replace(old.text, StoredFact(text, max(now, old.since)), now)
+                replace_fact(knowledge, old.text, StoredFact(text, max(now, old.since)), now)
             new = next(fact for fact in knowledge.facts.of(text) if fact.until is None)
         return self.get(new.uid)
 

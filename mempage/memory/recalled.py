@@ -5,8 +5,7 @@ from contextlib import suppress
 
 from mempage.entries import Entry
 from mempage.errors import NotFoundError
-from mempage.knowledge.listing import public_passage
-from mempage.knowledge.tiers import remembered_passage
+from mempage.knowledge.listing import public_passage, remembered_passage
 from mempage.knowledge.traces import named
 from mempage.memory.recall import public_messages
 from mempage.records import Message, Passage

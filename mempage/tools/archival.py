@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from mempage.events import MemoryEdit
-from mempage.knowledge.listing import Span, changed_at, known_facts
+from mempage.knowledge.corrections import replace_fact
+from mempage.knowledge.listing import Span, changed_at, known_facts, remembered_passage
 from mempage.knowledge.origins import words_in
-from mempage.knowledge.tiers import Knowledge, remembered_passage
+from mempage.knowledge.tiers import Knowledge
 from mempage.language.times import timestamp
 from mempage.search.finding import find_passages
 from mempage.stores.archival.passages import SHARED_TAG, StoredPassage, checked_passage, checked_tags
@@ -103,7 +104,7 @@ def archival_memory_edit(context: ToolContext, args: ArchivalEdit) -> Outcome:
             )
             knowledge.facts.change(knowledge.facts.by_uid([old.uid]), uid=kept.uid)
             new = _tellings(context, content, shared=scope.kind == "shared")[0] if content else None
-            knowledge.replace(old.text, new, context.said_at())
+            replace_fact(knowledge, old.text, new, context.said_at())
         context.done(text)
 
     knowledge.archive.edit(args.id, content, unchanged_since=context.consolidating_since, done=done)

@@ -66,7 +66,7 @@ def _facts_before(context: ToolContext, turn: list[ThreadMessage]) -> list[Span]
 
 def _by_words(context: ToolContext, about: str, known: list[Span]) -> _Meant:
     store = context.store
-    others = Knowledge(store, context.author).lines_of_others()
+    others = Knowledge(store, context.author).lines.of_others()
     facts = [span for span in known if span[0].text not in others and has_phrase(span[0].text, about)]
     facts += [[piece] for piece in store.facts.pasted() if has_phrase(piece.text, about) and not piece.forgotten]
     said = (

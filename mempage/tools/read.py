@@ -5,8 +5,7 @@ from functools import lru_cache
 
 from mempage.entries import Entry, full_text, own_args, to_json
 from mempage.errors import InputError, NotFoundError
-from mempage.knowledge.listing import find_fact
-from mempage.knowledge.tiers import remembered_passage
+from mempage.knowledge.listing import find_fact, remembered_passage
 from mempage.language import tokens
 from mempage.language.markup import defuse
 from mempage.language.sentences import sentences

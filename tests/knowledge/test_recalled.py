@@ -6,6 +6,7 @@ from langchain.agents import create_agent
 
 from mempage import MemoryMiddleware
 from mempage.knowledge.prefetch import Recalled
+from mempage.knowledge.telling import tell
 from mempage.knowledge.tiers import Knowledge
 from mempage.stores.facts import StoredFact
 from mempage.testing import FakeModel, call, say
@@ -30,7 +31,7 @@ class Chat:
             knowledge = Knowledge(self.memory._store)
             with knowledge.changing():
                 fields.setdefault("quote", text)
-                knowledge.tell(StoredFact(fact, at(day), "other", "state", "past", day, **fields))
+                tell(knowledge, StoredFact(fact, at(day), "other", "state", "past", day, **fields))
                 if ends:
                     knowledge.close(ends, at(day), fact)
 
