@@ -11,6 +11,7 @@ import argparse
 import re
 from collections import defaultdict
 from contextlib import contextmanager
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -22,13 +23,12 @@ from mempage.testing import FakeModel, say
 
 WINDOWS = {"default": None, "8,192": 8192}
 IDLE = {"messages of small talk": SMALL_TALK, "unrelated requests": UNRELATED}
-STORES_FOR_IDLE = 2
 
 
 @contextmanager
 def asking(options, window=None):
     """Yields a function from a message and its time to the [RECALLED] section of its first prompt."""
-    model, now = FakeModel(default=say("Noted.")), [None]
+    model, now = FakeModel(default=say("Noted.")), [datetime.now(UTC)]
 
     def recalled(text, when):
         now[0] = when
@@ -53,7 +53,7 @@ def measure(path, half, embeddings):
                         for kind in ("all", question["kind"]):
                             complete[name][kind].append(all(texts[cited] in section for cited in question["evidence"]))
                             shown[name][kind].append(estimate(section))
-                    for kind, messages in IDLE.items() if number < STORES_FOR_IDLE and not window else ():
+                    for kind, messages in IDLE.items() if not (number or window) else ():
                         idle[name][kind] += [estimate(recalled(text, chat.asked_at({}))) for text in messages]
     print(f"\n{path}, {half}: questions with all their evidence, and the median of the tokens shown")
     print(f"{'window':44}" + "".join(f"{name:>18}" for name in WINDOWS))
