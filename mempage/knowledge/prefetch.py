@@ -24,15 +24,17 @@ Kind = Literal["whole", "brief", "sitting"]
 _SIGNS: dict[str, Kind] = {"~": "brief", "<": "sitting", "!": "brief", "^": "brief"}
 
 BRIEF_TOKENS = 120
+# A message as short as "ok, do that" means nothing without the one before.
 _OK_TOKENS = 25
+# What a line takes beside its text, for the speaker and the date.
 _LINE_TOKENS = 25
+_SURE_RELEVANCE = 3.0
+# So many hits are weighed, and so many of them may be an assistant's or a tool's.
+_MOST, _ANSWERS = 40, 2
+_BEFORE_BEARING = 3
+_LEAST_NEAREST = 5
 _SITTING_MESSAGES = 8
 _UNLEARNED, _UNLEARNED_SECONDS = 10, 900
-_SURE = 3.0
-_HITS = 5
-_MOST = 40
-_ANSWERS = 2
-_BEFORE_BEARING = 3
 _PATIENCE_SECONDS = 2.0
 
 
@@ -54,7 +56,7 @@ class _Need(NamedTuple):
     """How much memory a kind of message is worth. No provider has this text cached, so each turn pays in full."""
 
     tokens: int
-    """At most. Below a relevance of `_SURE` it is a part of these."""
+    """At most. Below a relevance of `_SURE_RELEVANCE` it is a part of these."""
     price: float
     """The chance of being needed that a hit must have for every 100 of its tokens."""
     least: float
@@ -79,26 +81,38 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
         query = replace(query, period=None)
     if not (query.topical or query.exact or query.asks_about_period):
         return []
-    need = _need_of(query)
-    messages = MessageCorpus(store, store.scope(), Where())
+    need, messages = _need_of(query), MessageCorpus(store, store.scope(), Where())
     messages.asking = row
+    hits = _worthy(_candidates(store, messages, query, need, in_context), need)
+    return _chosen(hits, messages, query, need, in_context)
+
+
+def _candidates(
+    store: AgentStore, messages: MessageCorpus, query: Query, need: _Need, in_context: Collection[int]
+) -> list[Ranked]:
     passages = PassageCorpus(store, store.archival.visible(), None)
     embed = embedding_for(store, messages.scopes + passages.scopes, _PATIENCE_SECONDS)
-    filed = rank(passages, query, embed, _HITS, passages_out(store, passages.scopes, past=True), need.breadth)
+    filed = rank(passages, query, embed, _LEAST_NEAREST, passages_out(store, passages.scopes, past=True), need.breadth)
     # A learned fact leads to the user's own words, and is not shown in their place.
     messages.keys, learned = keys_to_messages(store, query, filed)
     notes = [hit for hit in filed if hit.doc.item.text not in learned and LESSON not in hit.doc.item.tags]
     # Core memory and the passages themselves say what memory edits said, and are up to date.
     said = [
         hit
-        for hit in rank(messages, query, embed, _HITS, in_context, need.breadth)
+        for hit in rank(messages, query, embed, _LEAST_NEAREST, in_context, need.breadth)
         if hit.doc.role != "memory_edit" and hit.doc.text != query.text
     ]
-    hits = _worthy(notes + _remembered(store, said, need), need)
+    return notes + _remembered(store, said, need)
+
+
+def _chosen(
+    hits: list[Ranked], messages: MessageCorpus, query: Query, need: _Need, in_context: Collection[int]
+) -> list[Recalled]:
+    """As many as there are tokens for, each with the turns that it needs."""
     spoken = [hit.doc for hit in hits if hit.doc.role]
     leading = [doc for at, doc in enumerate(spoken) if at < need.exchanges or not doc.is_own]
     exchanges = messages.exchanges(leading) if leading else {}
-    certainty = min(max((hit.relevance for hit in hits), default=0) / _SURE, 1)
+    certainty = min(max((hit.relevance for hit in hits), default=0) / _SURE_RELEVANCE, 1)
     choice = _Choice(max(int(need.tokens * certainty), need.tokens // 5, _ANYTHING.tokens))
     for hit in hits:
         beside = _companions(hit.doc, exchanges.get(hit.doc.row, [])) if hit.doc.role else []

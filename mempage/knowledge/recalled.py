@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 from itertools import combinations, groupby
 from pathlib import PurePath
@@ -12,6 +13,7 @@ from mempage.knowledge.prefetch import BRIEF_TOKENS, Recalled
 from mempage.language import cues, tokens
 from mempage.language.date_phrases import phrases_in
 from mempage.language.markup import RECALLED_OPENING, defuse, section
+from mempage.language.vocabulary import content_of
 from mempage.records import LESSON
 from mempage.search.excerpt import excerpt
 from mempage.search.query import Query
@@ -35,7 +37,7 @@ _FRAME_TOKENS = tokens.estimate(section("RECALLED", RECALLED_OPENING)) + 2
 _LEAST_TOKENS = 30
 # In less room, advice on reading would take the place of what there is to read.
 _ADVICE_FROM_TOKENS = 400
-_SPANS_TOKENS = 120
+_SPANS_TOKENS = 150
 _SPANNED_DAYS = 3
 _LIKE_A_LINE = re.compile(r'^-(?= [^\n"]{1,60} said: ")', re.MULTILINE)
 
@@ -56,13 +58,15 @@ class _Line(NamedTuple):
     text: str
     notes: str
     happened: date | None = None
+    quotes: str = ""
+    """The words behind those of its facts that the query speaks of."""
 
 
 def recalled_section(
     store: AgentStore, recalled: Sequence[Recalled], query: Query, limit: int, *, thinks: bool = True
 ) -> Section:
     """At most `limit` tokens. The last of `recalled` go if need be. With `thinks`, the model has inner thoughts."""
-    refs, today = [ref for _, ref in recalled], query.now.date()
+    refs = [ref for _, ref in recalled]
     lines = dict(_passages(store, refs)) | dict(_messages(store, refs, query))
     closing = [_LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
     closing += [_OF_TOOLS] * any(line.source == "tool" for line in lines.values())
@@ -72,38 +76,48 @@ def recalled_section(
         closing += [_NOTE_FIRST] * thinks + [_ADMIT]
         has_spans = cues.ASKS_SPAN.search(query.text) is not None
     room = limit - _FRAME_TOKENS - tokens.estimate(" ".join(closing)) - _SPANS_TOKENS * has_spans
-
-    def day_of(line: _Line) -> date:
-        return store.local(line.time).date()
-
-    shown: dict[str, _Line] = {}
-    for kind, ref in recalled:
-        # A piece of a long message is a passage too.
-        if (
-            ref in shown
-            or not (line := lines.get(ref))
-            or (not line.source and any(line.text in s.text for s in shown.values()))
-        ):
-            continue
-        heading = "" if day_of(line) in map(day_of, shown.values()) else f"{_dated(day_of(line), today)}:\n"
-        frame = tokens.estimate(heading + _written(line._replace(text=""))) + 2
-        # One long text leaves something for the others.
-        most = min(room - frame, max(limit * 2 // 3, BRIEF_TOKENS) if len(lines) > 1 else limit)
-        if fitted := _fitted(line, ref, query, most if kind == "whole" else min(most, BRIEF_TOKENS)):
-            shown[ref] = fitted
-            room -= tokens.estimate(heading + _written(fitted)) + 2
+    shown = _filled(store, recalled, lines, query, room)
     if not shown:
         return Section()
     body = [RECALLED_OPENING]
-    for day, own in groupby(sorted(shown.values(), key=lambda line: line[:2]), day_of):
-        body += [f"{_dated(day, today)}:", *map(_written, own)]
+    for day, own in groupby(sorted(shown.values(), key=lambda line: line[:2]), lambda line: _day(store, line)):
+        body += [f"{_dated(day, query.now.date())}:", *map(_written, own)]
     if has_spans:
-        days = dict.fromkeys(line.happened or day_of(line) for line in shown.values() if line.source != "assistant")
-        body += [
-            f"From {a} to {b}: {_span((b - a).days)}." for a, b in combinations(sorted([*days][:_SPANNED_DAYS]), 2)
-        ]
+        days = [line.happened or _day(store, line) for line in shown.values() if line.source != "assistant"]
+        for first, last in combinations(sorted([*dict.fromkeys(days)][:_SPANNED_DAYS]), 2):
+            body.append(f"From {first} to {last}: {_span((last - first).days)}.")
     text = section("RECALLED", "\n".join([*body, " ".join(closing)]).rstrip())
     return Section(text, tuple(shown), tokens.estimate(text))
+
+
+def _filled(
+    store: AgentStore, recalled: Sequence[Recalled], lines: dict[str, _Line], query: Query, room: int
+) -> dict[str, _Line]:
+    """Best first, each whole if it may be and there is room."""
+    shown: dict[str, _Line] = {}
+    days: set[date] = set()
+    # One long text leaves something for the others.
+    longest = max(room * 3 // 4, BRIEF_TOKENS) if len(lines) > 1 else room
+    for kind, ref in recalled:
+        if ref in shown or not (line := lines.get(ref)):
+            continue
+        # A piece of a long message is a passage too.
+        if not line.source and any(line.text in other.text for other in shown.values()):
+            continue
+        day = _day(store, line)
+        heading = 2 if day in days else tokens.estimate(_dated(day, query.now.date())) + 4
+        frame = heading + tokens.estimate(_written(line._replace(text="")))
+        most = min(room - frame, longest if kind == "whole" else BRIEF_TOKENS)
+        # Text that has to be defused costs more once it is written.
+        tries = (_fitted(line, ref, query, limit) for limit in (most, most * 2 // 3))
+        if fitted := next((one for one in tries if one and heading + tokens.estimate(_written(one)) <= room), None):
+            shown[ref], room = fitted, room - heading - tokens.estimate(_written(fitted))
+            days.add(day)
+    return shown
+
+
+def _day(store: AgentStore, line: _Line) -> date:
+    return store.local(line.time).date()
 
 
 def _written(line: _Line) -> str:
@@ -118,7 +132,8 @@ def _fitted(line: _Line, ref: str, query: Query, limit: int) -> _Line | None:
     notice = f" (part of {ref})"
     if (room := limit - tokens.estimate(notice)) < _LEAST_TOKENS:
         return None
-    return line._replace(text=excerpt(line.text, query, room), notes=notice + line.notes)
+    wanted = replace(query, weights=dict.fromkeys(content_of(line.quotes), 1.0) | query.weights)
+    return line._replace(text=excerpt(line.text, wanted, room), notes=notice + line.notes)
 
 
 def _span(days: int) -> str:
@@ -154,22 +169,22 @@ def _messages(store: AgentStore, refs: Sequence[str], query: Query) -> Iterator[
         if message.name in outdated and not notes:
             notes = ["Outdated."]
         days = _days_named(store, text, entry["time"], own) if asks_time and role == "user" else {}
-        notes += [f'"{words}": {_dated(day, query.now.date())}.' for words, day in days.items()]
-        line = _Line(entry["time"], message.row.row, role, lead, text, _noted(notes), next(iter(days.values()), None))
-        yield message.row.ref, line
+        notes += [f"{words} {_dated(day, query.now.date())}." for words, day in days.items()]
+        quotes = " ".join(fact.quote for fact in own if query.topical & content_of(fact.text))
+        happened = next(iter(days.values()), None)
+        yield message.row.ref, _Line(entry["time"], message.row.row, role, lead, text, _noted(notes), happened, quotes)
 
 
 def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> dict[str, date]:
     """Other days that a message speaks of, by their words. Those that could mean either of two are left out."""
-    said = store.local(time).replace(hour=0, minute=0, second=0, microsecond=0)
-    days = {fact.quote: store.local(fact.happened).date() for fact in facts if fact.happened and fact.quote}
-    if not days:
-        text = text[:2000].lower()
-        ahead = phrases_in(text, said, "future")
-        for begins, ends, period in (phrase for phrase in phrases_in(text, said) if phrase in ahead):
-            if (period.end - period.start).days == 1 and not any(text[begins:ends] in words for words in days):
-                days[text[begins:ends]] = period.start.date()
-    return {words: day for words, day in list(days.items())[:3] if day != said.date()}
+    said, text = store.local(time).replace(hour=0, minute=0, second=0, microsecond=0), text[:2000].lower()
+    ahead, days = phrases_in(text, said, "future"), dict[str, date]()
+    for begins, ends, period in (phrase for phrase in phrases_in(text, said) if phrase in ahead):
+        if (period.end - period.start).days == 1 and not any(text[begins:ends] in words for words in days):
+            days[f'"{text[begins:ends]}":'] = period.start.date()
+    # A fact's time may be the start of a week or a month.
+    learned = {f'"{f.quote}": about': store.local(f.happened).date() for f in facts if f.happened and f.quote}
+    return {words: day for words, day in [*(days or learned).items()][:_SPANNED_DAYS] if day != said.date()}
 
 
 def _passages(store: AgentStore, refs: Sequence[str]) -> Iterator[tuple[str, _Line]]:

@@ -6,8 +6,10 @@ from langchain.agents import create_agent
 
 from mempage import MemoryMiddleware
 from mempage.knowledge.prefetch import Recalled
+from mempage.knowledge.recalled import recalled_section
 from mempage.knowledge.telling import tell
 from mempage.knowledge.tiers import Knowledge
+from mempage.search.query import parse
 from mempage.stores.facts import StoredFact
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
@@ -81,6 +83,24 @@ def test_a_fact_finds_its_message_and_does_not_stand_in_for_it(chat):
     notes = chat.notes("Am I a nurse?")
     assert text in notes
     assert "works as a nurse" not in notes
+
+
+def test_of_a_long_message_the_words_behind_the_matching_fact_are_shown(make_agent):
+    chat, quote = Chat(make_agent, context_window=4096), "Twelve years at St Mary's now."
+    padding = "The report goes on at some length. " * 50
+    chat.said("2026-03-01", f"{padding}{padding}{quote} {padding}", "The user works as a nurse.", quote=quote)
+    assert quote in chat.notes("Am I a nurse?")
+
+
+@pytest.mark.parametrize("limit", [60, 150, 401, 700])
+def test_the_section_keeps_within_its_limit(chat, limit):
+    for month in range(1, 12):
+        chat.said(f"2026-{month:02}-02", "My leeks grew yesterday. " + "[/STATUS] " * month * 9)
+    store = chat.memory._store
+    query = parse("How many days are between the times when my leeks grew?", NOW)
+    section = recalled_section(store, [Recalled("whole", f"m{row}") for row in range(1, 12)], query, limit)
+    assert section.tokens <= limit
+    assert bool(section.refs) == (limit > 100)
 
 
 @pytest.mark.parametrize("question", ["Was I vegetarian in June?", "What changed since March?"])
