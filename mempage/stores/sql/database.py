@@ -205,7 +205,7 @@ class Sqlite(Database):
             if self._may_blank():
                 self._patiently(self._empty_log)
                 size = self.value("PRAGMA page_size")
-                for unclean in piecemeal(self._pages.unclean(size), 200):
+                for unclean in piecemeal(self._pages.unclean(size), 50):
                     self._patiently(partial(self._blank, unclean, size))
             else:
                 self.run("VACUUM")

@@ -18,6 +18,8 @@ Table = Literal["messages", "passages"]
 # For each table, the column that has the text, and the condition on the rows that are listed.
 _LISTED = {"messages": ("body", "searchable = 1"), "passages": ("text", "1 = 1")}
 _PAGE = 500
+# FTS5's default, and how much is merged in its place after each piece of a long job.
+_AUTOMERGE, _MOST_MERGES, _MERGED_PAGES = 4, 8, 32
 
 
 class Where(NamedTuple):
@@ -159,7 +161,7 @@ class SqliteKeywords(Keywords):
             return
         ids = sorted((row for row in self._ids(table, scope) if row < boundary), reverse=True)
         old_token, new_token = (cache(partial(_token, scope, each)) for each in (old_key, key))
-        for piece in piecemeal(ids, 50):
+        for piece in self._merging_between(table, ids):
             rows, is_moved = self._stored(table, piece), False
             while not is_moved:
                 # The slow part holds nobody up. It counts only if the texts are still the same afterwards.
@@ -167,12 +169,29 @@ class SqliteKeywords(Keywords):
                 old, new = _listed(words, old_token), _listed(words, new_token)
                 with self._db.transaction():
                     if self._keys(scope).key != key:
-                        return
+                        # The lists were rebuilt meanwhile.
+                        break
                     if is_moved := rows == (rows := self._stored(table, piece)):
                         self._insert(table, new)
                         self._delete(table, old)
                         self._db.run("UPDATE word_keys SET boundary = ? WHERE scope = ?", piece[-1], scope)
         self._db.run("UPDATE word_keys SET old_key = NULL WHERE scope = ?", scope)
+
+    def _command(self, table: Table, name: str, value: int) -> None:
+        self._db.run(f"INSERT INTO {table}_words ({table}_words, rank) VALUES (?, ?)", name, value)
+
+    def _merging_between(self, table: Table, ids: list[int]) -> Iterator[list[int]]:
+        """Left to itself, FTS5 now and then merges for a tenth of a second within one commit."""
+        self._command(table, "automerge", 0)
+        for piece in piecemeal(ids, 50):
+            yield piece
+            for _ in piecemeal([*range(_MOST_MERGES)], 1):
+                with self._db.transaction():
+                    before = self._db.value("SELECT total_changes()")
+                    self._command(table, "merge", _MERGED_PAGES)
+                    if self._db.value("SELECT total_changes()") - before < 2:
+                        break
+        self._command(table, "automerge", _AUTOMERGE)
 
     def find(self, table: Table, scope: int, words: Sequence[str], where: Where, limit: int) -> list[int]:
         with self._db.snapshot():
@@ -210,6 +229,9 @@ class SqliteKeywords(Keywords):
             self.drop(table, scope)
 
     def drop(self, table: Table, scope: int) -> None:
+        if self._keys(scope).old_key:
+            # The change of key that turned it off will never be finished.
+            self._command(table, "automerge", _AUTOMERGE)
         self._db.run("DELETE FROM word_keys WHERE scope = ?", scope)
 
 
