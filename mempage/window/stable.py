@@ -7,9 +7,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from mempage.knowledge.forget import checksum
+from mempage.knowledge.lines import APP, HUMAN
 from mempage.language import tokens
 from mempage.language.markup import defuse, section
-from mempage.records import Block
+from mempage.records import Block, BlockVersion
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Window
 from mempage.window import prompt
@@ -42,8 +43,15 @@ def _changes(then: Block, now: Block) -> str:
     return section("BLOCK", defuse("\n".join(lines)), defuse(f"{now.label} has changed")) if lines else ""
 
 
+def _is_corrected(store: AgentStore, label: str, since: list[BlockVersion]) -> bool:
+    """Whether a person has taken a fact out. What the app alone keeps in a block is none, and may change each turn."""
+    by_hand = ((old.value, new.value) for old, new in pairwise(since) if new.author == APP)
+    taken = (set(old.splitlines()) - set(new.splitlines()) for old, new in by_hand)
+    return any(taken) and (label == HUMAN or any(version.message for version in store.core.history(label)))
+
+
 def stable_core(store: AgentStore, window: Window, blocks: dict[str, Block], limit: int, cache_seconds: int) -> Core:
-    """Falls back to the present if the cache has lapsed, the changes do not fit, or something was forgotten."""
+    """Falls back to the present if the cache has lapsed, the changes do not fit, or a person took a fact back."""
     versions = _versions_in_force(window, cache_seconds)
     now = {label: block.version for label, block in blocks.items()} | {_FORGOTTEN: checksum(store)}
     present = Core(prompt.core_text(tuple(blocks.values()), limit), "", now)
@@ -55,7 +63,7 @@ def stable_core(store: AgentStore, window: Window, blocks: dict[str, Block], lim
     for label, (row, block) in store.core.stored().items():
         if block.version != versions[label]:
             since = store.core.versions(row, versions[label])
-            if not since or since[0].version != versions[label]:
+            if not since or since[0].version != versions[label] or _is_corrected(store, label, since):
                 return present
             earlier[label] = block.model_copy(update={"value": since[0].value, "version": versions[label]})
     shown = prompt.core_text(tuple(earlier.values()), limit)

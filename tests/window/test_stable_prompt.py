@@ -28,11 +28,36 @@ def agent(make_agent, model, now):
 
 
 def test_edits_by_anyone_are_told_near_the_end(agent, model, make_memory):
-    make_memory().core.set("human", "Lives in York\nKeeps bees")
+    model.then([call("core_memory_replace", section="human", old="Leeds", new="York"), say("Noted.")])
+    agent.send("I have moved.")
+    make_memory().core.append("human", "Likes tea")
     agent.send("Hello")
     first, last = model.requests[0], model.requests[-1]
     assert last.system == first.system
-    assert "No longer true: Lives in Leeds\nNow true: Lives in York\nNow true: Keeps bees" in last.last.text
+    assert "No longer true: Lives in Leeds\n" in last.last.text
+    assert all(f"Now true: {line}" in last.last.text for line in ("Lives in York", "Keeps bees", "Likes tea"))
+
+
+@pytest.mark.parametrize("how", ["correct", "set", "take out", "update"])
+def test_what_a_person_corrects_leaves_at_once(agent, model, how):
+    memory = agent.memory
+    if how == "correct":
+        memory.facts.correct(next(one.id for one in memory.facts.list() if "Leeds" in one.text), "Lives in York")
+    elif how == "update":
+        memory.archival.update(memory.archival.add("Lives in Leeds"), "Lives in York")
+    else:
+        memory.core.set("human", "Keeps bees" + "\nLives in York" * (how == "set"))
+    for _ in range(2):
+        agent.send("Hello")
+        assert "Leeds" not in model.requests[-1].text
+
+
+def test_a_block_of_the_apps_own_can_change_each_turn_and_the_start_stays(agent, model):
+    for items in range(3):
+        agent.memory.core.set("basket", f"{items} items")
+        agent.send("Hello")
+    assert model.requests[-1].system == model.requests[-3].system
+    assert "Now true: 2 items" in model.requests[-1].last.text
 
 
 @pytest.mark.parametrize("cause", ["pause", "compaction", "large edit"])
