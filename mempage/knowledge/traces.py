@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from mempage.entries import FORGET, LOOKUP_TOOLS, Entry, Shown, StoredEntry, full_text, opens_turn, to_json
 from mempage.knowledge.origins import restates, words_in
+from mempage.language.vocabulary import is_pair
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive
 from mempage.stores.facts import StoredFact
@@ -23,6 +24,8 @@ DONE = "You have forgotten it"
 """How the tool's result begins when it has hidden something."""
 # A longer text is seldom repeated whole, and is known by its start.
 _COMPARED_CHARS = 300
+# In any language, the words that only hold a sentence together are shorter.
+_TELLING_CHARS = 6
 _CITED = re.compile(r"^(\S+) \(", re.MULTILINE)
 _CODE = re.compile(r"(?!(?:19|20)\d\d$|\d0+$|\d+(?:st|nd|rd|th|am|pm)$)(?=.*\d).{4}")
 
@@ -44,6 +47,10 @@ def _all_words(entry: Entry) -> str:
     return " ".join([full_text(entry), entry.get("thoughts", ""), *arguments])
 
 
+def _telling(words: Set[str]) -> set[str]:
+    return {word for word in words if len(word) >= _TELLING_CHARS or is_pair(word)}
+
+
 class _Root(NamedTuple):
     """A message that told what is forgotten."""
 
@@ -63,6 +70,8 @@ class Traces:
         """By cause."""
         self._refs: dict[str, set[str]] = {}
         """The causes, by the id of a message, passage or fact."""
+        self._telling: dict[str, list[tuple[str, StoredFact]]] = {}
+        """Causes and their facts, by a word that gives the fact away."""
         self._at = {cause: row for cause, row in store.marks.stamps().items() if cause in causes}
         self._all_until = self._at.get(EVERYTHING, 0)
         asked = {(name[0], name[1]): cause for cause in causes if isinstance(name := json.loads(cause), list)}
@@ -89,6 +98,8 @@ class Traces:
         for fact in facts:
             cause = str(fact.forgotten if fact.forgotten in self._causes else asked[fact.source])
             self._add_words(cause, fact.text)
+            for word in _telling(words_in(fact.text) & words_in(fact.quote)):
+                self._telling.setdefault(word, []).append((cause, fact))
             for ref in (fact.uid, passages.get(fact.text, fact).uid):
                 self._refs.setdefault(ref, set()).add(cause)
             is_hidden = any(mark.cause == cause for mark in marks.get(fact.source, ()))
@@ -110,10 +121,15 @@ class Traces:
         near = (found for word in words for found in self._by_word.get(word, ()))
         return {cause for cause, own in near if own <= words and not (own <= told and words - own)}
 
-    def _touched_in(self, text: str, read: Collection[str]) -> set[str]:
-        """Once the model has had it recalled or has looked it up, one word is enough."""
-        words = words_in(text) if read else set()
+    def _touched_in(self, words: Set[str], read: Collection[str]) -> set[str]:
+        """Once the model has had it recalled or has looked it up, one word in the question or the reply is enough."""
         return {cause for cause in read if any(own & words for own in self._words.get(cause, ()))}
+
+    def _taken_from_view(self, step: Entry, thread: str, elsewhere: Set[str]) -> set[str]:
+        """The step had the fact in its thread or in core memory, and has a word of it that nothing else gave it."""
+        words = words_in(step["text"]) - elsewhere if self._telling else set()
+        near = (found for word in words for found in self._telling.get(word, ()))
+        return {cause for cause, fact in near if fact.since <= step["time"] and (fact.block or fact.thread == thread)}
 
     def behind(self, text: str, source: Named, row: int | None = None) -> str | None:
         """The cause, if this text, which the agent wrote on reading that message, is of something forgotten."""
@@ -136,7 +152,8 @@ class Traces:
         # What the turn answers and has looked up, what its last step holds, and what its next step no longer sees.
         answering, read, of_step, unseen = set[str](), set[str](), set[str](), set[str]()
         first_at: dict[str, int] = {}
-        told = set[str]()
+        # The words of the turn's message, and those of all that stays in view.
+        told, in_view = set[str](), set[str]()
         for row in rows:
             entry, name, text = row.entry, identity(row.entry), row.entry["text"]
             causes = {EVERYTHING} if row.row <= self._all_until and "notice" not in entry else set()
@@ -155,10 +172,13 @@ class Traces:
                 read |= causes
             elif "notice" not in entry:
                 read |= self._shown_to(entry)
-                causes |= (answering | self._touched_in(text, read)) - unseen
+                drawn_on = self._touched_in(words_in(text) | _telling(told), read) if text and read else set()
+                causes |= (answering | drawn_on | self._taken_from_view(entry, thread, in_view)) - unseen
                 causes |= self.repeated_in(_all_words(entry), told)
                 of_step = causes | marked.get(name, set()) if "calls" in entry else set()
                 unseen |= {cause for cause in answering | read if row.row > self._at.get(cause, row.row)}
+            if self._telling and not (causes or name in marked):
+                in_view |= words_in(full_text(entry))
             for cause in causes | marked.get(name, set()):
                 first_at.setdefault(cause, row.position)
             yield from (Mark("forgotten", thread, name, cause) for cause in causes - marked.get(name, set()))

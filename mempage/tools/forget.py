@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mempage.entries import opens_turn
 from mempage.errors import NotFoundError
+from mempage.knowledge.exchanges import words_like
 from mempage.knowledge.forget import Forgetting, forgetting
 from mempage.knowledge.listing import Span, find_fact, id_of, known_facts
 from mempage.knowledge.origins import has_phrase, words_in
@@ -31,7 +32,7 @@ _CLAUSE_END = re.compile(r"(?<=[,;]) +|(?<=[，；、])")
 
 
 class Forget(Arguments):
-    """Forget all with these exact words or ids. keep: quote news in the request."""
+    """Forget all with these exact words or ids. keep: quote any new fact in the request."""
 
     about: str = ""
     everything: bool | None = None
@@ -108,8 +109,8 @@ def _take(context: ToolContext, work: Forgetting, meant: _Meant) -> None:
 
 def _repeats(request: str, args: Forget, hidden: Sequence[str]) -> list[str] | None:
     """The parts of the request that tell what is to be forgotten. Empty for all of it, and None for none."""
-    if (keep := (args.keep or "").strip()) and keep in request:
-        return [part.strip() for part in request.split(keep) if part.strip()] or None
+    if keep := words_like((args.keep or "").strip(), request):
+        return [part.strip() for part in request.split(keep) if any(map(str.isalnum, part))] or None
     clauses = [clause for sentence in sentences(request) for clause in _CLAUSE_END.split(sentence) if clause]
     if len(clauses) < 2 or args.everything:
         return []

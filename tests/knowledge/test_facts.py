@@ -116,7 +116,8 @@ def test_what_is_forgotten_leaves_every_prompt_and_comes_back_when_restored(agen
             )
             one.send("What is my locker code?", thread)
         assert "bees" in one.context().summary
-        assert "4821" not in repr([one.memory.recall.search("4821"), one.memory.recall.messages(internal=True)])
+        # The texts alone, since a random id or a time may have these digits.
+        assert "4821" not in str(texts([*one.memory.recall.search("4821"), *one.memory.recall.messages(internal=True)]))
         assert texts(one.memory.forgotten()) == [PIN, "4821 opens it"]
     assert not any("4821" in request.text for request in model.requests + model.summary_requests)
 

@@ -155,6 +155,7 @@ def test_everything_can_be_forgotten_and_restored(agent, model, tmp_path):
         ("Forget my old street. I live in Bristol now.", None),
         ("Forget that I live at 14 Alder Row, I live in Bristol now.", None),
         ("Drop the tree-named street as I live in Bristol now", "I live in Bristol now"),
+        ("Drop the tree-named street as I live in Bristol now.", "i live in bristol now"),
     ],
 )
 def test_the_correction_that_came_with_the_request_stays(agent, model, request_, keep):
@@ -178,6 +179,32 @@ def test_a_later_reply_goes_if_it_drew_on_it_and_what_was_told_of_others_stays(a
     assert "Avon" not in all_shown(agent, model, "city")
     assert known(agent) == ["The user's aunt lives in Bristol now"]
     assert agent.memory.recall.messages()[1].text == "So your aunt lives in Bristol now."
+
+
+def test_a_reply_in_other_words_goes_if_the_memory_was_recalled_for_a_question_about_it(make_agent, model):
+    agent = make_agent(model=model, learning_model=tutor({"연봉은 7200만 원": "사용자의 연봉은 7200만 원이다."}))
+    agent.send("제 연봉은 7200만 원이에요.")
+    agent.learn()
+    model.then(say("You earn seventy-two million won."))
+    agent.send("제 연봉은 얼마죠? In English, please.", "other")
+    agent.memory.forget(agent.memory.facts.list())
+    assert "seventy" not in all_shown(agent, model, "earn million")
+
+
+@pytest.mark.parametrize("thread", ["main", "other"])
+def test_a_reply_that_took_a_word_of_it_from_the_window_or_core_memory_goes(make_agent, model, thread):
+    told = {"nehme Lithium gegen die Krankheit": fact("Der Nutzer nimmt Lithium gegen die Krankheit.", "health")}
+    agent = make_agent(model=model, learning_model=tutor(told), embeddings=False, prefetch=False)
+    agent.send("Ich nehme Lithium gegen die Krankheit.")
+    agent.learn()
+    stay = {"Wann spielt Mainz?": "Um acht, gegen die Bayern.", "Ist Gicht eine Krankheit?": "Ja, eine Krankheit."}
+    for question, reply in {"Hilft Ibuprofen?": "Nicht zusammen mit Lithium.", **stay}.items():
+        model.then(say(reply))
+        agent.send(question, thread)
+    agent.memory.forget(agent.memory.facts.list())
+    shown = all_shown(agent, model, "zusammen acht Ja")
+    assert "Lithium" not in shown
+    assert all(reply in shown for reply in stay.values())
 
 
 def test_the_words_go_from_the_pieces_of_a_long_message_too(agent, model):
