@@ -1,7 +1,9 @@
 """What the learner reads: a person's message in its own words, with enough of what came before to understand it."""
 
 import re
+import unicodedata
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from mempage.entries import EDIT_TOOLS, LOOKUP_TOOLS, SEND, Entry, full_text
@@ -33,10 +35,6 @@ class Exchange(NamedTuple):
     def size(self) -> int:
         return sum(tokens.estimate(text) + 20 for _, text in [*self.before, (self.speaker, self.text)])
 
-    def words_like(self, quote: str) -> str | None:
-        """The message's own words for a quote, which may differ from them in case, spacing and punctuation."""
-        return words_like(quote, self.text)
-
     def may_accept(self, quote: str) -> bool:
         """Whether this is a short answer to the assistant, who has just said these words."""
         is_short = tokens.estimate_up_to(self.text, _SHORT_TOKENS) <= _SHORT_TOKENS
@@ -46,12 +44,29 @@ class Exchange(NamedTuple):
         return any(words_like(quote, text) for _, text in [*self.before, (self.speaker, self.text)])
 
 
+@lru_cache(maxsize=8192)
+def _bare(char: str) -> str:
+    """A letter or digit without its case, accents and width. By way of upper case, so that Turkish has one i."""
+    plain = unicodedata.normalize("NFKD", char).upper().casefold()
+    return "".join(str(unicodedata.decimal(one, one)) for one in plain if one.isalnum())
+
+
 def words_like(quote: str, text: str) -> str | None:
+    """The text's own words for a quote, which may be typed another way and leave words out with an ellipsis."""
     if quote in text:
         return quote or None
-    letters = re.findall(r"\w", quote)
-    found = letters and re.search(r"\W{0,8}".join(letters), text, re.IGNORECASE)
-    return found[0] if found else None
+    letters = list(map(_bare, text))
+    bare, places = "".join(letters), [at for at, own in enumerate(letters) for _ in own]
+    starts, end = [], 0
+    for part in filter(None, ("".join(map(_bare, part)) for part in re.split(r"…|\.{3}", quote))):
+        starts.append(bare.find(part, end))
+        end = starts[-1] + len(part)
+    if not starts or -1 in starts:
+        return None
+    end = places[end - 1] + 1
+    while end < len(text) and unicodedata.category(text[end]).startswith("M"):
+        end += 1
+    return text[places[starts[0]] : end]
 
 
 def exchange_of(store: AgentStore, message: ThreadMessage, room: int, in_view: set[Named]) -> Exchange:

@@ -10,7 +10,7 @@ from mempage.entries import storable
 from mempage.events import Finding
 from mempage.knowledge import prompts
 from mempage.knowledge.asking import Asker, Unusable
-from mempage.knowledge.exchanges import USER, Exchange
+from mempage.knowledge.exchanges import USER, Exchange, words_like
 from mempage.knowledge.pasted import PASTED_FROM_CHARS
 from mempage.language.credentials import has_credential
 from mempage.language.periods import period_of
@@ -30,6 +30,8 @@ class Candidate(NamedTuple):
     fact: StoredFact
     core_share: float = 0.0
     """How far it may fill the `human` block. At 0 it stays out of core memory."""
+    touches: dict[str, bool] | None = None
+    """For each known text that the model was shown with the message, whether it bears on that."""
 
 
 class _Claim(BaseModel):
@@ -46,6 +48,7 @@ class _Claim(BaseModel):
     when: str = Field(default="", max_length=200)
     until: str = Field(default="", max_length=200)
     core: bool = False
+    known: Any = None
 
 
 class _Extraction(BaseModel):
@@ -59,9 +62,11 @@ class Extractor:
         self._store, self._asker, self._rules = store, asker, rules
         self.dropped: list[Finding] = []
 
-    def facts_in(self, exchanges: Sequence[Exchange]) -> list[Candidate]:
-        claims = self._claims(exchanges)
-        found = [candidate for claim in claims if (candidate := self._checked(claim, exchanges))]
+    def facts_in(self, exchanges: Sequence[Exchange], known: Sequence[str]) -> list[Candidate]:
+        found = []
+        for claim in self._claims(exchanges, known):
+            if candidate := self._checked(claim, exchanges):
+                found.append(candidate._replace(touches=_touches(claim, known)))
         found = list({(one.fact.source, one.fact.text): one for one in found}.values())
         for exchange in exchanges:
             if exchange.is_cut:
@@ -77,8 +82,8 @@ class Extractor:
         is_safe = not (self._rules.never or reason == _SECRET or has_credential(text))
         self.dropped.append(Finding(text=text if is_safe else "", reason=reason, message=message))
 
-    def _claims(self, exchanges: Sequence[Exchange]) -> list[_Claim]:
-        answer = self._asker.ask(prompts.extraction(exchanges, self._rules), _Extraction).facts
+    def _claims(self, exchanges: Sequence[Exchange], known: Sequence[str]) -> list[_Claim]:
+        answer = self._asker.ask(prompts.extraction(exchanges, self._rules, known), _Extraction).facts
         claims = []
         for given in answer:
             try:
@@ -118,13 +123,13 @@ class Extractor:
 
     def _allowed(self, found: list[Candidate]) -> list[Candidate]:
         """A model that is busy extracting overlooks a ban, so it is asked about that alone. Quotes are kept too."""
-        texts = [text for fact, _ in found for text in (fact.text, fact.quote)]
+        texts = [text for fact, *_ in found for text in (fact.text, fact.quote)]
         forbidden, allowed = self._asker.forbidden(texts, self._rules.never), []
-        for fact, share in found:
-            if fact.text in forbidden or fact.topic in self._rules.never:
+        for one in found:
+            if (fact := one.fact).text in forbidden or fact.topic in self._rules.never:
                 self._drop(fact.text, _FORBIDDEN, fact.message)
             else:
-                allowed.append(Candidate(fact._replace(quote="") if fact.quote in forbidden else fact, share))
+                allowed.append(one._replace(fact=fact._replace(quote="")) if fact.quote in forbidden else one)
         return allowed
 
     def _after_apps_check(self, candidate: Candidate) -> Candidate | None:
@@ -152,11 +157,18 @@ class Extractor:
         return candidate._replace(fact=fact._replace(**changes))
 
 
+def _touches(claim: _Claim, known: Sequence[str]) -> dict[str, bool] | None:
+    """An answer in another form costs no fact. The question is then asked on its own."""
+    if not (isinstance(claim.known, list) and all(isinstance(number, int) for number in claim.known)):
+        return None
+    return {text: number in claim.known for number, text in enumerate(known, 1)}
+
+
 def _source(claim: _Claim, exchanges: Sequence[Exchange]) -> tuple[Exchange | None, str]:
     """A small model miscounts, so the number only decides between messages that both have the words."""
     likely, quote = [*exchanges[claim.message - 1 : claim.message], *exchanges], claim.quote.strip()
     for exchange in likely:
-        if words := exchange.words_like(quote):
+        if words := words_like(quote, exchange.text):
             return exchange, words
         if claim.basis == "accepted" and exchange.may_accept(quote):
             return exchange, exchange.text

@@ -16,6 +16,7 @@ from mempage.knowledge.asking import Asker
 from mempage.knowledge.corrections import pinned, reopen
 from mempage.knowledge.exchanges import Exchange, exchange_of
 from mempage.knowledge.extract import Extractor
+from mempage.knowledge.rivals import Rivals
 from mempage.knowledge.settle import Reconciler
 from mempage.knowledge.tiers import Knowledge
 from mempage.models.chat import ChatModel
@@ -160,9 +161,9 @@ class LearningRun:
     def _read_and_write(self, names: Sequence[Named], batch: _Batch) -> None:
         store, read = self._store, [exchange.name for exchange in batch.exchanges]
         extractor = Extractor(store, self._asker, self._rules)
-        candidates = extractor.facts_in(batch.exchanges)
+        candidates = extractor.facts_in(batch.exchanges, self._known_beside(names, batch))
         with self._unless_changed(names, batch):
-            self._withdraw(batch.exchanges, {fact.text for fact, _ in candidates})
+            self._withdraw(batch.exchanges, {one.fact.text for one in candidates})
             reconciler, batch = Reconciler(store, self._asker, candidates), self._batch(names)
         reconciler.weigh()
         with self._unless_changed(names, batch), reconciler.knowledge.changing():
@@ -176,6 +177,14 @@ class LearningRun:
         self._ended += reconciler.ended
         self._dropped += extractor.dropped + reconciler.dropped
         self._edits += reconciler.edits
+
+    def _known_beside(self, names: Sequence[Named], batch: _Batch) -> list[str]:
+        """A lone message has no others to share the call that picks pairs, so it is read beside what is known."""
+        if len(batch.exchanges) > 1:
+            return []
+        with self._unless_changed(names, batch):
+            known = Rivals(Knowledge(self._store, self._store.authors[2]), self._room).all_if_few()
+        return [fact.text for fact in known if not (fact.topic and fact.source in names)]
 
     @contextmanager
     def _unless_changed(self, names: Sequence[Named], batch: _Batch) -> Iterator[None]:

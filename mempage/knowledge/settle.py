@@ -1,6 +1,6 @@
 """Settles new facts against the standing ones when they are written. Shown both later, a model picks the old one.
 
-A wrong ending hides the truth, so it takes two answers that agree: one call picks the pairs that touch, and one for
+A wrong ending hides the truth, so it takes two answers that agree: one picks the pairs that touch, and one for
 each pair gives a verdict. In doubt, and whenever an answer cannot be used, both facts stand.
 """
 
@@ -8,33 +8,27 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, zip_longest
 
 from pydantic import BaseModel
 
 from mempage.events import Finding, MemoryEdit
 from mempage.knowledge import prompts
 from mempage.knowledge.asking import BAD_ANSWER, Asker
-from mempage.knowledge.exchanges import speaker_of
+from mempage.knowledge.exchanges import USER, speaker_of
 from mempage.knowledge.extract import Candidate
 from mempage.knowledge.lines import HUMAN
+from mempage.knowledge.origins import has_phrase
+from mempage.knowledge.rivals import Rivals
 from mempage.knowledge.telling import tell
 from mempage.knowledge.tiers import Knowledge
-from mempage.language import tokens
-from mempage.records import LESSON
-from mempage.search.finding import find_passages
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact, stands
 
 log = logging.getLogger("mempage")
 
-_RIVALS = 40
-_NEAREST = 8
-# An older fact is a rival only if a search finds it or core memory has it.
-_NEWEST = 1000
-_PAIRS_OF_A_FACT = 3
-# A longer note says more than one thing, so no single fact replaces it.
-_RIVAL_CHARS = 1000
+# A job or a home for longer than this takes the place of the old one, even if its end is known.
+_PASSING_SECONDS = 90 * 86400
+_AROUND_QUOTE_CHARS = 100
 
 
 class _Pair(BaseModel):
@@ -57,8 +51,9 @@ class Reconciler:
     def __init__(self, store: AgentStore, asker: Asker, candidates: Sequence[Candidate]) -> None:
         self._store, self._asker = store, asker
         self.knowledge = Knowledge(store, store.authors[2])
-        self._lines = self.knowledge.lines.all() if candidates else []
-        self._shares = dict(sorted(candidates, key=lambda candidate: candidate.fact.since))
+        self._rivals = Rivals(self.knowledge, asker.model.window // 4) if candidates else None
+        self._candidates = sorted(candidates, key=lambda candidate: candidate.fact.since)
+        self._shares = {one.fact: one.core_share for one in self._candidates}
         human = store.core.get(HUMAN)
         self._shared_text = human.value if human.shared else None
         self._new = list(self._shares)
@@ -68,7 +63,7 @@ class Reconciler:
         self.edits: list[MemoryEdit] = []
 
     def weigh(self) -> None:
-        for old, new in self._pairs() if self._new else ():
+        for old, new in self._pairs(self._rivals.of(self._new)) if self._rivals else ():
             if old in self._successors or new in self._repeats or self._are_apart(old, new):
                 continue
             verdict = self._verdict(old, new)
@@ -78,9 +73,21 @@ class Reconciler:
             elif verdict == prompts.REPLACED and _can_replace(old, new):
                 self._successors[old] = new
 
-    def _pairs(self) -> list[tuple[StoredFact, StoredFact]]:
+    def _pairs(self, known: Sequence[StoredFact]) -> list[tuple[StoredFact, StoredFact]]:
         """Each has the earlier fact first, and they are in order of time, so a fact ends at its first change."""
-        facts = [*(known := self._rivals()), *self._new]
+        pairs, count = [], Counter[StoredFact]()
+        for one, new in self._touching(known):
+            count[new] += one.text != new.text
+            if one.text != new.text and count[new] <= prompts.PAIRS_OF_A_FACT:
+                pairs.append((new, one) if new.since < one.since and one.source != new.source else (one, new))
+        return sorted(pairs, key=lambda pair: pair[1].since)
+
+    def _touching(self, known: Sequence[StoredFact]) -> list[tuple[StoredFact, StoredFact]]:
+        """It takes no call if one message gave all the new facts, and was read beside all of these."""
+        said = {one.fact: one.touches or {} for one in self._candidates}
+        if len({new.source for new in said}) == 1 and all(old.text in own for own in said.values() for old in known):
+            return [(old, new) for new, own in said.items() for old in known if own[old.text]]
+        facts = [*known, *self._new]
         if len({fact.text for fact in facts}) < 2:
             return []
         try:
@@ -89,47 +96,8 @@ class Reconciler:
         except BAD_ANSWER as error:
             log.warning("New facts were not compared with the known ones, so all of them stand. %s", error)
             return []
-        pairs, count = [], Counter[int]()
-        for first, second in dict.fromkeys(tuple(sorted((pair.new - 1, pair.other - 1))) for pair in picked):
-            if first >= 0 and len(known) <= second < len(facts) and facts[first].text != facts[second].text:
-                one, other = facts[first], facts[second]
-                count[second] += 1
-                if count[second] <= _PAIRS_OF_A_FACT:
-                    pairs.append(
-                        (other, one) if other.since < one.since and one.source != other.source else (one, other)
-                    )
-        return sorted(pairs, key=lambda pair: pair[1].since)
-
-    def _rivals(self) -> list[StoredFact]:
-        """All standing facts if they fit, or else the likeliest for each new one. Nothing but their number bars any."""
-        nearest = [self._nearest(fact.text, _NEAREST) for fact in self._new]
-        found = chain(self._nearest("", _RIVALS), *nearest, self._lines, self.knowledge.facts.standing(_NEWEST))
-        known = {f.text: f for f in found if f.kind != "pasted" and f.topic != LESSON and len(f.text) <= _RIVAL_CHARS}
-        in_core = {line.text for line in self._lines}
-
-        def ranked(fact: StoredFact, near: list[StoredFact]) -> list[str]:
-            nearness = {rival.text: 3 / place for place, rival in enumerate(near, 1)}
-
-            def likelihood(text: str) -> tuple[float, float]:
-                same_subject = known[text].subject.casefold() == fact.subject.casefold()
-                alike = (known[text].topic == fact.topic) + same_subject / 2 + (text in in_core) / 2
-                return nearness.get(text, 0) + alike, known[text].since
-
-            return sorted(known, key=likelihood, reverse=True)[:_RIVALS]
-
-        in_turn = dict.fromkeys(filter(None, chain(*zip_longest(*map(ranked, self._new, nearest)))))
-        rivals, room = [], self._asker.model.window // 4
-        for text in list(in_turn)[: max(_RIVALS, 3 * len(self._new))]:
-            if (room := room - tokens.estimate(text) - 4) >= 0:
-                rivals.append(known[text])
-        return rivals
-
-    def _nearest(self, text: str, count: int) -> list[StoredFact]:
-        """With no text, the first that were filed. Files and shared archives are not ours to change."""
-        hits = find_passages(self._store, text, None, count)
-        own = [hit.filed for hit in hits if hit.scope.kind == "archive" and not hit.filed.sources]
-        tellings = self.knowledge.facts.by_text(filed.text for filed in own)
-        return [(tellings[filed.text] or [StoredFact(filed.text, filed.time)])[-1] for filed in own]
+        places = dict.fromkeys(tuple(sorted((pair.new - 1, pair.other - 1))) for pair in picked)
+        return [(facts[one], facts[new]) for one, new in places if one >= 0 and len(known) <= new < len(facts)]
 
     def _is_about_its_speaker(self, fact: StoredFact) -> bool:
         return any(fact.subject == speaker_of(found.row.entry) for found in self._store.recall.by_name({fact.source}))
@@ -139,18 +107,26 @@ class Reconciler:
         return self._shared_text is not None and not self._is_about_its_speaker(fact)
 
     def _are_apart(self, old: StoredFact, new: StoredFact) -> bool:
-        """Code can tell two speakers apart. Other subjects vary too much in wording for that."""
-        if old.subject != new.subject and self._is_about_its_speaker(old) and self._is_about_its_speaker(new):
+        """Code can tell two speakers apart, unless one speaks of the other. Other subjects vary too much for that."""
+        is_named = old.subject != USER and has_phrase(f"{new.text} {self._words_of(new)}", old.subject)
+        if old.subject != new.subject and not is_named and all(map(self._is_about_its_speaker, (old, new))):
             return True
         return old.text in (self._shared_text or "") and self._is_barred_from_block(new)
 
+    def _words_of(self, fact: StoredFact) -> str:
+        """Often only they tell a change from an addition: "now", "too", "I got that wrong"."""
+        said = "".join(found.row.entry["text"] for found in self._store.recall.by_name({fact.source}))
+        if not fact.quote or (at := said.find(fact.quote)) < 0:
+            return ""
+        return said[max(at - _AROUND_QUOTE_CHARS, 0) : at + len(fact.quote) + _AROUND_QUOTE_CHARS]
+
     def _verdict(self, old: StoredFact, new: StoredFact) -> str:
         def dated(fact: StoredFact) -> str:
-            times = (("said", fact.since), ("dated", fact.happened))
+            times = (("said", fact.since), ("dated", fact.happened), ("over by", fact.lapses))
             return f"{fact.text} ({', '.join(f'{what} {self._store.local(at).date()}' for what, at in times if at)})"
 
         try:
-            answer = self._asker.ask(prompts.comparison(dated(old), dated(new)), _Comparison)
+            answer = self._asker.ask(prompts.comparison(dated(old), dated(new), self._words_of(new)), _Comparison)
         except BAD_ANSWER as error:
             log.warning("Two facts could not be compared, so both stand. %s", error)
             return prompts.BOTH_TRUE
@@ -225,4 +201,5 @@ def _adds_nothing(new: StoredFact, known: StoredFact) -> bool:
 def _can_replace(old: StoredFact, new: StoredFact) -> bool:
     """One message does not take back its own words, and what passes does not end what lasts."""
     old_lasts = old.kind == "state" and not (old.lapses or (old.happened or 0) > old.since)
-    return old.source != new.source and not (new.lapses and old_lasts)
+    new_passes = new.lapses is not None and new.lapses - new.since < _PASSING_SECONDS
+    return old.source != new.source and not (new_passes and old_lasts)

@@ -103,7 +103,7 @@ def _verdict(old: str, new: str) -> str:
 def _learned(rules: str, asked: str) -> dict[str, Any]:
     """The answer to one of learning's questions. Facts are the user's own sentences."""
     numbered = re.findall(r"^(\d+)\. (.*)", asked, re.MULTILINE)
-    if pair := re.fullmatch(r"OLD: (.*) \(said .*\nNEW: (.*) \(said .*", asked):
+    if pair := re.match(r"OLD: (.*) \(said .*\nNEW: (.*) \(said .*", asked):
         return {"verdict": _verdict(*pair.groups())}
     if asked.startswith("KNOWN"):
         touching = (pair for pair in combinations(numbered, 2) if _verdict(pair[0][1], pair[1][1]) != "both true")

@@ -8,6 +8,7 @@ from langchain_core.messages import HumanMessage
 
 from mempage import LearningRules
 from mempage.knowledge import prompts
+from mempage.knowledge.exchanges import words_like
 from mempage.language.credentials import has_credential
 from mempage.testing import FakeModel, call, say
 from tests.support.tutor import asked, fact, said, standing, tutor
@@ -141,6 +142,24 @@ def test_a_loose_quote_and_a_wrong_number_still_lead_to_the_exact_words(learner)
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "quote", "words"),
+    [
+        ("我的工号是ＡＢ１２３，在３楼办公。", "工号是AB123", "工号是ＡＢ１２３"),
+        ("IŞIK SOKAK'TA, İZMİR.", "Işık Sokak’ta, İzmir", "IŞIK SOKAK'TA, İZMİR"),
+        ("moro em sao paulo, ok", "Moro em São Paulo", "moro em sao paulo"),
+        ("Ich wohne in der Seestrasse.", "Seestraße", "Seestrasse"),
+        ("أعمل مُعَلِّمًا منذ ٢٠١٩", "معلما منذ 2019", "مُعَلِّمًا منذ ٢٠١٩"),
+        ("बेटी  आठ साल की है।", "बेटी आठ साल की है", "बेटी  आठ साल की है"),
+        ("I work, as you know, in Graz.", "I work ... in Graz", "I work, as you know, in Graz"),
+        ("I work, as you know, in Graz.", "in Graz … I work", None),
+        ("I work in Graz.", "…", None),
+    ],
+)
+def test_a_quote_that_is_typed_another_way_leads_to_the_exact_words(text, quote, words):
+    assert words_like(quote, text) == words
+
+
 def test_the_number_decides_between_two_messages_with_the_same_words(learner):
     agent = learner(
         answering(fact("The user smokes.", quote="Yes", message=2)), said("Yes", id="a"), said("Yes", id="b")
@@ -175,6 +194,10 @@ def test_keys_and_passwords_are_neither_facts_nor_quotes_nor_reported(learner):
         ("Das Passwort für den Router lautet: Tanne-77", True),
         ("The PIN is 4071.", True),
         ("postgres://app:pw@db/main", True),
+        ("The password for the guest network is now tanne77.", True),
+        ("The team's password manager is 1Password.", False),
+        ("The password reset ticket is SEC-1234, and the API key expiry is 2027-05-01.", False),
+        ("用户的密码管理器是1Password。", False),
         ("Passwords are rotated every 90 days.", False),
         ("The minimum password length is 12 characters.", False),
         ("The fix is in 697078b1c2d3e4f5a6b7c8d9e0f1a2b3c4d5e6f7.", False),
@@ -268,6 +291,7 @@ def test_every_schema_bounds_its_lists_and_texts():
         return bool(bound and not bound & schema.keys()) or any(map(unbounded, inner))
 
     questions = [prompts.extraction([], LearningRules()), prompts.pairing([], []), prompts.comparison("a", "b")]
+    questions.append(prompts.extraction([], LearningRules(), ["a"]))
     assert not any(unbounded(one.schema) for one in [*questions, prompts.screening(["a"], ["b"])])
     for one in questions:
         assert list(json.loads(one.messages[2].text)) == one.schema["required"]

@@ -129,6 +129,59 @@ def test_some_endings_are_refused_even_if_the_model_wants_them(learner, history)
     assert (agent.learn().ended, len(standing(agent))) == ([], 2)
 
 
+@pytest.mark.parametrize(
+    ("told", "history"),
+    [
+        (
+            {"I lead": "Priya is the lead.", "I took over": "Tom is the lead."},
+            [said("I lead.", "2026-03-01", name="Priya"), said("I took over from Priya.", name="Tom")],
+        ),
+        (
+            {"Siemens": "The user works at Siemens.", "Bosch": fact("The user works at Bosch.", until="December")},
+            [said("I am at Siemens.", "2026-03-01"), said("I changed to Bosch, until December.")],
+        ),
+        (
+            {"Momo": [f"Momo has habit {n}." for n in range(5)], "died": fact("The cat has died.", kind="event")},
+            [said("Momo has her ways.", "2026-03-01"), said("The cat died.")],
+        ),
+    ],
+    ids=["a handover", "a job for a term", "one event ends many states"],
+)
+def test_code_does_not_overrule_a_right_ending(learner, told, history):
+    agent = learner(tutor(told, [("Priya", "Tom"), ("Siemens", "Bosch"), ("habit", "died")]))
+    (last,) = learn_each(agent, *history).kept
+    assert standing(agent) == [last.text]
+
+
+def test_the_verdict_sees_the_words_that_tell_a_change_from_an_addition(learner):
+    model = tutor({car: f"The user drives a {car}." for car in ("Saab", "Volvo")}, [("Saab", "Volvo")])
+    learn_each(learner(model), said("A Saab.", "2026-03-01"), said("Hm. " * 200 + "Sorry, I meant a Volvo."))
+    (question,) = asked(model, "compare")
+    assert question.endswith("Sorry, I meant a Volvo.")
+    assert len(question) < 300
+
+
+def test_a_lone_message_takes_one_call_and_one_more_for_each_pair(learner):
+    agent = learner(tutor(HOMES | {"bees": "The user keeps bees.", "hens": "The user keeps hens."}, MOVES))
+    messages = [said("Leeds, with hens", "2026-03-01"), said("bees", "2026-03-02"), said("York")]
+    assert [learn_each(agent, message).calls for message in messages] == [1, 1, 2]
+    assert standing(agent) == ["The user keeps bees.", "The user keeps hens.", "The user lives in York."]
+
+
+@pytest.mark.parametrize("cause", ["no answer", "another form", "too many", "filed meanwhile"])
+def test_pairs_are_asked_for_on_their_own_where_the_first_call_could_not_pick_them(learner, cause):
+    def extract(_):
+        if cause == "filed meanwhile":
+            agent.memory.archival.add("The user lives in Bristol.", time="2026-01-01")
+        known = {"no answer": None, "another form": ["Leeds"]}.get(cause, [])
+        return {"facts": [HOMES["York"] | {"quote": "York", "known": known}]}
+
+    agent = learner(tutor(ends=MOVES, extract=extract))
+    more = [f"Detail {n}." for n in range(45 if cause == "too many" else 0)]
+    agent.memory.archival.add(["The user lives in Leeds.", *more], time="2026-01-01")
+    assert "The user lives in Leeds." in [one.text for one in learn_each(agent, said("York")).ended]
+
+
 def test_a_repetition_is_one_fact_unless_its_number_or_day_differs(learner):
     told = {
         "two cats": "The user has 2 cats.",

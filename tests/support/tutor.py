@@ -38,11 +38,21 @@ def tutor(facts=(), ends=(), same=(), forbids=(), **steps):
             return "replaced"
         return "same" if any((a in old and b in new) or (a in new and b in old) for a, b in same) else "both true"
 
+    def touches(one, two):
+        return {verdict(one, two), verdict(two, one)} != {"both true"}
+
+    def with_known(told, text):
+        """A test that scripts the pairs gets a model that leaves them out here."""
+        if not text.startswith("<known>") or "pair" in steps:
+            return told
+        known = _NUMBERED.findall(text.partition("</known>")[0])
+        return told | {"known": [int(number) for number, other in known if touches(told["fact"], other)]}
+
     def extract(text):
         return {
             "facts": [
                 {"message": int(number), "quote": words, "basis": "stated", "subject": speaker}
-                | (fact(one) if isinstance(one, str) else one)
+                | with_known(fact(one) if isinstance(one, str) else one, text)
                 for number, speaker, said in _MESSAGE.findall(text)
                 for words, told in dict(facts).items()
                 if words in said
@@ -56,12 +66,12 @@ def tutor(facts=(), ends=(), same=(), forbids=(), **steps):
                 {"new": int(new), "other": int(other)}
                 for new, one in _NUMBERED.findall(text.partition("\nNEW\n")[2])
                 for other, two in _NUMBERED.findall(text)
-                if {verdict(one, two), verdict(two, one)} != {"both true"}
+                if touches(one, two)
             ]
         }
 
     def compare(text):
-        return {"same_subject": True, "verdict": verdict(*text.split("\nNEW: "))}
+        return {"same_subject": True, "verdict": verdict(*text.split("\n")[:2])}
 
     def screen(text):
         texts = _NUMBERED.findall(text)
