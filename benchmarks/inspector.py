@@ -53,7 +53,8 @@ def timed(page, url: str) -> dict[str, float]:
     actions = {
         "open": open_page,
         "newest messages": read_newest,
-        "first search": lambda: search("word424"),
+        "first matches": lambda: search("word424"),
+        "all matches": lambda: page.wait_for_selector("#totals >> text=/ matches$/"),
         "next search": lambda: search("word17 word99"),
     }
     times = {}

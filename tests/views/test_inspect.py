@@ -16,6 +16,7 @@ from playwright.sync_api import expect
 from mempage import Block
 from mempage.errors import InputError, NotFoundError, StorageError
 from mempage.testing import FakeModel, call, say
+from mempage.views import parts
 from mempage.views.diffs import diff, splices
 from tests.support.browser import chromium, chromium_path
 from tests.support.serving import TOKEN, serving
@@ -387,6 +388,22 @@ def test_a_long_history_is_loaded_by_pages_and_searched_whole(make_agent, show, 
     page.go_back()
     expect(page.get_by_text("Show in its conversation")).to_be_focused()
     assert page.input_value("#filter") == "花盆 (spare key"
+
+
+def test_the_newest_matches_show_before_the_oldest_messages_are_loaded(make_agent, show, page, monkeypatch):
+    monkeypatch.setattr(parts, "PAGE_ROWS", 2)
+    agent = make_agent(embeddings=False)
+    agent.memory.recall.add([("user", f"Bee {at}") for at in range(4)], "diary")
+    show(agent, live=True)
+    # Every look at the clock finds the time for a stretch used up.
+    page.evaluate("() => { let now = 0; performance.now = () => (now += 1000); }")
+    held, (first, last, _) = [], parts.about(agent.memory._store)["messages"][0]
+    page.route(oldest := f"**/messages/{first}-{last}", lambda route: held.append(route))
+    with page.expect_request(oldest):
+        search(page, "bee", "2 matches in the newest 50%, still searching…")
+    assert texts(page, ".message > .text") == ["Bee 3", "Bee 2"]
+    held[0].continue_()
+    expect(page.locator("#totals")).to_have_text("4 matches")
 
 
 def test_facts_and_reminders_have_their_dates(make_agent, show, page):

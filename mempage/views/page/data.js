@@ -39,6 +39,16 @@ class Shelf {
     return at < 0 ? undefined : (await this.page(at)).find((one) => one.row === row);
   }
 
+  /** The newest rows, as many as can be had by the deadline, and what share of all they are. */
+  async newest(deadline) {
+    const pages = [], next = this.pages.findLastIndex((_, at) => !this.loaded[at]);
+    for (const at of [...this.pages.keys()].reverse()) {
+      if (at < next && performance.now() > deadline) break;
+      pages.unshift(await this.page(at));
+    }
+    return Object.assign(pages.flat(), { share: this.pages.length ? pages.length / this.pages.length : 1 });
+  }
+
   async all(onprogress) {
     const pages = [];
     for (const at of this.pages.keys()) {

@@ -1,19 +1,27 @@
 // Draws the place that the URL names, and keeps the keyboard's focus through jumps and the way back.
 
+const STRETCH_MS = 500;
+
 let drawings = 0;
 
 const showProgress = (share) => ($("#totals").textContent = `Reading all of memory… ${Math.round(share * 100)}%`);
 
+/** Loading a long history takes seconds, so it is searched from its end, a stretch at a time. `share` says how far. */
 async function search() {
-  const found = {};
+  const found = {}, deadline = performance.now() + STRETCH_MS;
+  let share = 1;
   for (const [name, { rows, words }] of Object.entries(filter.any ? TABS : {})) {
-    if (rows) found[name] = filter.select(await rows(), words);
+    if (!rows) continue;
+    const read = await rows(deadline);
+    found[name] = filter.select(read, words);
+    share = Math.min(share, read.share ?? 1);
   }
-  return found;
+  return { found, share };
 }
 
-function totals(found) {
-  if (filter.any) return count(Object.values(found).reduce((sum, rows) => sum + rows.length, 0), "match", "matches");
+function totals(found, share) {
+  const matches = count(Object.values(found).reduce((sum, rows) => sum + rows.length, 0), "match", "matches");
+  if (filter.any) return share < 1 ? `${matches} in the newest ${Math.floor(share * 100)}%, still searching…` : matches;
   const messages = memory.threads.reduce((sum, thread) => sum + thread.messages.length, 0);
   const facts = memory.facts.filter((fact) => stateOf(fact) === "current").length;
   return present([count(facts, "fact"), count(memory.threads.length, "conversation"), count(messages, "message"),
@@ -30,7 +38,7 @@ function drawTabs(current, found) {
 async function show(isUpdate = false) {
   const here = place(), drawing = isUpdate ? drawings : ++drawings;
   filter = new Filter(here.q);
-  const found = await search();
+  const { found, share } = await search();
   // A search that names no tab shows the first that has a match.
   const name = here.view ?? Object.keys(found).find((tab) => found[tab].length) ?? "facts";
   const { view, target } = name === "why" ? { view: whyView } : Object.hasOwn(TABS, name) ? TABS[name] : TABS.facts;
@@ -38,7 +46,8 @@ async function show(isUpdate = false) {
   if (drawing !== drawings) return null;
   const mark = focusMark();
   document.body.dataset.view = name;
-  $("#totals").textContent = totals(found);
+  $("#totals").textContent = totals(found, share);
+  if (share < 1) setTimeout(() => drawing === drawings && show(true));
   drawTabs(name, found);
   const back = history.state?.jumped && element("div", { id: "back" }, button("← Back", () => history.back(), "link"));
   const drawn = element("div", "", back, nodes), id = `${target}-${here.at}`;

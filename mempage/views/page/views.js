@@ -122,7 +122,7 @@ const TABS = {
     words: (f) => [f.text, f.subject, f.topic, f.quote, f.forgotten && "forgotten", [f.time, f.happened, f.until].map(dateWords)],
   },
   conversations: {
-    label: "Conversations", view: conversationsView, target: "message", rows: () => memory.messages.all(showProgress),
+    label: "Conversations", view: conversationsView, target: "message", rows: (deadline) => memory.messages.newest(deadline),
     words: (m) => [m.text, m.role, m.thread, m.name, m.mark, m.thoughts, m.calls, dateWords(m.time)],
   },
   core: {
@@ -130,7 +130,7 @@ const TABS = {
     words: (r) => [r.label, r.value, r.description, r.shared, r.author, dateWords(r.time), r.lines?.map(({ diff }) => diff.map(([, text]) => text).join(""))],
   },
   archive: {
-    label: "Archive", view: archiveView, target: "passage", rows: () => memory.passages.all(showProgress),
+    label: "Archive", view: archiveView, target: "passage", rows: (deadline) => memory.passages.newest(deadline),
     words: (p) => [p.text, p.state, p.id, p.shared, p.sources, p.tags?.map((tag) => `#${tag}`), dateWords(p.time)],
   },
   reminders: {
