@@ -13,6 +13,7 @@ from mempage.stores.recall.threads import census
 from mempage.views import terminal
 
 _READING = ("show", "history", "list", "search", "get", "revert", "update", "correct", "delete", "detach")
+_COUNTED = ("files", "unchanged", "added", "removed")
 Actions = Mapping[str, tuple[Callable[..., Any], Callable[[Any], None]]]
 
 
@@ -48,8 +49,8 @@ def core(args: Namespace) -> None:
         blocks, show = memory.core, terminal.show_blocks
         return {
             "show": (lambda label=None: [blocks[label]] if label else list(blocks.values()), show),
-            "set": (lambda label, *text: [blocks.set(label, text_of([*text], "the text"), limit=args.limit)], show),
-            "append": (lambda label, *text: [blocks.append(label, text_of([*text], "the text"))], show),
+            "set": (lambda label, *text: [blocks.set(label, text_of(text), limit=args.limit)], show),
+            "append": (lambda label, *text: [blocks.append(label, text_of(text))], show),
             "history": (blocks.history, terminal.show_history),
             "revert": (lambda label, version: [blocks.revert(label, _version(version))], show),
             "attach": (lambda label, shared: [blocks.attach(label, shared, args.read_only, limit=args.limit)], show),
@@ -62,12 +63,12 @@ def core(args: Namespace) -> None:
 
 def facts(args: Namespace) -> None:
     def actions_on(memory: Memory) -> Actions:
-        known, show = memory.facts, terminal.show_facts
+        known, show = memory.facts, terminal.show_hits
         names = ("subject", "topic", "as_of", "changed_since", "limit", "after")
         return {
             "list": (lambda: known.list(**{name: getattr(args, name) for name in names}), show),
             "get": (lambda id: [known.get(id)], show),
-            "correct": (lambda id, *text: [known.correct(id, text_of([*text], "the text"))], show),
+            "correct": (lambda id, *text: [known.correct(id, text_of(text))], show),
         }
 
     _act(args, "list", actions_on)
@@ -82,47 +83,34 @@ def recall(args: Namespace) -> None:
             )
         else:
             found = memory.recall.messages(args.thread or "main", last=args.limit)
-        output(args, found, terminal.show_messages)
+        output(args, found, terminal.show_hits)
 
 
 def archive(args: Namespace) -> int:
     def actions_on(memory: Memory) -> Actions:
-        notes, show = memory.archival, terminal.show_passages
+        notes, show = memory.archival, terminal.show_hits
 
-        def add(*text: str) -> list[Any]:
-            return [
-                notes.get(
-                    notes.add(
-                        text_of([*text], "the text"),
-                        args.tag,
-                        shared=args.shared,
-                        time=args.time,
-                        replaces=args.replaces,
-                    )
-                )
-            ]
+        def search(*words: str) -> Any:
+            return notes.search(" ".join(words), args.limit, args.tag, as_of=args.as_of)
 
-        def ingest(first: str, *more: str) -> IngestReport:
-            reports = [
-                notes.ingest(path, args.tag, shared=args.shared, encoding=args.encoding) for path in (first, *more)
-            ]
-            counts = {
-                name: sum(getattr(r, name) for r in reports) for name in ("files", "unchanged", "added", "removed")
-            }
+        def add(*words: str) -> Any:
+            text = text_of(words)
+            return [notes.get(notes.add(text, args.tag, shared=args.shared, time=args.time, replaces=args.replaces))]
+
+        def ingest(*paths: str) -> IngestReport:
+            reports = [notes.ingest(path, args.tag, shared=args.shared, encoding=args.encoding) for path in paths]
+            counts = {name: sum(getattr(r, name) for r in reports) for name in _COUNTED}
             failed = {path: why for r in reports for path, why in r.failed.items()}
             no_text = {path: what for r in reports for path, what in r.no_text.items()}
             return IngestReport(**counts, failed=failed, no_text=no_text)
 
         return {
-            "list": (lambda: notes.search("", args.limit, args.tag, as_of=args.as_of), show),
-            "search": (
-                lambda word, *more: notes.search(" ".join([word, *more]), args.limit, args.tag, as_of=args.as_of),
-                show,
-            ),
+            "list": (lambda: search(), show),
+            "search": (lambda word, *more: search(word, *more), show),
             "add": (add, show),
-            "ingest": (ingest, terminal.show_ingest),
+            "ingest": (lambda path, *more: ingest(path, *more), terminal.show_ingest),
             "get": (lambda id: [notes.get(id)], lambda found: show(found, whole=True)),
-            "update": (lambda id, *text: [notes.update(id, text_of([*text], "the text"), args.tag)], show),
+            "update": (lambda id, *text: [notes.update(id, text_of(text), args.tag)], show),
             "delete": (notes.delete, _done),
             "attach": (lambda shared: notes.attach(shared, args.read_only), _done),
             "detach": (notes.detach, _done),

@@ -77,7 +77,7 @@ class Session:
         elif name == "/reminders":
             show_reminders(self.agent.reminders())
         elif name == "/search" and rest:
-            terminal.show_messages(self.agent.memory.recall.search(rest))
+            terminal.show_hits(self.agent.memory.recall.search(rest))
         elif name == "/thread":
             self.thread = rest.strip() or self.thread
             terminal.note(f"On thread {self.thread!r}. Threads: {', '.join(self.agent.memory.threads()) or 'none yet'}")

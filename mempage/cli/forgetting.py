@@ -8,7 +8,7 @@ from datetime import date
 from mempage.cli.opening import agreed, open_memory, output
 from mempage.errors import InputError, NotFoundError
 from mempage.memory import Hit, Memory
-from mempage.records import Fact, Message
+from mempage.records import Fact
 from mempage.views import terminal
 
 _SEARCHED = 10_000
@@ -38,18 +38,6 @@ def _by_words(memory: Memory, words: list[str]) -> list[Hit]:
     return facts + _having(others, words)
 
 
-def _show(hits: Sequence[Hit]) -> None:
-    for hit in hits:
-        if isinstance(hit, Message):
-            terminal.show_messages([hit])
-        elif isinstance(hit, Fact):
-            terminal.show_facts([hit])
-        else:
-            terminal.show_passages([hit])
-    if not hits:
-        terminal.note("Nothing is forgotten.")
-
-
 def forget(args: Namespace) -> int:
     if args.everything and args.words:
         raise InputError("Give words or --everything, not both.")
@@ -57,15 +45,15 @@ def forget(args: Namespace) -> int:
         if args.everything:
             if not agreed(args, "Forget every message, fact and reminder?"):
                 return 1
-            output(args, memory.forget_everything(), _show)
+            output(args, memory.forget_everything(), terminal.show_hits)
         elif not args.words:
-            output(args, memory.forgotten(), _show)
+            output(args, memory.forgotten(), terminal.show_hits)
             return 0
         else:
             hits = [hit for word in args.words for hit in _by_id(memory, word)] or _by_words(memory, args.words)
             if not hits:
                 raise NotFoundError("No fact, message or passage has all of these words, or this id.")
-            output(args, hits, _show)
+            output(args, hits, terminal.show_hits)
             if not agreed(args, "Forget these, and what was made of them?"):
                 return 1
             memory.forget(hits)
@@ -78,4 +66,4 @@ def restore(args: Namespace) -> None:
         if not (args.words and (hits := _having(memory.forgotten(), args.words))):
             raise NotFoundError("Give words or the id of something that `mempage forget` lists.")
         memory.restore(hits)
-        output(args, hits, _show)
+        output(args, hits, terminal.show_hits)

@@ -4,7 +4,7 @@ import io
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -24,16 +24,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _MEMORY_OPTIONS = ("data_dir", "embeddings", "timezone")
-_AGENT_OPTIONS = (
-    "reminders",
-    "model",
-    "base_url",
-    "context_window",
-    "temperature",
-    "timeout",
-    "require_approval",
-    "consolidate_every",
-)
+_MODEL_OPTIONS = ("model", "learning_model", "base_url", "context_window", "temperature", "timeout")
+_TURN_OPTIONS = ("reminders", "require_approval", "consolidate_every")
 
 
 def _options(args: Namespace, names: tuple[str, ...]) -> Any:
@@ -65,7 +57,7 @@ def open_agent(args: Namespace, **more: Any) -> "Agent":
     from mempage.agent import Agent
 
     # A command that takes one turn would have to wait for its learning.
-    options = {"learn": False} | _options(args, (*_MEMORY_OPTIONS, *_AGENT_OPTIONS, "learning_model")) | more
+    options = {"learn": False} | _options(args, _MEMORY_OPTIONS + _MODEL_OPTIONS + _TURN_OPTIONS) | more
     tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
     return Agent(agent_of(args), tools=tools, **options)
 
@@ -80,8 +72,8 @@ def _tools(name: str) -> list[Any]:
     return list(found) if isinstance(found, list | tuple) else [found]
 
 
-def text_of(words: list[str], what: str) -> str:
-    if words and words != ["-"]:
+def text_of(words: Sequence[str], what: str = "the text") -> str:
+    if words and list(words) != ["-"]:
         return " ".join(words)
     if not words and sys.stdin.isatty():
         raise InputError(f"Give {what} as an argument, or on standard input.")

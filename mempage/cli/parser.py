@@ -5,6 +5,7 @@ from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, N
 from typing import Any, NamedTuple
 
 Option = tuple[tuple[str, ...], dict[str, Any]]
+_TOKENS = re.compile(r"(\d{1,3}(?:,\d{3})+|[-+]?\d+(?:_\d+)*|\d+\.\d+(?= ?[km])) ?([km]?)")
 
 
 def _option(*flags: str, help: str, **more: Any) -> Option:
@@ -20,11 +21,7 @@ def _words(help: str) -> Option:
 
 
 def _tokens(text: str) -> int:
-    if not (
-        found := re.fullmatch(
-            r"(\d{1,3}(?:,\d{3})+|[-+]?\d+(?:_\d+)*|\d+\.\d+(?= ?[km])) ?([km]?)", text.strip().lower()
-        )
-    ):
+    if not (found := _TOKENS.fullmatch(text.strip().lower())):
         raise ArgumentTypeError(f"{text!r} is no number of tokens, such as 32000 or 32k")
     return round(float(found[1].replace(",", "")) * {"": 1, "k": 1000, "m": 1_000_000}[found[2]])
 
@@ -255,7 +252,7 @@ COMMANDS = {
         "delete old messages for good",
         [
             _option("--before", metavar="DATE", required=True, help="an ISO date or time"),
-            _option("--all-agents", action="store_true", help="of every agent, not only --agent"),
+            _switch("--all-agents", help="of every agent, not only --agent"),
             *_MEMORY,
             _YES,
             _JSON,

@@ -50,30 +50,27 @@ def reindex(args: Namespace) -> None:
 
 
 def redact(args: Namespace) -> int:
-    text = text_of(args.words, "the text")
+    text = text_of(args.words)
     with open_memory(args, existing=True) as memory:
         heading = f"The text goes from the memory of {memory.agent_id!r}. It is in"
-        return _confirmed(args, heading, lambda dry_run: memory.redact(text, dry_run=dry_run))
+        return _confirmed(args, heading, partial(memory.redact, text))
 
 
 def erase(args: Namespace) -> int:
     with open_memory(args, existing=True) as memory:
-        heading = f"Agent {memory.agent_id!r} goes, with"
-        return _confirmed(args, heading, lambda dry_run: memory.erase(dry_run=dry_run))
+        return _confirmed(args, f"Agent {memory.agent_id!r} goes, with", memory.erase)
 
 
 def expire(args: Namespace) -> int:
     with open_memory(args, existing=not args.all_agents) as memory:
-        heading = (
-            f"What {'every agent' if args.all_agents else repr(memory.agent_id)} has from before {args.before} goes:"
-        )
+        whose = "every agent" if args.all_agents else repr(memory.agent_id)
         delete = partial(memory.delete_messages, before=args.before, all_agents=args.all_agents)
-        return _confirmed(args, heading, lambda dry_run: delete(dry_run=dry_run))
+        return _confirmed(args, f"What {whose} has from before {args.before} goes:", delete)
 
 
-def _confirmed(args: Namespace, heading: str, remove: Callable[[bool], ErasureReport]) -> int:
-    terminal.show_erasure(remove(True), heading, aside=args.json)
+def _confirmed(args: Namespace, heading: str, remove: Callable[..., ErasureReport]) -> int:
+    terminal.show_erasure(remove(dry_run=True), heading, aside=args.json)
     if not agreed(args, "This cannot be undone. Go on?"):
         return 1
-    output(args, remove(False), lambda _: terminal.note("Done."))
+    output(args, remove(), lambda _: terminal.note("Done."))
     return 0

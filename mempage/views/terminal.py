@@ -174,34 +174,23 @@ def show_context(context: events.Context, *, prompt: bool) -> None:
     show(f"  {'window':<13}{context.window:>7,}  tokens, estimated", "bold")
 
 
-def show_messages(messages: Sequence[records.Message]) -> None:
-    for message in messages:
-        who = message.role if message.role == "tool" else message.name or message.role
-        show(f"{message.time:%Y-%m-%d %H:%M} {message.thread} {who}{' (outdated)' * message.outdated}: ", "dim", end="")
-        show(_preview(message.text))
-    if not messages:
-        note("No messages.")
-
-
-def show_passages(passages: Sequence[records.Passage], *, whole: bool = False) -> None:
-    for passage in passages:
-        about = [passage.id, passage.source, f"p.{passage.page}" if passage.page else None]
-        about += [*(f"#{tag}" for tag in passage.tags), passage.shared and f"shared:{passage.shared}"]
-        about += [f"(held from {passage.time:%Y-%m-%d} to {passage.until:%Y-%m-%d})"] if passage.until else []
-        show(" ".join(filter(None, about)), "dim")
-        show(passage.text if whole else _preview(passage.text))
-    if not passages:
-        note("No passages.")
-
-
-def show_facts(facts: Sequence[records.Fact]) -> None:
-    for fact in facts:
-        show(f"{fact.id} {', '.join(notes_on(fact))}", "dim")
-        show(_preview(fact.text))
-        if fact.quote:
-            show(f"  “{_preview(fact.quote)}”", "dim")
-    if not facts:
-        note("No facts.")
+def show_hits(hits: Sequence[records.Message | records.Passage | records.Fact], *, whole: bool = False) -> None:
+    for hit in hits:
+        if isinstance(hit, records.Message):
+            who = hit.role if hit.role == "tool" else hit.name or hit.role
+            show(f"{hit.time:%Y-%m-%d %H:%M} {hit.thread} {who}{' (outdated)' * hit.outdated}: ", "dim", end="")
+        elif isinstance(hit, records.Fact):
+            show(f"{hit.id} {', '.join(notes_on(hit))}", "dim")
+        else:
+            about = [hit.id, hit.source, f"p.{hit.page}" if hit.page else None]
+            about += [*(f"#{tag}" for tag in hit.tags), hit.shared and f"shared:{hit.shared}"]
+            about += [f"(held from {hit.time:%Y-%m-%d} to {hit.until:%Y-%m-%d})"] if hit.until else []
+            show(" ".join(filter(None, about)), "dim")
+        show(hit.text if whole else _preview(hit.text))
+        if isinstance(hit, records.Fact) and hit.quote:
+            show(f"  “{_preview(hit.quote)}”", "dim")
+    if not hits:
+        note("Nothing found.")
 
 
 def show_agents(agents: Sequence[dict[str, Any]]) -> None:

@@ -61,7 +61,7 @@ def test_send_then_browse(run):
     assert run("recall", "Ada", "--agent", "ada", "--role", "user", "--json")[0]["text"] == "My name is Ada"
     assert "What is my name?" in run("recall", "--agent", "ada", "--thread", "new")
     assert run("recall", "Ada", "--agent", "ada", "--thread", "new", "--json")[0]["thread"] == "new"
-    assert "No messages" in run("recall", "--agent", "ada", "--end", "2001-01-01")
+    assert "Nothing found" in run("recall", "--agent", "ada", "--end", "2001-01-01")
     assert "The agents (--agent): ada" in run("recall", "Ada", status=1)
 
 
