@@ -17,7 +17,7 @@ from langgraph.constants import TAG_NOSTREAM
 from mempage.errors import ProviderError
 from mempage.models import endings, faults
 from mempage.models.choosing import chosen
-from mempage.models.endpoint import Endpoint, Failure, Question
+from mempage.models.endpoint import Endpoint, Failure, Question, Sampling
 from mempage.models.exchange import Answer, Schema
 from mempage.models.listener import Habit, Listener, habit_in
 from mempage.runtime.flow import Flow, Wait
@@ -76,13 +76,14 @@ class ChatModel:
         listener: Listener | None = None,
         *,
         schema: Schema | None = None,
+        sampling: Sampling | None = None,
     ) -> Flow[Answer]:
         """Tool choice is never forced: many providers refuse or ignore that.
 
         With a JSON `schema` the call is a narrow one: short, at temperature 0, and held to it where that can be done.
         """
         config = merge_configs(config, {"tags": [TAG_NOSTREAM], "callbacks": [listener] if listener else None})
-        question = Question(messages, tools, config, listener, schema)
+        question = Question(messages, tools, config, listener, schema, sampling or Sampling())
         if not listener:
             return (yield from self._answer(question))
         listener.habit = self._habit

@@ -32,12 +32,20 @@ _NO_RETRIES: dict[str, dict[str, Any]] = {
 }
 
 
+class Sampling(NamedTuple):
+    """What one request asks for, in the place of the settings."""
+
+    temperature: float | None = None
+    max_tokens: int | None = None
+
+
 class Question(NamedTuple):
     messages: list[BaseMessage]
     tools: Sequence[Schema]
     config: RunnableConfig
     listener: Listener | None
     schema: Schema | None
+    sampling: Sampling
 
 
 class Failure(NamedTuple):
@@ -148,7 +156,8 @@ class Endpoint:
                 else:
                     return self._failure(fault, error, exchange)
                 continue
-            if question.schema and not self.reply_cap and Quirk.REASONS not in known and _starved(answer):
+            by_app = question.sampling.max_tokens and _has_thought(answer)
+            if (by_app or (question.schema and not self.reply_cap)) and Quirk.REASONS not in known and _starved(answer):
                 self._quirks.add(Quirk.REASONS)
                 continue
             self._quirks |= guessed | ({Quirk.REASONS} if self._chosen.is_local and _has_thought(answer) else set())
@@ -171,8 +180,13 @@ class Endpoint:
         if question.schema and not self.reply_cap and Quirk.THINKING_BUDGET not in known:
             limit = narrow.reply_limit(self._model, question.messages, self.window, reasons=Quirk.REASONS in known)
             update = dict.fromkeys(_CAP_FIELDS, limit)
+        # An app's limit is meant for the answer, and reasoning would use it up.
+        if (wanted := question.sampling.max_tokens) and not known & {Quirk.REASONS, Quirk.THINKING_BUDGET}:
+            update = dict.fromkeys(_CAP_FIELDS, min(wanted, self.reply_cap or wanted))
         reasons = known & {Quirk.NO_TEMPERATURE, Quirk.REASONS, Quirk.THINKING_BUDGET}
-        if self._temperature is not None and not question.schema:
+        if question.sampling.temperature is not None and not reasons:
+            update["temperature"] = question.sampling.temperature
+        elif self._temperature is not None and not question.schema:
             update["temperature"] = self._temperature
         # Reasoning models refuse another temperature, or go round in circles at 0.
         elif (question.schema or self._chosen.is_local) and not reasons:

@@ -23,7 +23,7 @@ def call_model(run: Run) -> Flow[Update]:
     messages, voice = view.messages(), Voice(conversation, run.config, speaks=speaks and not spec.response_format)
     listener = voice.listener
     try:
-        answer = yield from model.ask(messages, tools, run.config, listener)
+        answer = yield from model.ask(messages, tools, run.config, listener, sampling=spec.sampling)
         if tools is usual:
             check_read_whole(model, view, answer.message)
     except (Overflow, Refused) as fault:

@@ -7,7 +7,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from mempage.agent import Agent
 from mempage.entries import checked_name
@@ -47,14 +47,7 @@ def create_app(
         lifespan=mcp.router.lifespan_context,
     )
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        answer: ASGIApp = routes
-        if scope["type"] == "http":
-            request = Request(scope)
-            try:
-                request.state.agent = _agent_for(request, agent, user_header)
-            except MempageError as error:
-                answer = refusal_of(error).response()
-        await answer(scope, receive, send)
+    def admit(request: Request) -> None:
+        request.state.agent = _agent_for(request, agent, user_header)
 
-    return guarded(app, token, hosts, origins)
+    return guarded(routes, token, hosts, origins, admit)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage, RemoveMessage, ToolCall, ToolMessage
@@ -17,7 +18,7 @@ from mempage.entries.convert import sent_args, split_content
 from mempage.errors import InputError, MempageError
 from mempage.events import Retract, Text
 from mempage.language import tokens
-from mempage.models.endings import split_thinking
+from mempage.models.endings import split_thinking, was_cut_off
 from mempage.models.listener import NO_RETRACTING, SEPARATOR
 from mempage.nodes.run import FORK_AT
 from mempage.runtime import flow
@@ -52,7 +53,8 @@ class _ChatTurn(Turn):
         if not (asked[-1].text.strip() or split_content(asked[-1].content)[1]):
             raise InputError("The user's message is empty.")
         results = self._awaited_results(history)
-        self._spec = lending(self._spec, request, results)
+        # A limit on tokens would also cut the model's thoughts and its calls of the memory tools.
+        self._spec = replace(lending(self._spec, request, results), sampling=request.sampling._replace(max_tokens=None))
         if results:
             return self.decision("approve")
         self._thread, unheard, fork = resent.place(self._store, history)
@@ -113,14 +115,13 @@ async def _with_memory(agent: Agent, request: Completion) -> Parts:
 
 
 async def _plain(agent: Agent, request: Completion) -> Parts:
-    schema = request.answer_schema
-    asking = agent._spec.models.get().ask(
-        request.history, request.tool_schemas, {}, schema=schema and {"title": "answer"} | schema
-    )
+    model, schema = agent._spec.models.get(), request.answer_schema and {"title": "answer"} | request.answer_schema
+    asking = model.ask(request.history, request.tool_schemas, {}, schema=schema, sampling=request.sampling)
     message = (await flow.arun(asking)).message
     usage: Any = message.usage_metadata or {}
     yield (text := well_formed(split_thinking(message.text)[0]))
-    yield Answer(text, message.tool_calls, usage.get("input_tokens", 0), usage.get("output_tokens", 0))
+    spent = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
+    yield Answer(text, message.tool_calls, *spent, is_cut_off=was_cut_off(message))
 
 
 async def _events(writer: Writer, part: str | Answer, rest: Parts) -> AsyncIterator[str]:

@@ -2,13 +2,14 @@
 
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolCall, ToolMessage
 from pydantic import BaseModel, Field
 
 from mempage.entries import new_id, to_json
+from mempage.models.endpoint import Sampling
 from mempage.tools.tool import Schema
 from mempage.transfer.messages import arguments_of
 
@@ -61,7 +62,7 @@ class _Format(BaseModel):
 
 
 class Completion(BaseModel):
-    """A request. Fields that steer sampling are passed over, since the server's own options set the model."""
+    """A request. Other fields are passed over."""
 
     model: str
     messages: list[_Message] = Field(min_length=1)
@@ -71,6 +72,14 @@ class Completion(BaseModel):
     tool_choice: Literal["none", "auto", "required"] | _Tool | None = None
     response_format: _Format | None = None
     n: Literal[1] | None = None
+    temperature: float | None = Field(default=None, ge=0, le=2)
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+
+    @property
+    def sampling(self) -> Sampling:
+        """Some apps send 0 or -1 for no limit."""
+        return Sampling(self.temperature, max(self.max_completion_tokens or self.max_tokens or 0, 0) or None)
 
     @property
     def history(self) -> list[BaseMessage]:
@@ -103,10 +112,11 @@ class Answer:
     calls: list[ToolCall]
     input_tokens: int
     output_tokens: int
+    is_cut_off: bool = False
 
     @property
     def finish_reason(self) -> str:
-        return "tool_calls" if self.calls else "stop"
+        return "tool_calls" if self.calls else "length" if self.is_cut_off else "stop"
 
     @property
     def tool_calls(self) -> list[Json]:
@@ -129,23 +139,15 @@ def event(data: Json) -> str:
     return f"data: {json.dumps(data)}\n\n"
 
 
-@dataclass
 class Writer:
     """Writes one answer, whole or as the events of a stream."""
 
-    request: Completion
-    id: str = field(default_factory=lambda: f"chatcmpl-{new_id()}")
-    created: int = field(default_factory=lambda: int(time.time()))
+    def __init__(self, request: Completion) -> None:
+        self._frame = {"id": f"chatcmpl-{new_id()}", "created": int(time.time()), "model": request.model}
+        self._tells_usage = (request.stream_options or {}).get("include_usage")
 
     def _object(self, kind: str, choices: list[Json], **more: Any) -> Json:
-        return {
-            "id": self.id,
-            "object": kind,
-            "created": self.created,
-            "model": self.request.model,
-            "choices": choices,
-            **more,
-        }
+        return {**self._frame, "object": kind, "choices": choices, **more}
 
     def whole(self, answer: Answer) -> Json:
         message: Json = {"role": "assistant", "content": answer.text}
@@ -161,6 +163,6 @@ class Writer:
     def ending(self, answer: Answer) -> str:
         events = [self.chunk(tool_calls=[{"index": at, **call}]) for at, call in enumerate(answer.tool_calls)]
         events.append(self.chunk(answer.finish_reason))
-        if (self.request.stream_options or {}).get("include_usage"):
+        if self._tells_usage:
             events.append(event(self._object("chat.completion.chunk", [], usage=answer.usage)))
         return "".join(events) + "data: [DONE]\n\n"

@@ -3,7 +3,7 @@
 import os
 import secrets
 import socket
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from hmac import compare_digest
 from ipaddress import ip_address
@@ -16,8 +16,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from mempage.errors import ConfigError
-from mempage.server.refusals import Refusal
+from mempage.errors import ConfigError, MempageError
+from mempage.server.refusals import Refusal, refusal_of
 
 ANY_HOST = "*"
 MAX_REQUEST_BYTES = 32 * 2**20
@@ -81,8 +81,17 @@ def _check(request: Request, token: str, hosts: Collection[str], origins: Collec
         raise Refusal(413, f"A request may have {MAX_REQUEST_BYTES // 2**20} MiB.")
 
 
-def guarded(app: ASGIApp, token: str, hosts: Collection[str] = (), origins: Collection[str] = ()) -> ASGIApp:
-    """`hosts` are further names of this server, and `origins` the web apps that may call it from a browser."""
+def guarded(
+    app: ASGIApp,
+    token: str,
+    hosts: Collection[str] = (),
+    origins: Collection[str] = (),
+    admit: Callable[[Request], None] = lambda _: None,
+) -> ASGIApp:
+    """`hosts` are further names of this server, and `origins` the web apps that may call it from a browser.
+
+    `admit` gets each request that has passed, and may still refuse it.
+    """
     hosts, origins = [host.lower() for host in hosts], [origin.rstrip("/") for origin in origins]
     limited = RequestBodyLimitMiddleware(app, MAX_REQUEST_BYTES)
 
@@ -90,9 +99,10 @@ def guarded(app: ASGIApp, token: str, hosts: Collection[str] = (), origins: Coll
         answer: ASGIApp | Response = limited
         try:
             if scope["type"] != "lifespan":
-                _check(Request(scope), token, hosts, origins)
-        except Refusal as refusal:
-            answer = refusal.response()
+                _check(request := Request(scope), token, hosts, origins)
+                admit(request)
+        except MempageError as error:
+            answer = refusal_of(error).response()
         await answer(scope, receive, send)
 
     return CORSMiddleware(guard, origins, allow_methods=["*"], allow_headers=["*"]) if origins else guard

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from mempage.agent import Agent
 from mempage.entries import checked_name
-from mempage.errors import ConflictError
+from mempage.errors import ConflictError, NotFoundError
 from mempage.knowledge.listing import find_fact, public_facts
 from mempage.runtime.flow import in_thread
 from mempage.stores.core import StaleBlockError
@@ -34,50 +34,34 @@ class _Fields(BaseModel):
     version: int | None = None
 
 
-def _correct(agent: Agent, given: _Fields) -> dict[str, str]:
-    return {"said": "Corrected.", "fact": agent.memory.facts.correct(given.id, given.text).id}
-
-
-def _forget(agent: Agent, given: _Fields) -> dict[str, str]:
-    agent.memory.forget(fact := agent.memory.facts.get(given.id))
-    return {"said": f"Forgotten: {fact.text}"}
-
-
-def _restore(agent: Agent, given: _Fields) -> dict[str, str]:
-    store = agent.memory._store
-    (fact,) = public_facts(store, [find_fact(store, checked_name(given.id, "A fact's id"), forgotten=True)])
-    agent.memory.restore(fact)
-    return {"said": f"Restored: {fact.text}", "fact": fact.id}
-
-
-def _block(agent: Agent, given: _Fields) -> dict[str, str]:
-    try:
-        agent.memory.core.set(given.label, given.text, given.version)
-    except StaleBlockError:
-        raise ConflictError("The block has changed meanwhile. Copy your text, cancel, and edit it again.") from None
-    return {"said": "Saved."}
-
-
-def _cancel(agent: Agent, given: _Fields) -> dict[str, str]:
-    agent.cancel_reminder(given.id)
-    return {"said": "The reminder is cancelled."}
-
-
-def _chat(agent: Agent, given: _Fields) -> dict[str, str]:
-    reply = agent.send(given.text)
-    # Someone is watching memory change, so learning does not wait for more messages.
-    agent._after_turn.hurry(agent.agent_id)
-    return {"said": reply.text}
-
-
-_ACTIONS: dict[str, Callable[[Agent, _Fields], dict[str, str]]] = {
-    "correct": _correct,
-    "forget": _forget,
-    "restore": _restore,
-    "block": _block,
-    "cancel": _cancel,
-    "chat": _chat,
-}
+def _change(agent: Agent, action: str, given: _Fields) -> dict[str, str]:
+    """Returns what the page is to say, and which fact it is to show."""
+    memory = agent.memory
+    match action:
+        case "correct":
+            return {"said": "Corrected.", "fact": memory.facts.correct(given.id, given.text).id}
+        case "forget":
+            memory.forget(fact := memory.facts.get(given.id))
+            return {"said": f"Forgotten: {fact.text}"}
+        case "restore":
+            stored = find_fact(memory._store, checked_name(given.id, "A fact's id"), forgotten=True)
+            memory.restore(fact := public_facts(memory._store, [stored])[0])
+            return {"said": f"Restored: {fact.text}", "fact": fact.id}
+        case "block":
+            try:
+                memory.core.set(given.label, given.text, given.version)
+            except StaleBlockError:
+                raise ConflictError("The block has changed meanwhile. Copy your text, cancel and edit again.") from None
+            return {"said": "Saved."}
+        case "cancel":
+            agent.cancel_reminder(given.id)
+            return {"said": "The reminder is cancelled."}
+        case "chat":
+            reply = agent.send(given.text)
+            # Someone is watching memory change, so learning does not wait for more messages.
+            agent._after_turn.hurry(agent.agent_id)
+            return {"said": reply.text}
+    raise NotFoundError(f"There is no action {action!r}.")
 
 
 async def _answer(work: Callable[[], Any]) -> Response:
@@ -92,17 +76,14 @@ def _part(read: Callable[..., Any]) -> Callable[[Request], Any]:
     return endpoint
 
 
-def _action(act: Callable[[Agent, _Fields], Any]) -> Callable[[Request], Any]:
-    async def endpoint(request: Request) -> Response:
-        given = _Fields.model_validate_json(await request.body())
-        return await _answer(lambda: act(request.state.agent, given))
-
-    return endpoint
+async def _action(request: Request) -> Response:
+    given = _Fields.model_validate_json(await request.body())
+    return await _answer(lambda: _change(request.state.agent, request.path_params["action"], given))
 
 
 ROUTES = [
     Route("/", lambda _: HTMLResponse(live_page(), headers=_HEADERS)),
     *(Route(f"/api/{name}", _part(read)) for name, read in parts.WHOLE.items()),
     *(Route(f"/api/{name}/{{first:int}}-{{last:int}}", _part(read)) for name, read in parts.PAGED.items()),
-    *(Route(f"/api/{name}", _action(act), methods=["POST"]) for name, act in _ACTIONS.items()),
+    Route("/api/{action}", _action, methods=["POST"]),
 ]

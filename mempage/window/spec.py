@@ -9,6 +9,7 @@ from mempage.errors import ConfigError
 from mempage.knowledge.asking import Screen
 from mempage.models.chat import ChatModel
 from mempage.models.choice import Models
+from mempage.models.endpoint import Sampling
 from mempage.runtime.forks import cached_property
 from mempage.settings import AgentSettings
 from mempage.stores.lease import Lease
@@ -36,6 +37,7 @@ class AgentSpec:
     after_turn: AfterTurn | None = None
     identity: Identity = field(default_factory=Identity)
     response_format: ResponseFormat | None = None
+    sampling: Sampling | None = None
     app_keys: frozenset[str] = frozenset()
     """What the app has added to the state."""
     speaks: bool = True

@@ -20,6 +20,8 @@ from mempage.server import guard
 from tests.support.provider import Raw, Refusal, call, say
 from tests.support.serving import TOKEN, serving
 
+TITLING = {"role": "system", "content": "Give a title."}
+
 
 def tool(name, argument):
     parameters = {"type": "object", "properties": {argument: {"type": "string"}}}
@@ -227,10 +229,31 @@ def test_a_response_format_is_kept(client, provider):
 @pytest.mark.parametrize("stream", [False, True])
 def test_the_plain_model_neither_reads_nor_writes_memory(client, agent, provider, stream):
     agent.memory.core.set("human", "Lives in Porto")
-    messages = [{"role": "system", "content": "Give a title."}, user("I keep bees.")]
+    messages = [TITLING, user("I keep bees.")]
     assert Chat(client, *messages, stream=stream, model="mempage-plain").send() == "They talked."
     assert provider.summary_requests[0].messages == messages
     assert agent.memory.threads() == []
+
+
+def test_a_requests_temperature_and_limit_hold_for_that_request(client, provider):
+    for options in ({"temperature": 0.7, "max_tokens": 20}, {"max_completion_tokens": 30}, {"max_tokens": -1}):
+        Chat(client, **options).send("Hi")
+        Chat(client, TITLING, model="mempage-plain", **options).send("Hi")
+    with_memory, plain = (
+        [(request.body["temperature"], request.body.get("max_tokens")) for request in requests]
+        for requests in (provider.requests, provider.summary_requests)
+    )
+    assert with_memory == [(0.7, None), (0, None), (0, None)]
+    assert plain == [(0.7, 20), (0, 30), (0, None)]
+
+
+def test_an_apps_limit_cuts_an_answer_but_does_not_starve_a_reasoning_model(client, provider):
+    chat = Chat(client, TITLING, model="mempage-plain", max_tokens=5)
+    provider.summarise = lambda _: Raw({"content": "Bees and"}, finish_reason="length")
+    assert (chat.send("A title?"), chat.last.choices[0].finish_reason) == ("Bees and", "length")
+    starved = Raw({"content": "<think>Hm"}, finish_reason="length")
+    provider.summarise = lambda request: starved if "max_tokens" in request.body else "Bees"
+    assert chat.send("A title?") == "Bees"
 
 
 @pytest.mark.parametrize("stream", [False, True])
