@@ -20,6 +20,7 @@ from mempage.knowledge.rivals import Rivals
 from mempage.knowledge.settle import Reconciler
 from mempage.knowledge.tiers import Knowledge
 from mempage.models.chat import ChatModel
+from mempage.models.faults import Overflow, Refused
 from mempage.records import LESSON, LearningRules
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact
@@ -161,7 +162,14 @@ class LearningRun:
     def _read_and_write(self, names: Sequence[Named], batch: _Batch) -> None:
         store, read = self._store, [exchange.name for exchange in batch.exchanges]
         extractor = Extractor(store, self._asker, self._rules)
-        candidates = extractor.facts_in(batch.exchanges, self._known_beside(names, batch))
+        first, known = batch.exchanges[0], self._known_beside(names, batch)
+        try:
+            candidates = extractor.facts_in(batch.exchanges, known)
+        except (Refused, Overflow):
+            if len(read) > 1 or not (known or first.before):
+                raise
+            # The cause may lie in what was shown beside it.
+            candidates = extractor.facts_in([first._replace(before=[])], [])
         with self._unless_changed(names, batch):
             self._withdraw(batch.exchanges, {one.fact.text for one in candidates})
             reconciler, batch = Reconciler(store, self._asker, candidates), self._batch(names)

@@ -52,22 +52,20 @@ class Reconciler:
         self._store, self._asker = store, asker
         self.knowledge = Knowledge(store, store.authors[2])
         self._rivals = Rivals(self.knowledge, asker.model.window // 4) if candidates else None
-        self._candidates = sorted(candidates, key=lambda candidate: candidate.fact.since)
-        self._shares = {one.fact: one.core_share for one in self._candidates}
+        self._new = {one.fact: one for one in sorted(candidates, key=lambda one: one.fact.since)}
         human = store.core.get(HUMAN)
         self._shared_text = human.value if human.shared else None
-        self._new = list(self._shares)
         self._repeats: dict[StoredFact, StoredFact] = {}
         self._successors: dict[StoredFact, StoredFact] = {}
         self.kept, self.ended, self.dropped = list[Finding](), list[Finding](), list[Finding]()
         self.edits: list[MemoryEdit] = []
 
     def weigh(self) -> None:
-        for old, new in self._pairs(self._rivals.of(self._new)) if self._rivals else ():
+        for old, new in self._pairs(self._rivals.of([*self._new])) if self._rivals else ():
             if old in self._successors or new in self._repeats or self._are_apart(old, new):
                 continue
             verdict = self._verdict(old, new)
-            known, fresh = (old, new) if new in self._shares else (new, old)
+            known, fresh = (old, new) if new in self._new else (new, old)
             if verdict == prompts.SAME and _adds_nothing(fresh, known):
                 self._repeats[fresh] = self._repeats.get(known, known)
             elif verdict == prompts.REPLACED and _can_replace(old, new):
@@ -84,7 +82,7 @@ class Reconciler:
 
     def _touching(self, known: Sequence[StoredFact]) -> list[tuple[StoredFact, StoredFact]]:
         """It takes no call if one message gave all the new facts, and was read beside all of these."""
-        said = {one.fact: one.touches or {} for one in self._candidates}
+        said = {new: one.touches or {} for new, one in self._new.items()}
         if len({new.source for new in said}) == 1 and all(old.text in own for own in said.values() for old in known):
             return [(old, new) for new, own in said.items() for old in known if own[old.text]]
         facts = [*known, *self._new]
@@ -138,9 +136,9 @@ class Reconciler:
         written: dict[StoredFact, str] = {}
         for new in self._new:
             fact, later = self._as_known(new), self._successors.get(new)
-            if later and later not in self._shares and self._still_stands(later.text):
+            if later and later not in self._new and self._still_stands(later.text):
                 fact = self._as_history(fact, later)
-            share = 0 if new in self._repeats or self._is_barred_from_block(new) else self._shares[new]
+            share = 0 if new in self._repeats or self._is_barred_from_block(new) else self._new[new].core_share
             uid = tell(self.knowledge, fact, HUMAN if share else None, share)
             if uid is None:
                 self.dropped.append(Finding(text="", reason="It was forgotten or corrected.", message=fact.message))

@@ -132,6 +132,15 @@ def test_a_message_that_always_fails_delays_no_other_and_waits_for_learn(learner
     assert [one.text for one in learner(tutor(HOMES)).learn().kept] == [LEEDS]
 
 
+@pytest.mark.parametrize("beside", ["a refused message", "a known fact"])
+def test_a_message_is_learned_though_what_is_shown_beside_it_is_refused(learner, beside):
+    model = tutor(PETS, extract=lambda text: Refused("Invalid input.", status=400) if "Leeds" in text else None)
+    agent = learner(model, *[said("I live in Leeds")] * (beside == "a refused message"), said("bees"))
+    if beside == "a known fact":
+        agent.memory.archival.add(LEEDS)
+    assert [one.text for one in agent.learn().kept] == [PETS["bees"]]
+
+
 def test_the_report_names_the_message_that_failed(learner):
     model = tutor(PETS, extract=lambda text: "?" if "odd</message>" in text else None)
     report = learner(model, said("odd", id="odd"), said("bees")).learn()
