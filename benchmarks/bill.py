@@ -101,6 +101,7 @@ class Till:
         return START + timedelta(days=self.turn // self._sitting, minutes=self.turn % self._sitting)
 
     def charge(self, purpose, messages, tools, answer_format, answer):
+        """Returns the usage, from which mempage learns how much its window really holds."""
         written = len(answer.text + "".join(json.dumps(c["args"]) for c in answer.tool_calls)) / 4
         with self._lock:
             bodies = {id(RULES[rule][0]): RULES[rule][0] for rule in self._caches}
@@ -109,6 +110,8 @@ class Till:
                 body = bodies[id(RULES[rule][0])] | {"tools": tools, "response_format": answer_format}
                 bill = cache.bill(body, self.now().timestamp())
                 self.bills[rule][purpose, self.turn].update(bill, output=written * OUTPUT, calls=1)
+        read, written = int(bill["prompt"]), int(written)
+        return {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
 
     def _body(self, client, purpose, messages, tools):
         if self._is_peer:
@@ -143,7 +146,7 @@ class Billed(ScriptedModel):
             purpose, answer = "summary", AIMessage(text(2000, "summary", self.till.turn))
         else:
             purpose, answer = "chat", self._answer(messages, tools)
-        self.till.charge(purpose, messages, list(tools), response_format, answer)
+        answer.usage_metadata = self.till.charge(purpose, messages, list(tools), response_format, answer)
         return ChatResult(generations=[ChatGeneration(message=answer)])
 
 

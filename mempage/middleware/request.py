@@ -7,7 +7,7 @@ from langchain.agents.middleware.types import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from mempage.models.caching import marked
+from mempage.models.caching import marked, unmarked
 from mempage.window.prompt import MEMORY_GUIDE
 
 
@@ -60,4 +60,6 @@ class MemoryRequest(ModelRequest[Any]):
         return new
 
     def _unmarked(self, value: Any) -> Any:
-        return self._replaced.get(id(value), (value, value))[1]
+        if id(value) in self._replaced:
+            return self._replaced[id(value)][1]
+        return unmarked(value) if isinstance(value, BaseMessage) else value

@@ -15,11 +15,16 @@ from mempage.models.choosing import is_a, is_recent_gpt, name_of
 _CONTROL, _POINT, _BREAKPOINT = "cache_control", "cachePoint", "prompt_cache_breakpoint"
 _OPTIONS = "prompt_cache_options"
 _NOTES = "mempage_notes"
+_MEMORY = "\n\n[MEMORY]\n"
 _MAX_MARKS = 4
 _TAKE_THE_ARGUMENT = ("ChatAnthropic", "ChatOpenRouter", "ChatBedrock", "ChatBedrockConverse")
 _SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 12 * 3600, "24h": 24 * 3600}
 
 Blocks = list[Any]
+
+
+class _Ours(dict[str, Any]):
+    """The value of a mark that we made, which tells it from an app's."""
 
 
 def with_notes(message: BaseMessage, notes: str) -> BaseMessage:
@@ -80,14 +85,17 @@ def marked(
     is_bedrock, by_openai = is_a(model, "ChatBedrockConverse"), is_a(model, "BaseChatOpenAI")
     # The user's own mark may ask for a longer life, which the earlier ones must then have too.
     control = _setting(_CONTROL, model, arguments) or {"type": "ephemeral"}
-    mark = {_BREAKPOINT: {"mode": "explicit"}} if rule == "gpt" and by_openai else {_CONTROL: control}
-    mark = {_POINT: {**control, "type": "default"}} if is_bedrock else mark
+    mark = {_BREAKPOINT: _Ours(mode="explicit")} if rule == "gpt" and by_openai else {_CONTROL: _Ours(control)}
+    mark = {_POINT: _Ours(control, type="default")} if is_bedrock else mark
     opening, room = _opening(sent), _MAX_MARKS - 1 - _taken(sent, tools)
-    places = [opening] * bool(tools) + [0] * (sent[0].type == "system") + _asked_before(sent, opening)
-    for at in places[: max(room, 0)]:
-        words, notes = _parts(sent[at])
+    # The instructions outlast a compaction, and serve all users. Core memory serves a user's other threads.
+    system = [(0, _MEMORY), (0, "")] if sent[0].type == "system" else []
+    places = [(opening, sent[opening].response_metadata.get(_NOTES, ""))] * bool(tools)
+    places += [*system[:1], *((at, "") for at in _asked_before(sent, opening)), *system[1:]]
+    for at, before in places[: max(room, 0)]:
+        words, notes = _parts(sent[at], before)
         sent[at] = sent[at].model_copy(update={"content": _with_mark(words, mark) + notes})
-        if notes and words and may_split and _BREAKPOINT in mark:
+        if at and notes and words and may_split and _BREAKPOINT in mark:
             # OpenAI looks for entries at the ends of messages, and the next turn's will end here.
             sent[at : at + 1] = [HumanMessage(_with_mark(words, mark)), HumanMessage(notes[0]["text"].lstrip())]
 
@@ -103,6 +111,20 @@ def marked(
         return sent, dict(arguments)
     at_end = {"extra_body": {**_extra_body(model, arguments), _CONTROL: control}} if by_openai else {_CONTROL: control}
     return sent, {**arguments, **at_end}
+
+
+def unmarked(message: BaseMessage) -> BaseMessage:
+    """Without our marks, even if it is an app's copy of the message that got them."""
+    if isinstance(message.content, str):
+        return message
+    blocks = (
+        {name: value for name, value in block.items() if not isinstance(value, _Ours)}
+        if isinstance(block, dict)
+        else block
+        for block in message.content
+    )
+    content = [block for block in blocks if block != {}]
+    return message if content == message.content else message.model_copy(update={"content": content})
 
 
 def _opening(messages: Sequence[BaseMessage]) -> int:
@@ -121,14 +143,14 @@ def _text(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def _parts(message: BaseMessage) -> tuple[Blocks, Blocks]:
-    """The message's own blocks, and that of its notes."""
-    content, notes = message.content, message.response_metadata.get(_NOTES, "")
+def _parts(message: BaseMessage, cut: str) -> tuple[Blocks, Blocks]:
+    """Its blocks before the last `cut`, and the one that starts there."""
+    content = message.content
     blocks = [_text(b) if isinstance(b, str) else b for b in ([content] if isinstance(content, str) else content)]
-    if not (notes and blocks and blocks[-1].get("text", "").endswith(notes)):
+    if not (cut and blocks and cut in blocks[-1].get("text", "")) or _is_marked(blocks[-1]):
         return blocks, []
-    words = blocks[-1]["text"].removesuffix(notes)
-    return [*blocks[:-1], *([blocks[-1] | {"text": words}] if words else [])], [_text(notes)]
+    words, _, rest = blocks[-1]["text"].rpartition(cut)
+    return [*blocks[:-1], *([blocks[-1] | {"text": words}] if words else [])], [_text(cut + rest)]
 
 
 def _is_marked(place: object) -> bool:

@@ -9,7 +9,8 @@ MIN_FREE_TOKENS = 800
 MAX_RECALLED_TOKENS = 4000
 WARN_AT = 0.75
 COMPACT_AT = 0.95
-COMPACT_TO = 0.45
+# What stays has to be read anew at full price, so less of it makes compactions both cheaper and rarer.
+COMPACT_TO = 1 / 3
 
 
 @dataclass(frozen=True)

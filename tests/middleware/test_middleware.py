@@ -257,13 +257,12 @@ def test_the_apps_cache_marks_stay_and_there_are_never_more_than_four(make_app, 
 
     rule = {"type": "text", "text": "Rule one.", "cache_control": {"type": "ephemeral"}}
     memory_first = [AnthropicPromptCachingMiddleware()] if ours == "first" else []
-    app = make_app(
-        ChatAnthropic(model="claude-x", api_key="x"), *memory_first, record, ours="first", system=SystemMessage([rule])
-    )
+    model = ChatAnthropic(model="claude-x", api_key="x")
+    app = make_app(model, *memory_first, record, ours="first", system=SystemMessage([rule]), learn=False)
     for text in ("One", "Two", "Three"):
         tell(app, text)
     assert sent[-1]["system"][0] == rule
-    assert "Keeps bees" in sent[-1]["system"][1]["text"]
+    assert "Keeps bees" in sent[-1]["system"][-1]["text"]
     assert repr(sent[-1]).count("'cache_control'") in (3, 4)
 
 

@@ -79,6 +79,17 @@ def test_claude_reads_the_history_after_a_turn_of_more_blocks_than_it_looks_back
     assert [cache.bill(sent.body) for sent in wire.requests][-1]["read"] > 3000
 
 
+@pytest.mark.parametrize("name", ["gpt by responses", "claude", "claude on bedrock"])
+def test_users_share_the_cached_instructions_and_threads_their_core_memory(make_agent, wire, name):
+    kind, options, answer, rule = CLIENTS[name]
+    wire.script, cache = [answer(HI)], rule()
+    for user, thread in (("ada", "one"), ("bob", "one"), ("bob", "two")):
+        model, blocks = client(kind, wire.url, **options), {"human": f"{user} " * 400}
+        make_agent(user, model=model, blocks=blocks, instructions="Be kind. " * 200).send(thread, thread)
+    _, other_user, other_thread = (cache.bill(sent.body)["read"] for sent in wire.requests)
+    assert other_thread - 400 > other_user > 1200
+
+
 @pytest.mark.parametrize("name", ["gpt-5.5", "gpt-4o", "gpt-35-turbo", "openai/gpt-oss-20b", "EleutherAI/gpt-6b"])
 def test_models_that_know_no_marks_get_none(named, wire, name):
     named(name, completion(HI)).send("Hello")
