@@ -102,10 +102,10 @@ def test_one_warning_comes_before_each_compaction_which_frees_a_large_batch(agen
 
 def test_each_evicted_message_reaches_a_recursive_summary_that_has_a_cap(agent, provider):
     provider.summarise = lambda _: f"Summary-{len(provider.summary_requests)}. " + FILLER * 100
-    for number in range(40):
+    for number in range(50):
         agent.send(f"Marker-{number}. {FILLER}")
     seen = summarised(provider) + provider.requests[-1].text
-    assert all(f"Marker-{number}." in seen for number in range(40))
+    assert all(f"Marker-{number}." in seen for number in range(50))
     assert "Summary-1." in provider.summary_requests[1].text
     assert 100 < agent.context().tokens["summary"] < 300
 
