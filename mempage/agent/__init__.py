@@ -11,17 +11,17 @@ from langchain_core.tools import BaseTool
 from langgraph.graph.state import CompiledStateGraph
 
 from mempage.agent.reminders import gather, wake
-from mempage.agent.runnable import AgentRunnable, agent_tool
+from mempage.agent.runnable import AgentRunnable
 from mempage.agent.turns import Input, Turn, TurnOptions
 from mempage.entries import checked_name
 from mempage.events import Consolidation, Context, Event, Learning, Reply, Wakeup
 from mempage.graph.consolidation import Consolidator, after_turn_for
 from mempage.graph.wiring import wire
-from mempage.knowledge.profile import Profile
+from mempage.knowledge.profile import Profile, profile_of
 from mempage.memory import Memory
 from mempage.memory.tier import durable
 from mempage.records import Reminder, ToolUse
-from mempage.runtime.flow import in_thread
+from mempage.runtime.flow import async_twin, in_thread
 from mempage.settings import AgentOptions, AgentSettings, MemoryOptions, MemorySettings
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
@@ -67,6 +67,9 @@ class Agent:
 
     def _turn(self, thread: str, options: TurnOptions | None = None) -> Turn:
         return Turn(self.graph, self._spec, self._spec.lease.store(self.agent_id), thread, options or {})
+
+    def _turn_of(self, agent_id: str, thread: str, options: TurnOptions) -> Turn:
+        return (self if agent_id == self.agent_id else self._serving(agent_id))._turn(thread, options)
 
     def _serving(self, agent_id: str) -> "Agent":
         """The same graph and storage, for another id. It lasts as long as this one is open."""
@@ -127,8 +130,7 @@ class Agent:
         """Deliver each reminder that is due as an event on its thread, and return the replies."""
         return gather(self._wakeups())
 
-    async def awake(self) -> list[Wakeup]:
-        return await in_thread(self.wake)
+    awake = async_twin(wake)
 
     def pending(self, thread: str = "main") -> list[ToolUse]:
         """The calls that wait for approval."""
@@ -157,7 +159,6 @@ class Agent:
             system=view.system, summary=view.summary, messages=messages, tokens=view.tokens, window=model.window
         )
 
-    @durable
     def learn(
         self, *, again: bool = False, progress: bool | None = None, config: RunnableConfig | None = None
     ) -> Learning:
@@ -169,13 +170,13 @@ class Agent:
         model = self._after_turn.learning_model or self._spec.models.get()
         return self._after_turn.learn(self.agent_id, model, again=again, progress=progress, config=config)
 
-    async def alearn(self, *, again: bool = False, config: RunnableConfig | None = None) -> Learning:
-        return await in_thread(lambda: self.learn(again=again, config=config))
+    alearn = async_twin(learn)
 
     def profile(self, schema: type[Profile]) -> Profile:
         """What is known, as an object of this pydantic model. What is not known has its default, or is None."""
         model = self._after_turn.learning_model or self._spec.models.get()
-        return self._after_turn.profile(self.agent_id, schema, model)
+        self._after_turn.learn_waiting(self.agent_id, model)
+        return profile_of(self._store, schema, model)
 
     async def aprofile(self, schema: type[Profile]) -> Profile:
         return await in_thread(self.profile, schema)
@@ -185,21 +186,20 @@ class Agent:
         """Read the messages since the last pass, and update core and archival memory from them."""
         return self._consolidator.run(self.agent_id)
 
-    async def aconsolidate(self) -> Consolidation:
-        return await in_thread(self.consolidate)
+    aconsolidate = async_twin(consolidate)
 
     def as_runnable(self, agent_id: AgentId | None = None) -> Runnable[Any, Any]:
         """From text, messages or a prompt to an `AIMessage`. `configurable.thread_id` names the thread.
 
         With `agent_id`, a function of the runtime, it serves each user from their own memory.
         """
-        return AgentRunnable(self, agent_id)
+        return AgentRunnable(self.agent_id, agent_id, self._turn_of)
 
     def as_tool(
         self, name: str, description: str, thread: str = "main", *, agent_id: AgentId | None = None
     ) -> BaseTool:
         """This agent as a tool of another."""
-        return agent_tool(AgentRunnable(self, agent_id), name, description, thread)
+        return AgentRunnable(self.agent_id, agent_id, self._turn_of).as_agent_tool(name, description, thread)
 
     def close(self) -> None:
         """Waits for the learning that its turns have left, for `timeout` seconds at most."""

@@ -1,8 +1,8 @@
 """The agent as a LangChain `Runnable`, and as another agent's tool."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, suppress
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -10,12 +10,13 @@ from langchain_core.runnables.config import ensure_config, set_config_context
 from langchain_core.tools import BaseTool, StructuredTool
 from langgraph.runtime import Runtime, get_runtime
 
+from mempage.agent.turns import Turn, TurnOptions
 from mempage.events import Event, Reply, Retract, Text
 from mempage.models.listener import NO_RETRACTING
 from mempage.window.run_context import AgentId, Identity, check_unshared
 
-if TYPE_CHECKING:
-    from mempage.agent import Agent
+TurnOf = Callable[[str, str, TurnOptions], Turn]
+"""Makes a turn for an agent id, on a thread."""
 
 
 def _fields(reply: Reply) -> dict[str, Any]:
@@ -36,11 +37,11 @@ def _chunk(event: Event, said: bool) -> AIMessageChunk | None:
 class AgentRunnable(Runnable[Any, AIMessage]):
     name = "mempage"
 
-    def __init__(self, agent: "Agent", agent_id: AgentId | None) -> None:
-        self._agent, self._identity = agent, Identity(agent_id)
+    def __init__(self, own_id: str, agent_id: AgentId | None, turn_of: TurnOf) -> None:
+        self._own_id, self._identity, self._turn_of = own_id, Identity(agent_id), turn_of
 
-    def caller(self, config: RunnableConfig) -> tuple["Agent", Any]:
-        """The agent that serves this call, and the call's context. Outside a graph, `configurable` stands for that."""
+    def _caller(self, config: RunnableConfig) -> tuple[str, Any]:
+        """The id that serves this call, and the call's context. Outside a graph, `configurable` stands for that."""
         runtime: Runtime[Any] | None = None
         with set_config_context(config) as inside:
             with suppress(RuntimeError, KeyError):
@@ -50,29 +51,29 @@ class AgentRunnable(Runnable[Any, AIMessage]):
                 runtime = (runtime or Runtime()).override(context=own)
             identity = self._identity
             if identity.given is None:
-                check_unshared(self._agent.agent_id, config, f"pass agent_id={self._agent.agent_id!r}")
+                check_unshared(self._own_id, config, f"pass agent_id={self._own_id!r}")
             agent_id = inside.run(identity.asked, runtime, config) if callable(identity.given) else identity.own
-        return self._agent._serving(agent_id) if agent_id else self._agent, runtime.context
+        return agent_id or self._own_id, runtime.context
 
-    def _turn(self, method: str, input: Any, config: RunnableConfig | None) -> Any:
+    def _turn(self, config: RunnableConfig | None) -> Turn:
         config = ensure_config(config)
-        (agent, context), configurable = self.caller(config), config["configurable"]
+        (agent_id, context), configurable = self._caller(config), config["configurable"]
         # `session_id` is what RunnableWithMessageHistory calls it.
         thread = configurable.get("thread_id") or configurable.get("session_id") or "main"
         config["metadata"] = {**config["metadata"], NO_RETRACTING: True}
-        return getattr(agent, method)(input, str(thread), config=config, context=context)
+        return self._turn_of(agent_id, str(thread), {"config": config, "context": context})
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> AIMessage:
-        reply = self._turn("send", input, config)
+        reply = self._turn(config).run(Turn.message, input, None)
         return AIMessage(reply.text, **_fields(reply))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> AIMessage:
-        reply = await self._turn("asend", input, config)
+        reply = await self._turn(config).arun(Turn.message, input, None)
         return AIMessage(reply.text, **_fields(reply))
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> Iterator[AIMessageChunk]:
         said = False
-        for event in self._turn("stream", input, config):
+        for event in self._turn(config).stream(Turn.message, input, None):
             if chunk := _chunk(event, said):
                 said = True
                 yield chunk
@@ -81,23 +82,25 @@ class AgentRunnable(Runnable[Any, AIMessage]):
         self, input: Any, config: RunnableConfig | None = None, **_: Any
     ) -> AsyncIterator[AIMessageChunk]:
         said = False
-        async with aclosing(self._turn("astream", input, config)) as events:
+        async with aclosing(self._turn(config).astream(Turn.message, input, None)) as events:
             async for event in events:
                 if chunk := _chunk(event, said):
                     said = True
                     yield chunk
 
+    def as_agent_tool(self, name: str, description: str, thread: str) -> BaseTool:
+        def turn() -> Turn:
+            agent_id, context = self._caller(ensure_config())
+            return self._turn_of(agent_id, thread, {"context": context})
 
-def agent_tool(runnable: AgentRunnable, name: str, description: str, thread: str) -> BaseTool:
-    def text_of(reply: Reply) -> str:
-        return reply.text or f"(No answer: {reply.stop_reason}.)"
+        def ask(message: str) -> str:
+            return _text_of(turn().run(Turn.message, message, None))
 
-    def ask(message: str) -> str:
-        agent, context = runnable.caller(ensure_config())
-        return text_of(agent.send(message, thread, context=context))
+        async def aask(message: str) -> str:
+            return _text_of(await turn().arun(Turn.message, message, None))
 
-    async def aask(message: str) -> str:
-        agent, context = runnable.caller(ensure_config())
-        return text_of(await agent.asend(message, thread, context=context))
+        return StructuredTool.from_function(ask, aask, name=name, description=description)
 
-    return StructuredTool.from_function(ask, aask, name=name, description=description)
+
+def _text_of(reply: Reply) -> str:
+    return reply.text or f"(No answer: {reply.stop_reason}.)"

@@ -1,6 +1,6 @@
 """One turn of an `Agent`: its input, its run on the graph and its `Reply`."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, TypedDict, cast
@@ -16,6 +16,7 @@ from mempage.entries import Entry, checked_name, checked_text, is_model_step, ne
 from mempage.entries.convert import entry_of, event_message, role_of
 from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
+from mempage.knowledge.reports import take_spent
 from mempage.memory.recalled import recalled_for
 from mempage.models.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
@@ -27,7 +28,6 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.log import Log
 from mempage.tools.registry import MEMORY_TOOLS
 from mempage.tools.respond import stored_format
-from mempage.window.after_turn import take_spent
 from mempage.window.caller_prompt import NO_TURN, is_prompt
 from mempage.window.intake import take_in
 from mempage.window.spec import AgentSpec
@@ -210,7 +210,7 @@ class Turn:
         (reply,) = [event async for event in self.astream(begin, *args, modes=["values"])]
         return cast(Reply, reply)
 
-    async def astream(self, begin: Callable[..., Any], *args: Any, modes: Any = _STREAMS) -> AsyncIterator[Event]:
+    async def astream(self, begin: Callable[..., Any], *args: Any, modes: Any = _STREAMS) -> AsyncGenerator[Event]:
         # So that messages reach the thread's queue as they were sent.
         source = await in_order((self._store.agent_id, str(self._thread)), begin, self, *args)
         stream: Any = self._graph.astream(source, self._config, **self._arguments(modes))
@@ -255,7 +255,7 @@ class Turn:
 
     def _spent_beside(self, journal: list[Entry]) -> Any:
         summaries = sum(entry.get("spent", 0) for entry in journal)
-        learning = take_spent(self._store) if self._spec.settings.learn else 0
+        learning = take_spent(self._store) if self._spec.settings.learn or self._spec.settings.lessons else 0
         return {name: n for name, n in (("summary_tokens", summaries), ("learning_tokens", learning)) if n}
 
     def _earlier_answer(self) -> list[Entry]:

@@ -131,6 +131,11 @@ def new_id() -> str:
     return secrets.token_urlsafe(12)
 
 
+def new_call_id() -> str:
+    """Nine letters and digits, which even the strictest provider takes."""
+    return secrets.token_hex(5)[:9]
+
+
 def position(key: str | None) -> int:
     """Entries count from 1; an empty thread's head is at 0."""
     return int(key.partition("-")[0]) if key else 0
@@ -175,6 +180,10 @@ def opening_of(rows: Sequence[StoredEntry]) -> int:
     return next((at for at in range(len(rows) - 1, -1, -1) if opens_turn(rows[at].entry)), 0)
 
 
+def newest_turn(rows: Sequence[StoredEntry]) -> Sequence[StoredEntry]:
+    return rows[opening_of(rows) :]
+
+
 def thoughts_of(entry: Entry) -> list[str]:
     found = [entry.get("thoughts"), *(call["args"].get(THOUGHTS) for call in entry.get("calls", ()))]
     return [thought for thought in found if isinstance(thought, str) and thought]
@@ -192,12 +201,12 @@ def to_json(value: Any) -> str:
 def full_text(entry: Entry) -> str:
     """A tool's result only makes sense with the call that led to it."""
     if entry["role"] == "tool" and "name" in entry:
-        args = ", ".join(f"{name}: {_plain(value)}" for name, value in entry.get("args", {}).items())
+        args = ", ".join(f"{name}: {as_text(value)}" for name, value in entry.get("args", {}).items())
         return f"{entry['name']}({args}) → {entry['text']}"
     return entry["text"]
 
 
-def _plain(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 

@@ -23,6 +23,7 @@ from mempage.errors import InputError
 
 MAX_NESTING = 100
 _ROLES: dict[str, Role] = {"human": "user", "user": "user", "ai": "assistant", "assistant": "assistant"}
+_KINDS: dict[type, Role] = {HumanMessage: "user", AIMessage: "assistant", ToolMessage: "tool"}
 _NOT_CONTENT = {"thinking", "redacted_thinking", "reasoning", "tool_use", "tool_call", "function_call"}
 
 
@@ -87,10 +88,9 @@ def split_content(content: str | list[Any]) -> tuple[str, list[dict[str, Any]]]:
 
 def role_of(message: BaseMessage) -> Role:
     """Whatever is neither speech nor a tool's result is an event."""
-    if isinstance(message, HumanMessage | AIMessage | ToolMessage):
-        return (
-            "user" if isinstance(message, HumanMessage) else "tool" if isinstance(message, ToolMessage) else "assistant"
-        )
+    for kind, its_role in _KINDS.items():
+        if isinstance(message, kind):
+            return its_role
     role = message.role if isinstance(message, ChatMessage) else message.type
     return _ROLES.get(role, "tool" if role in ("tool", "function") else "event")
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, cast
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs, set_config_context
+from langgraph.errors import GraphBubbleUp
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import Runtime
 
@@ -84,11 +85,16 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             threads.open(plan.thread_id, plan.name, ours=True)
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        plan, locks = self._plan(input, config, options), self._spec.lease.storage.locks
-        with locks.hold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
+        plan, storage = self._plan(input, config, options), self._spec.lease.storage
+        with storage.locks.hold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             self._claim(plan, options.get("context"))
-            yield from super().stream(input, plan.config, **options)
-        self._spec.lease.storage.db.sync()
+            try:
+                yield from super().stream(input, plan.config, **options)
+            except GraphBubbleUp:
+                # Within a parent graph, this is how a turn pauses or hands off.
+                storage.db.sync()
+                raise
+        storage.db.sync()
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         async with aclosing(relayed(self._astream(input, config, options))) as chunks:
@@ -96,10 +102,14 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 yield chunk
 
     async def _astream(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> AsyncGenerator[Any]:
-        plan, locks = self._plan(input, config, options), self._spec.lease.storage.locks
-        async with locks.ahold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
+        plan, storage = self._plan(input, config, options), self._spec.lease.storage
+        async with storage.locks.ahold(turn_lock(plan.thread_id), plan.patience) if plan.thread_id else nullcontext():
             await in_thread(self._claim, plan, options.get("context"))
-            async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:
-                async for chunk in chunks:
-                    yield chunk
-        await in_thread(self._spec.lease.storage.db.sync)
+            try:
+                async with aclosing(cast(Any, super().astream(input, plan.config, **options))) as chunks:
+                    async for chunk in chunks:
+                        yield chunk
+            except GraphBubbleUp:
+                await in_thread(storage.db.sync)
+                raise
+        await in_thread(storage.db.sync)

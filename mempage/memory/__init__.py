@@ -19,7 +19,7 @@ from mempage.memory.facts import FactMemory
 from mempage.memory.recall import RecallMemory, placed, public_messages
 from mempage.memory.tier import durable
 from mempage.records import ErasureReport, Fact, Hits, ImportReport, Message, Passage, Record, ReindexReport
-from mempage.runtime.flow import in_thread
+from mempage.runtime.flow import async_twin, in_thread
 from mempage.settings import MemoryOptions, MemorySettings
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
@@ -106,17 +106,10 @@ class Memory:
         messages, texts = self._located(hits)
         forget.restore(self._store, [message.name for message in messages], [(scope, text) for text, _, scope in texts])
 
-    async def aforget(self, hits: Hit | Iterable[Hit]) -> Hits[Hit]:
-        return await in_thread(self.forget, hits)
-
-    async def aforget_everything(self) -> Hits[Hit]:
-        return await in_thread(self.forget_everything)
-
-    async def aforgotten(self) -> Hits[Hit]:
-        return await in_thread(self.forgotten)
-
-    async def arestore(self, hits: Hit | Iterable[Hit]) -> None:
-        await in_thread(self.restore, hits)
+    aforget = async_twin(forget)
+    aforget_everything = async_twin(forget_everything)
+    aforgotten = async_twin(forgotten)
+    arestore = async_twin(restore)
 
     def _located(self, hits: Any) -> tuple[list[ThreadMessage], list[tuple[str, str, Scope]]]:
         """The messages; and the text, id and archive of each fact and passage."""
@@ -184,8 +177,7 @@ class Memory:
 
         export_agent(self._store, path)
 
-    async def aexport(self, path: str | os.PathLike[str] | IO[str] | IO[bytes]) -> None:
-        await in_thread(self.export, path)
+    aexport = async_twin(export)
 
     @durable
     def load(

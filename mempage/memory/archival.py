@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, overload
 
 from mempage.entries import checked_name, checked_text
@@ -14,7 +13,7 @@ from mempage.knowledge.tiers import Knowledge
 from mempage.language.times import When, timestamp
 from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Hits, IngestReport, Passage
-from mempage.runtime.flow import in_thread
+from mempage.runtime.flow import async_twin
 from mempage.search.finding import find_passages, passages_out
 from mempage.stores.archival.passages import StoredPassage, checked_passage, checked_tags
 
@@ -111,10 +110,7 @@ class ArchivalMemory(Tier):
         found = find_passages(store, query, checked_tags(tags), checked_limit(limit), as_of=then)
         return Hits(public_passage(store, hit.scope, hit.filed, hit.score, then) for hit in found)
 
-    async def asearch(
-        self, query: str = "", limit: int = 10, tags: Sequence[str] | None = None, *, as_of: When | None = None
-    ) -> Hits[Passage]:
-        return await in_thread(partial(self.search, query, limit, tags, as_of=as_of))
+    asearch = async_twin(search)
 
     def count(self) -> int:
         """Of the passages that hold now."""
@@ -133,4 +129,4 @@ class ArchivalMemory(Tier):
         """`filters` are those of `search`."""
         from mempage.memory.retrievers import MemoryRetriever
 
-        return MemoryRetriever(memory=self, k=k, filters=filters)
+        return MemoryRetriever(search=self.search, k=k, filters=filters)

@@ -1,8 +1,5 @@
 """`memory.facts`."""
 
-from functools import partial
-from typing import TypedDict, Unpack
-
 from mempage.entries import checked_name, checked_text
 from mempage.errors import ConflictError
 from mempage.knowledge.corrections import replace_fact
@@ -11,18 +8,9 @@ from mempage.knowledge.tiers import Knowledge
 from mempage.language.times import When, timestamp
 from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Fact, Hits
-from mempage.runtime.flow import in_thread
+from mempage.runtime.flow import async_twin
 from mempage.stores.archival.passages import checked_passage
 from mempage.stores.facts import StoredFact
-
-
-class _Filters(TypedDict, total=False):
-    subject: str | None
-    topic: str | None
-    as_of: When | None
-    changed_since: When | None
-    limit: int | None
-    after: str | None
 
 
 class FactMemory(Tier):
@@ -82,11 +70,6 @@ class FactMemory(Tier):
             new = next(fact for fact in knowledge.facts.of(text) if fact.until is None)
         return self.get(new.uid)
 
-    async def alist(self, **filters: Unpack[_Filters]) -> Hits[Fact]:
-        return await in_thread(partial(self.list, **filters))
-
-    async def aget(self, id: str) -> Fact:
-        return await in_thread(self.get, id)
-
-    async def acorrect(self, id: str, text: str) -> Fact:
-        return await in_thread(self.correct, id, text)
+    alist = async_twin(list)
+    aget = async_twin(get)
+    acorrect = async_twin(correct)

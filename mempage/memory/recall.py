@@ -1,7 +1,6 @@
 """`memory.recall`."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
@@ -19,7 +18,7 @@ from mempage.errors import InputError, NotFoundError
 from mempage.language.times import When
 from mempage.memory.tier import Tier, checked_limit, durable
 from mempage.records import Hits, Message, ToolUse
-from mempage.runtime.flow import in_thread
+from mempage.runtime.flow import async_twin
 from mempage.search.finding import find_messages
 from mempage.search.messages import message_filter
 from mempage.stores.agent_store import AgentStore
@@ -57,17 +56,7 @@ class RecallMemory(Tier):
         scores = {hit.message.row.row: hit.score for hit in found}
         return public_messages(store, [hit.message for hit in found], scores)
 
-    async def asearch(
-        self,
-        query: str | None = None,
-        limit: int = 10,
-        start: When | None = None,
-        end: When | None = None,
-        roles: Sequence[str] | None = None,
-        *,
-        thread: str | None = None,
-    ) -> Hits[Message]:
-        return await in_thread(partial(self.search, query, limit, start, end, roles, thread=thread))
+    asearch = async_twin(search)
 
     def messages(self, thread: str = "main", *, internal: bool = False, last: int | None = None) -> Hits[Message]:
         """What was said on a thread and what tools returned, oldest first.
@@ -104,8 +93,7 @@ class RecallMemory(Tier):
             raise InputError(f"Several threads have a message {id!r}. Give the thread too.")
         return public_messages(self._store, found)[0]
 
-    async def aget(self, id: str, thread: str | None = None) -> Message:
-        return await in_thread(self.get, id, thread)
+    aget = async_twin(get)
 
     @durable
     def add(self, messages: Iterable[Any], thread: str = "import") -> int:
@@ -125,7 +113,7 @@ class RecallMemory(Tier):
         """`filters` are those of `search`."""
         from mempage.memory.retrievers import MemoryRetriever
 
-        return MemoryRetriever(memory=self, k=k, filters=filters)
+        return MemoryRetriever(search=self.search, k=k, filters=filters)
 
 
 def _reader(store: AgentStore) -> RecallReader:

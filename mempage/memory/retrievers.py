@@ -1,5 +1,6 @@
 """Recall and archival memory as LangChain retrievers."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import signature
 from typing import Any, Self
@@ -9,13 +10,13 @@ from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
 from pydantic import Field, model_validator
 
-from mempage.memory.archival import ArchivalMemory
-from mempage.memory.recall import RecallMemory
+from mempage.records import Message, Passage
 from mempage.runtime.flow import in_thread
 
 
 class MemoryRetriever(BaseRetriever):
-    memory: RecallMemory | ArchivalMemory
+    search: Callable[..., Sequence[Message | Passage]]
+    """That of a tier."""
     k: int = 4
     filters: dict[str, Any] = Field(default_factory=dict)
 
@@ -24,12 +25,12 @@ class MemoryRetriever(BaseRetriever):
         # The form that vector stores' retrievers take.
         self.filters |= self.filters.pop("search_kwargs", {})
         self.k = self.filters.pop("k", self.filters.pop("limit", self.k))
-        if unknown := self.filters.keys() - signature(self.memory.search).parameters.keys():
+        if unknown := self.filters.keys() - signature(self.search).parameters.keys():
             raise ValueError(f"search has no argument {min(unknown)!r}")
         return self
 
     def _documents(self, query: str, k: int | None = None, **filters: Any) -> list[Document]:
-        hits = self.memory.search(query, self.k if k is None else k, **(self.filters | filters))
+        hits = self.search(query, self.k if k is None else k, **(self.filters | filters))
         return [
             Document(
                 hit.text,

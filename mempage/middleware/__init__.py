@@ -20,11 +20,11 @@ from langgraph.config import get_config
 from langgraph.runtime import Runtime, get_runtime
 from langgraph.types import Command
 
-from mempage.entries import checked_name, opening_of
+from mempage.entries import checked_name, newest_turn
 from mempage.errors import ConfigError, InputError
 from mempage.events import Learning
 from mempage.knowledge.asking import Screen
-from mempage.knowledge.profile import Profile
+from mempage.knowledge.profile import Profile, profile_of
 from mempage.middleware.calls import light, paged
 from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
@@ -152,7 +152,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         kept: dict[str, Any] = {"head": opened.thread.head} | {name: seen[name] for name in KEPT if name in seen}
         conversation = Conversation(AppLog(opened.store, opened.thread), self._overhead, model, **kept)
         conversation.emit = lambda event: runtime.stream_writer(event.model_dump())
-        conversation.tools, conversation.lessons = self._tools_met, self._after_turn.lessons
+        if self._settings.lessons:
+            conversation.tools, conversation.wait_for_lessons = self._tools_met, self._after_turn.wait_for_lessons
         return AppThread(conversation, state, self._settings)
 
     def wrap_model_call(
@@ -183,11 +184,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         answer = response.result[0]
         if not isinstance(answer.content, str):
             thread.seen["prefixes"] = thread.seen.get("prefixes", {}) | {str(answer.id): prefix_digest(sent, ())}
-        rows = view.window.rows
         update = thread.update(
             page=page,
             blocks={label: block | {"value": ""} for label, block in view.for_state()["blocks"].items()},
-            rows=[row.row for row in rows[opening_of(rows) :]],
+            rows=[row.row for row in newest_turn(view.window.rows)],
         )
         return ExtendedModelResponse(response, Command(update=update))
 
@@ -236,13 +236,13 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         """As `Agent.learn`."""
         return self._after_turn.learn(*self._learner(agent_id), again=again, progress=progress, config=None)
 
-    async def alearn(self, agent_id: str | None = None, *, again: bool = False) -> Learning:
-        return await flow.in_thread(partial(self.learn, agent_id, again=again))
+    alearn = flow.async_twin(learn)
 
     def profile(self, schema: type[Profile], agent_id: str | None = None) -> Profile:
         """As `Agent.profile`."""
         agent_id, model = self._learner(agent_id)
-        return self._after_turn.profile(agent_id, schema, model)
+        self._after_turn.learn_waiting(agent_id, model)
+        return profile_of(self._lease.store(agent_id), schema, model)
 
     async def aprofile(self, schema: type[Profile], agent_id: str | None = None) -> Profile:
         return await flow.in_thread(self.profile, schema, agent_id)

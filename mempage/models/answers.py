@@ -2,11 +2,10 @@
 
 import json
 import re
-import secrets
 from collections.abc import Container
 from typing import Any
 
-from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, well_formed
+from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, new_call_id, well_formed
 from mempage.entries.convert import with_args
 from mempage.models import reasoning
 from mempage.models.echoes import without_echoes
@@ -42,8 +41,7 @@ def _written(text: str) -> RawCall:
 def _call(raw: RawCall, cut_off: bool, taken: Container[str], used: set[str]) -> Call:
     call_id = raw.id
     if not _VALID_ID.fullmatch(call_id) or call_id in taken or call_id in used:
-        # Nine letters and digits, which even the strictest provider takes.
-        call_id = secrets.token_hex(5)[:9]
+        call_id = new_call_id()
     used.add(call_id)
     call = Call(id=call_id, name=well_formed(raw.name[:100]), args={})
     if cut_off:

@@ -7,7 +7,7 @@ from typing import Any
 from langgraph.graph import END
 from langgraph.types import Command
 
-from mempage.entries import HEARTBEAT, SEND, Call, Entry, opening_of, own_args, replies, to_json
+from mempage.entries import HEARTBEAT, SEND, Call, Entry, newest_turn, own_args, replies, to_json
 from mempage.entries.convert import public_message, sent_args
 from mempage.events import StopReason, ToolCall, ToolResult
 from mempage.nodes.run import Run
@@ -127,8 +127,8 @@ def _run_all(run: Run, step: Entry, calls: dict[int, Call]) -> Flow[dict[int, Ou
 
 
 def _tool_context(run: Run, step: Entry) -> ToolContext:
-    conversation, rows = run.conversation, run.conversation.window().rows
-    this_turn = {row.row for row in rows[opening_of(rows) :]}
+    conversation = run.conversation
+    this_turn = {row.row for row in newest_turn(conversation.window().rows)}
     context = ToolContext.of(
         conversation.store, conversation.pager.budget.page, step["id"], run.state["blocks"], this_turn
     )

@@ -6,7 +6,7 @@ from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph import END
 from langgraph.types import Overwrite
 
-from mempage.entries import is_model_step, is_spoken, opening_of
+from mempage.entries import is_model_step, is_spoken, newest_turn
 from mempage.entries.convert import public_message, role_of
 from mempage.errors import ConfigError, InputError
 from mempage.nodes.run import FORK_AT, RESUMED, Run, spec_of_turn
@@ -95,8 +95,7 @@ def _take_prompt(run: Run) -> str:
 
 def _takes_over(run: Run) -> bool:
     """As a node it answers the user although another node has spoken, or if the turn is handed back to it."""
-    rows = run.conversation.window().rows
-    turn = [row.entry for row in rows[opening_of(rows) :]]
+    turn = [row.entry for row in newest_turn(run.conversation.window().rows)]
     if not (run.node_of_parent and turn and turn[0]["role"] == "user"):
         return False
     last = next(entry for entry in reversed(turn) if entry["role"] == "assistant" or entry.get("notice") == "handoff")

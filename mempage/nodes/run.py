@@ -94,7 +94,7 @@ class Run:
             journal,
             lambda event: write(event.model_dump()),
             {name: tool.schema["function"].get("description", "") for name, tool in spec.user_tools.items()},
-            spec.after_turn.lessons if spec.after_turn else lambda _: [],
+            spec.after_turn.wait_for_lessons if spec.after_turn and spec.settings.lessons else None,
         )
 
     def compiled_view(self) -> View:

@@ -6,7 +6,8 @@ A flow is a generator that yields a `Wait` wherever it would call a model or a u
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Hashable, Iterable
 from contextlib import aclosing, suppress
-from typing import Any, NamedTuple, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -14,6 +15,8 @@ import anyio
 from mempage.runtime.workers import start
 
 T = TypeVar("T")
+Owner = TypeVar("Owner")
+P = ParamSpec("P")
 READER_SECONDS = 5.0
 _END: Any = object()
 _lines: WeakValueDictionary[Hashable, asyncio.Lock] = WeakValueDictionary()
@@ -66,6 +69,19 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
         return await asyncio.shield(work)
     finally:
         await _outlast(work)
+
+
+def async_twin(
+    method: Callable[Concatenate[Owner, P], T],
+) -> Callable[Concatenate[Owner, P], Coroutine[Any, Any, T]]:
+    """The same method for async callers, run `in_thread`. It is looked up by name, since a subclass may override it."""
+
+    @wraps(method)
+    async def twin(self: Owner, /, *args: P.args, **options: P.kwargs) -> T:
+        own: Callable[P, T] = getattr(self, method.__name__)
+        return await in_thread(lambda: own(*args, **options))
+
+    return twin
 
 
 async def beside(function: Callable[..., T], *args: Any) -> T:

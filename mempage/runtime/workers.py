@@ -36,10 +36,11 @@ def start(function: Callable[..., T], *args: Any) -> Future[T]:
     return result
 
 
-def before_exit(function: Callable[[], None]) -> None:
+def before_exit(function: Callable[[], None]) -> Callable[[], None]:
     """Like `atexit`, but while executors still take work. Importing Chroma and embedding both need one."""
     with suppress(AttributeError, RuntimeError):
         threading._register_atexit(function)  # type: ignore[attr-defined]
+    return function
 
 
 def _serve(inbox: _Inbox) -> None:

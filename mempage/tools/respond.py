@@ -1,14 +1,13 @@
 """Structured output: a tool whose arguments are the answer."""
 
 import json
-import secrets
 from collections.abc import Container, Mapping
 from typing import Any
 
 from langchain_core.utils.json_schema import dereference_refs
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
-from mempage.entries import HEARTBEAT, THOUGHTS, Call, Entry, to_json
+from mempage.entries import HEARTBEAT, THOUGHTS, Call, Entry, new_call_id, to_json
 from mempage.entries.convert import sent_args, with_args
 from mempage.errors import ConfigError
 from mempage.runtime.lru import Lru
@@ -89,11 +88,7 @@ class ResponseFormat:
         except (ValueError, RecursionError):
             return None
         args = {"value": value} if self._is_boxed else value
-        return (
-            with_args(Call(id=secrets.token_hex(5)[:9], name=self.name, args={}), args)
-            if isinstance(args, dict)
-            else None
-        )
+        return with_args(Call(id=new_call_id(), name=self.name, args={}), args) if isinstance(args, dict) else None
 
     def value_in(self, steps: list[Entry]) -> Any:
         """The value that ended a turn, if one did."""

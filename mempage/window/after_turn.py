@@ -1,46 +1,32 @@
-"""What follows a turn, off its path: embedding, learning and any job that the entry point adds."""
+"""Decides when the work that a turn leaves is done: later and off its path, on request, or at the latest on closing."""
 
 import atexit
+import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 from weakref import WeakSet
 
-from langchain_core.callbacks import BaseCallbackManager, dispatch_custom_event
-from langchain_core.runnables import RunnableConfig, RunnableLambda
-from langchain_core.runnables.config import ensure_config
+from langchain_core.runnables import RunnableConfig
 
-from mempage.entries import is_spoken
 from mempage.events import Learning
 from mempage.knowledge.episodes import episode_at
 from mempage.knowledge.learn import BATCH_MESSAGES, LearningRun
-from mempage.knowledge.lessons import LessonRun, lessons_for, standing_lessons
-from mempage.knowledge.profile import Profile, profile_of
+from mempage.knowledge.lessons import LessonRun, standing_lessons
+from mempage.knowledge.reports import for_next_turn, observers, take_untold, traced
 from mempage.models.chat import ChatModel
 from mempage.runtime.background import Background
 from mempage.runtime.lru import Lru
 from mempage.runtime.workers import before_exit
 from mempage.settings import AgentSettings
-from mempage.stores.agent_store import AgentStore
 from mempage.stores.lease import Lease
 from mempage.stores.recall.embedding import embed_later
 from mempage.window.conversation import Conversation
 
 _AGENTS_AT_ONCE = 8
 _PATIENCE_SECONDS = 60
-_REQUEST_CHARS, _SHORT_CHARS = 1000, 30
 # How long a message waits for others to share the cost of the prompt. An agent's first hardly does, so that a faulty
 # learning model shows early, and what an earlier process has left is made up for.
 _WAIT_SECONDS, _FIRST_WAIT_SECONDS = 600, 2
-_STREAM_FEEDERS = ("langgraph.", "langchain_core.tracers.event_stream", "langchain_core.tracers.log_stream")
-# Learning ends after its turn has, so these wait for the agent's next one. Both are by the token of its scope.
-_spent: Lru[str, int] = Lru(4096)
-_untold: Lru[str, list[tuple[int, Learning]]] = Lru(4096)
-
-
-def take_spent(store: AgentStore) -> int:
-    """The tokens that learning after its turns has spent since this was last asked."""
-    return _spent.pop(store.scope().token) or 0
 
 
 class AfterTurn:
@@ -60,7 +46,8 @@ class AfterTurn:
         if store.embedder.enabled:
             store.storage.background.submit(("passages", store.agent_id), store.archival.catch_up, 3)
         if conversation.learns or self._settings.lessons:
-            _tell_untold(conversation)
+            for report in take_untold(conversation.store):
+                conversation.emit(report)
         if self._settings.lessons and conversation.tools:
             self._learn_lesson(conversation)
         if conversation.learns:
@@ -77,13 +64,13 @@ class AfterTurn:
             is_due = (
                 len(owed) >= BATCH_MESSAGES or len({thread for thread, _ in owed}) > 1 or not self._settings.prefetch
             )
-            job = partial(self._learn_owed, store.agent_id, conversation.model, _observers(ensure_config()))
+            job = partial(self._learn_owed, store.agent_id, conversation.model, observers())
             self._learning.submit(store.agent_id, job, 0 if is_due else wait)
 
     def _learn_owed(self, agent_id: str, model: ChatModel, config: RunnableConfig) -> None:
         store = self._lease.store(agent_id)
         run = LearningRun(store, self.learning_model or model, self._settings.rules)
-        _for_next_turn(store, run, run.of_turns, config)
+        for_next_turn(store, run, run.of_turns, config)
 
     def _learn_lesson(self, conversation: Conversation) -> None:
         store, settings = self._lease.store(conversation.store.agent_id), self._settings
@@ -93,37 +80,33 @@ class AfterTurn:
         if not read():
             return
         run = LessonRun(store, self.learning_model or conversation.model, settings.rules, read)
-        key, config = (store.agent_id, last), _observers(ensure_config())
+        key, config = (store.agent_id, last), observers()
 
         def job() -> None:
             try:
-                _for_next_turn(store, run, partial(run.learn, settings.lessons_archive), config)
+                for_next_turn(store, run, partial(run.learn, settings.lessons_archive), config)
             finally:
                 self._lessons_under_way.discard(key)
 
         self._lessons_under_way.add(key)
         self._learning.submit(key, job)
 
-    def lessons(self, conversation: Conversation) -> list[str]:
-        """For a turn that begins. It waits for those that this process is still writing for the agent."""
-        if not (self._settings.lessons and conversation.tools):
-            return []
+    def wait_for_lessons(self, agent_id: str) -> None:
+        """For those that this process is still writing for the agent."""
         for other in list(_open):
-            for key in (key for key in other._lessons_under_way.copy() if key[0] == conversation.store.agent_id):
+            for key in (key for key in other._lessons_under_way.copy() if key[0] == agent_id):
                 other._learning.hurry(key, min(self._settings.timeout, _PATIENCE_SECONDS))
                 other._lessons_under_way.discard(key)
-        said = [row.entry["text"][:_REQUEST_CHARS] for row in conversation.window().rows if is_spoken(row.entry)]
-        # A short message leans on what it answers.
-        request = said[-1:] if said and len(said[-1]) > _SHORT_CHARS else said[-3:]
-        return lessons_for(conversation.store, "\n".join(request), conversation.tools)
 
     def learn(
         self, agent_id: str, model: ChatModel, *, again: bool, progress: bool | None, config: RunnableConfig | None
     ) -> Learning:
-        """All that is not learned yet, now and on the caller's thread."""
+        """All that is not learned yet, now and on the caller's thread. It returns once that is on the disk."""
         self._learning.withdraw(agent_id, self._settings.timeout)
-        run = LearningRun(self._lease.store(agent_id), model, self._settings.rules)
-        return _traced(run, partial(run.of_everything, progress, again=again), agent_id, config or {})
+        run = LearningRun(store := self._lease.store(agent_id), model, self._settings.rules)
+        report = traced(run, partial(run.of_everything, progress, again=again), agent_id, config or {})
+        store.db.sync()
+        return report
 
     def hurry(self, agent_id: str, seconds: float = 0) -> None:
         """Learn the agent's waiting messages now, in the background, and wait that long for it."""
@@ -135,61 +118,16 @@ class AfterTurn:
             self._learning.submit(agent_id, partial(self._learn_owed, agent_id, model, {}))
             self.hurry(agent_id, min(self._settings.timeout, _PATIENCE_SECONDS))
 
-    def profile(self, agent_id: str, schema: type[Profile], model: ChatModel) -> Profile:
-        self.learn_waiting(agent_id, model)
-        return profile_of(self._lease.store(agent_id), schema, model)
-
     def finish(self, seconds: float) -> bool:
         return self._learning.finish(seconds)
 
     def close(self) -> None:
         """Waits, or an `Agent` that lives for one request would never learn."""
         try:
-            self.finish(self._settings.timeout)
+            if not self._learning.closed:
+                self.finish(self._settings.timeout)
         finally:
             self._learning.close()
-
-
-def _for_next_turn(
-    store: AgentStore, run: LearningRun | LessonRun, work: Callable[[], None], config: RunnableConfig
-) -> None:
-    """Does the work, and keeps its cost and its report until the agent's next turn can tell of them."""
-    scope = store.scope()
-    try:
-        _traced(run, work, store.agent_id, config)
-    finally:
-        report = run.report
-        _spent.put(scope.token, (_spent.pop(scope.token) or 0) + report.usage["total_tokens"])
-        if report.kept or report.ended or report.dropped:
-            _untold.put(scope.token, [*(_untold.pop(scope.token) or ()), (scope.epoch, report)])
-
-
-def _tell_untold(conversation: Conversation) -> None:
-    scope = conversation.store.scope()
-    for epoch, report in _untold.pop(scope.token) or ():
-        # In another epoch, it may name what has been forgotten or redacted since.
-        if epoch == scope.epoch:
-            conversation.emit(report)
-
-
-def _observers(turn: RunnableConfig) -> RunnableConfig:
-    """The turn's callbacks, for a run of its own. Those that feed the turn's stream have ended with it."""
-    given = turn.get("callbacks")
-    handlers = given.inheritable_handlers if isinstance(given, BaseCallbackManager) else given or []
-    return {"callbacks": [one for one in handlers if not type(one).__module__.startswith(_STREAM_FEEDERS)]}
-
-
-def _traced(run: LearningRun | LessonRun, work: Callable[[], None], agent_id: str, config: RunnableConfig) -> Learning:
-    """Callbacks see one run named "learn", with the model's calls within it and the report as an event."""
-
-    def learn(_: Any) -> Learning:
-        try:
-            work()
-        finally:
-            dispatch_custom_event("learning", run.report)
-        return run.report
-
-    return RunnableLambda(learn).invoke({"agent_id": agent_id}, config)
 
 
 _open: WeakSet[AfterTurn] = WeakSet()
@@ -197,8 +135,11 @@ _open: WeakSet[AfterTurn] = WeakSet()
 
 @before_exit
 def _finish_all() -> None:
-    for after_turn in list(_open):
-        after_turn.finish(after_turn._settings.timeout)
+    """They work side by side, so the process waits for one `timeout` in all. What is not done by then stays owed."""
+    began, waiting = time.monotonic(), [one for one in list(_open) if not one._learning.closed and not one.finish(0)]
+    for after_turn in waiting:
+        if not after_turn.finish(began + after_turn._settings.timeout - time.monotonic()):
+            after_turn._learning.close()
 
 
 @atexit.register

@@ -8,11 +8,12 @@ from itertools import takewhile
 from langchain_core.messages import BaseMessage, UsageMetadata
 from langchain_core.runnables import RunnableConfig
 
-from mempage.entries import Entry, chain, is_model_step, opening_of, position
+from mempage.entries import Entry, chain, is_model_step, is_spoken, newest_turn, opening_of, position
 from mempage.entries.convert import link_results
 from mempage.errors import ProviderError
 from mempage.events import Compaction
 from mempage.knowledge.forget import catch_up
+from mempage.knowledge.lessons import lessons_for
 from mempage.knowledge.pasted import file_pasted
 from mempage.models.caching import cached_tokens
 from mempage.models.chat import ChatModel
@@ -26,11 +27,12 @@ from mempage.window import calibration, prompt
 from mempage.window.intake import Intake, fingerprint, take_in
 from mempage.window.overhead import PromptOverhead
 from mempage.window.render import NO_RESULT
-from mempage.window.shown import shown_in
 from mempage.window.summary import summarise
 from mempage.window.view import Pager, View
 
 log = logging.getLogger("mempage")
+
+_REQUEST_CHARS, _SHORT_CHARS = 1000, 30
 
 
 @dataclass
@@ -48,7 +50,8 @@ class Conversation:
     emit: Callable[[Record], None] = lambda _: None
     tools: Mapping[str, str] = field(default_factory=dict)
     """The descriptions of the app's own tools, by name."""
-    lessons: Callable[["Conversation"], list[str]] = lambda _: []
+    wait_for_lessons: Callable[[str], None] | None = None
+    """Takes the agent id. None if lessons are off."""
 
     def __post_init__(self) -> None:
         self.store = self.log.store
@@ -78,10 +81,6 @@ class Conversation:
             self.head, self.journal = linked[-1]["key"], [*self.journal, *linked]
             if self.store.scope().epoch and (rows := self.window().rows):
                 catch_up(self.log, rows[opening_of(rows)])
-
-    def _turn(self) -> list[Entry]:
-        rows = self.window().rows
-        return [row.entry for row in rows[opening_of(rows) :]]
 
     def notice(self, kind: str, text: str) -> None:
         self.record([Entry(id="", role="event", text=text, time=self.now(), notice=kind)])
@@ -133,9 +132,18 @@ class Conversation:
         ]
 
     def begin_turn(self) -> None:
-        window, self.began, self.recalled = self.window(), self.now(), self.lessons(self)
+        window, self.began, self.recalled = self.window(), self.now(), self._lessons()
         if window.rows and self.overhead.prefetching:
             self.recalled += self.pager.prefetch(window, self.began)
+
+    def _lessons(self) -> list[str]:
+        if not (self.wait_for_lessons and self.tools):
+            return []
+        self.wait_for_lessons(self.store.agent_id)
+        said = [row.entry["text"][:_REQUEST_CHARS] for row in self.window().rows if is_spoken(row.entry)]
+        # A short message leans on what it answers.
+        request = said[-1:] if said and len(said[-1]) > _SHORT_CHARS else said[-3:]
+        return lessons_for(self.store, "\n".join(request), self.tools)
 
     def compact(self, summariser: ChatModel | None, config: RunnableConfig) -> Flow[bool]:
         """Fold the oldest messages into the summary. Says whether the summariser read them all."""
@@ -160,7 +168,8 @@ class Conversation:
             self.scale = calibration.after_overflow(fault, attempt, self.model, view, self.scale, self.overhead)
             return True
         if isinstance(fault, Refused) and fault.by_filter:
-            self.store.marks.add(Mark("refused", self.log.thread.name, identity(entry)) for entry in self._turn())
+            turn = newest_turn(self.window().rows)
+            self.store.marks.add(Mark("refused", self.log.thread.name, identity(row.entry)) for row in turn)
             self.notice("filtered", prompt.FILTERED)
         elif isinstance(fault, Refused) and any(not isinstance(message.content, str) for message in view.messages()):
             log.warning("Going on without the attachments so far. %s", fault)
@@ -175,7 +184,7 @@ class Conversation:
         reported, written = (usage["input_tokens"], usage["output_tokens"]) if usage else (0, 0)
         estimated = view.prompt_tokens + view.credit - (0 if all_tools else view.tokens["tools"])
         step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
-        step["shown"] = shown_in(self.store, view)
+        step["shown"] = view.for_step(self.store)
         if view.core_versions:
             step["core"] = view.core_versions
         calibration.after_answer(self.model, view)

@@ -19,6 +19,7 @@ from mempage.entries import (
     Call,
     Entry,
     StoredEntry,
+    as_text,
     opens_turn,
     to_json,
 )
@@ -149,7 +150,7 @@ def _step(first: StoredEntry, results: Sequence[StoredEntry], style: Style) -> t
         for call, answer in zip(calls, answers, strict=True)
     ]
     values = [value for call in calls for value in call["args"].values()]
-    pieces = [content, reasoning.get("reasoning_content", ""), *texts, *map(_as_text, values)]
+    pieces = [content, reasoning.get("reasoning_content", ""), *texts, *map(as_text, values)]
     overhead = tokens.MESSAGE_OVERHEAD * (1 + len(calls)) + sum(
         tokens.CALL_OVERHEAD + tokens.estimate(f"{call['id']} {call['name']} {list(call['args'])}") for call in calls
     )
@@ -222,12 +223,8 @@ def _collapsed(
     return _marked("EVENT", tokens.head("\n".join(lines), cap - 30), cap, first.ref)
 
 
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else to_json(value)
-
-
 def _arg(value: Any, share: int, ref: str) -> Any:
-    text = _as_text(value)
+    text = as_text(value)
     visible = shown(text, share, ref)
     return value if visible == text else visible
 
@@ -292,7 +289,7 @@ def transcript(group: Group, zone: tzinfo) -> str:
                 if call["name"] == SEND:
                     lines.append(f"assistant: {args.get('message', '')}")
                 elif call["name"] not in LOOKUP_TOOLS | EDIT_TOOLS:
-                    names[call["id"]] = f"{call['name']}({', '.join(f'{k}: {_as_text(v)}' for k, v in args.items())})"
+                    names[call["id"]] = f"{call['name']}({', '.join(f'{k}: {as_text(v)}' for k, v in args.items())})"
         elif isinstance(message, ToolMessage):
             if called := names.get(message.tool_call_id):
                 lines.append(f"{called} returned: {tokens.head(message.text, _SUMMARISED_RESULT_TOKENS)}")

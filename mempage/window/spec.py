@@ -33,7 +33,8 @@ class AgentSpec:
     overhead: PromptOverhead
     schemas: list[Schema]
     initial_memory: InitialMemory
-    user_tools: dict[str, UserTool]
+    screen: Screen
+    user_tools: dict[str, UserTool] = field(default_factory=dict)
     after_turn: AfterTurn | None = None
     identity: Identity = field(default_factory=Identity)
     response_format: ResponseFormat | None = None
@@ -52,10 +53,6 @@ class AgentSpec:
             raise ConfigError(f"require_approval names {min(unknown)!r}, which is not one of the agent's tools.")
         check_rules(self.settings.tool_rules, [schema["function"]["name"] for schema in self._all_schemas])
         self.overhead.check_fit(self.models.for_measuring)
-
-    @cached_property
-    def screen(self) -> Screen:
-        return Screen(self.settings)
 
     @cached_property
     def _all_schemas(self) -> list[Schema]:
@@ -96,12 +93,16 @@ def chat_spec(settings: AgentSettings, lease: Lease, after_turn: AfterTurn, iden
     built_in = [tool.schema for name, tool in MEMORY_TOOLS.items() if name not in own]
     offered = [SEND_SCHEMA, *built_in, *(tool.schema for tool in own.values())]
     schemas = list(map(with_thoughts, offered))
-    overhead = PromptOverhead(_instructions(prompt.INSTRUCTIONS, settings), schema_tokens(schemas), settings.prefetch)
-    overhead = replace(
-        overhead, learns=settings.learns, stable=settings.stable_prompt, lessons_archive=settings.lessons_archive
-    )
     spare = {n: with_thoughts(tool.schema) for n, tool in REMINDER_TOOLS.items() if settings.reminders and n not in own}
-    overhead = replace(overhead, spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0)
+    overhead = PromptOverhead(
+        _instructions(prompt.INSTRUCTIONS, settings),
+        schema_tokens(schemas),
+        settings.prefetch,
+        learns=settings.learns,
+        stable=settings.stable_prompt,
+        spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0,
+        lessons_archive=settings.lessons_archive,
+    )
     models = Models(settings)
     if spare and not overhead.has_spare_room(model := models.for_measuring):
         logging.getLogger("mempage").warning("A window of %d has no room for the reminder tools.", model.window)
@@ -112,6 +113,7 @@ def chat_spec(settings: AgentSettings, lease: Lease, after_turn: AfterTurn, iden
         overhead,
         schemas,
         InitialMemory(settings),
+        Screen(settings),
         own,
         after_turn,
         identity,
@@ -126,4 +128,6 @@ def consolidation_spec(settings: AgentSettings, lease: Lease) -> AgentSpec:
     instructions = _instructions(prompt.CONSOLIDATION_INSTRUCTIONS, settings)
     overhead = PromptOverhead(instructions, schema_tokens(schemas), prefetching=False, input_share=0.58)
     overhead = replace(overhead, lessons_archive=settings.lessons_archive)
-    return AgentSpec(settings, lease, Models(settings), overhead, schemas, InitialMemory(settings), {}, speaks=False)
+    return AgentSpec(
+        settings, lease, Models(settings), overhead, schemas, InitialMemory(settings), Screen(settings), speaks=False
+    )

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from mempage.entries import opening_of
+from mempage.entries import Shown, opening_of
 from mempage.knowledge.forget import forgotten_in
 from mempage.knowledge.prefetch import Recalled, prefetch, unlearned
 from mempage.knowledge.recalled import Section, recalled_section
@@ -16,6 +16,7 @@ from mempage.language import tokens
 from mempage.models.chat import ChatModel
 from mempage.records import Block
 from mempage.search.query import Query, parse
+from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import SHARED_TAG
 from mempage.stores.recall.log import Log, Window
 from mempage.window import eviction, prompt
@@ -86,6 +87,19 @@ class View:
     def must_warn(self) -> bool:
         in_range = self.room * WARN_AT <= self.used <= self.room - _WARNING_TOKENS
         return in_range and not self._warned and self.eviction() is not None
+
+    def for_step(self, store: AgentStore) -> Shown:
+        """What the prompt had. References are enough, and cannot bring back what is erased later."""
+        shown = Shown(core={label: block.version for label, block in self.blocks.items() if block.value})
+        # A message's short id is its row, which an import changes.
+        rows = {ref: int(ref[1:]) for ref in self.shown if ref[0] == "m" and ref[1:].isdecimal()}
+        if rows:
+            shown["messages"] = [list(message.name) for message in store.recall.by_row(rows.values())]
+        if passages := [ref for ref in self.shown if ref not in rows]:
+            shown["passages"] = passages
+        if self.summary and self.window.summary:
+            shown["summary"] = self.window.summary.position
+        return shown
 
     def for_state(self) -> dict[str, Any]:
         blocks = {

@@ -88,6 +88,15 @@ def test_a_ban_binds_the_models_own_saves(entry, learner, storage, closing):
     assert chat.requests[-1].text.count("never to keep") == 4
 
 
+def test_a_ban_holds_under_a_callers_prompt_and_its_model_is_set_up_once(learner, monkeypatch):
+    chat = FakeModel([SAVES], default="Noted.")
+    agent = learner(tutor(forbids=["Chemo"]), model=chat, learn=NO_HEALTH, blocks={"human": "Ada"})
+    # A new one would have to find out its provider's quirks again.
+    monkeypatch.setattr("mempage.knowledge.asking.ChatModel", lambda *_: pytest.fail("Set up again"))
+    agent.send([("system", "Be brief."), ("user", MIXED)])
+    assert chat.requests[-1].text.count("never to keep") == 4
+
+
 def test_a_save_is_refused_while_the_ban_cannot_be_checked_and_the_turn_goes_on(learner):
     chat = FakeModel([SAVES[-1], say("Noted.")])
     agent = learner(tutor(screen=errors.UnavailableError("Down")), model=chat, learn=NO_HEALTH)

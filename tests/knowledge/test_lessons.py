@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langchain_core.tools import ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel
@@ -117,6 +118,15 @@ def test_a_lesson_is_shown_before_the_call_and_leaves_the_start_of_the_prompt_al
     assert shop.model.requests[0].tools == shop.model.requests[-1].tools
     assert "outrank it" in shop.model.requests[-1].last.text
     assert "eve@example.com" not in shop.questions[0]
+
+
+def test_a_reply_counts_the_tokens_of_lessons_with_learning_off(make_shop):
+    usage = {"input_tokens": 90, "output_tokens": 10, "total_tokens": 100}
+    shop = make_shop(teacher=FakeModel(summary=AIMessage('{"evidence": ""}', usage_metadata=usage)))
+    shop.turn("Charge Ann 12 euros.", 12, 1200)
+    assert len(shop.questions) == 1
+    shop.model.then("Hello.")
+    assert shop._send("Hello.", "other").usage["learning_tokens"] == 100
 
 
 def test_the_next_turn_waits_for_a_lesson_that_is_being_written(make_shop):

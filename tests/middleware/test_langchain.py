@@ -244,7 +244,7 @@ class TestRecallRetriever(RetrieverSuite):
 
     @property
     def retriever_constructor_params(self):
-        return {"memory": self.memory.recall}
+        return {"search": self.memory.recall.search}
 
 
 class TestArchivalRetriever(RetrieverSuite):
@@ -252,7 +252,7 @@ class TestArchivalRetriever(RetrieverSuite):
 
     @property
     def retriever_constructor_params(self):
-        return {"memory": self.memory.archival}
+        return {"search": self.memory.archival.search}
 
 
 def test_a_retriever_takes_filters_and_gives_metadata(memory):

@@ -6,9 +6,12 @@ import shutil
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command
 
 from mempage import MemoryMiddleware, build_graph
 from mempage.testing import FakeModel, call, say
+from tests.support.tutor import tutor
 
 
 @pytest.fixture
@@ -97,3 +100,28 @@ def test_an_apps_turn_syncs_at_its_end(agent, disk, storage, kind, ours):
         app = create_agent(model, middleware=[MemoryMiddleware("ada", embeddings=False, **storage)], checkpointer=saver)
     config = {"configurable": {"thread_id": "t", "agent_id": "ada"}}
     assert disk.syncs_in(lambda: app.invoke({"messages": ["Hello"]}, config)) <= 2
+
+
+@pytest.mark.parametrize("pauses", [True, False])
+async def test_a_turn_within_a_parent_graph_syncs_when_it_pauses_or_hands_off(agent, disk, storage, pauses):
+    def transfer() -> Command:
+        """Hands over."""
+        return Command(graph=Command.PARENT, goto="billing")
+
+    options = {"tools": [transfer], "require_approval": ["transfer"] * pauses, "embeddings": False, **storage}
+    front = build_graph("ada", model=FakeModel(default=call("transfer")), **options)
+    parent = StateGraph(MessagesState).add_node("front", front).add_node("billing", lambda _: {})
+    app = parent.add_edge(START, "front").compile(InMemorySaver())
+    assert disk.syncs_in(lambda: app.invoke({"messages": ["Hello"]}, {"configurable": {"thread_id": "1"}}))
+    disk.clear()
+    await app.ainvoke({"messages": ["Hello"]}, {"configurable": {"thread_id": "2"}})
+    assert disk
+
+
+@pytest.mark.parametrize("kind", ["agent", "middleware"])
+def test_learning_on_request_syncs_before_it_returns(agent, disk, storage, make_agent, kind):
+    agent.memory.recall.add([("user", "I keep bees.")])
+    options = {"learning_model": tutor({"bees": "The user keeps bees."}), "embeddings": False}
+    learner = make_agent(**options) if kind == "agent" else MemoryMiddleware("ada", **options, **storage)
+    assert disk.syncs_in(learner.learn)
+    assert agent.memory.facts.list()
