@@ -19,6 +19,7 @@ MAX_UNPACKED = 20_000 * MEGABYTE
 MAX_PACKING = 200
 MAX_ZIP_DEPTH = 3
 _HISTORY = re.compile(r"(?:^|/)(?:(?:conversations|memories|projects)(?:-\d+)?|(?:memories|projects)/[^/]+)\.json$")
+_NOTES = re.compile(r"(?:^|/)(?:memories|projects)(?:-\d+|/[^/]+)?\.json$")
 _PART = re.compile(r"(?i)(?:^|/)(?:conversations|memories|projects|takeout|data-.*-batch)[^/]*\.zip$")
 # Takeout translates the names of its files, but not that of the product.
 _ACTIVITY = re.compile(rb'\W*\[\s*\{\s*"header"\s*:\s*"[^"]*(?:Gemini|Bard)')
@@ -89,10 +90,13 @@ class Download:
         found = (path.name for kind in kinds for path in self._path.parent.glob("*") if kind.search(path.name))
         return sorted(name for name in found if name != self._path.name)
 
-    def _chosen(self, members: list[_Member]) -> list[_Member]:
-        """Unpacked histories come before zips, which may hold the same."""
+    def _chosen(self, members: list[_Member], in_zip: bool = False) -> list[_Member]:
         chosen = [member for member in members if member.is_history()]
-        chosen = chosen or [member for member in members if _PART.search(member.name)]
+        # Unpacked chats come before zips, which may hold the same.
+        if all(_NOTES.search(member.name) for member in chosen):
+            chosen += [member for member in members if _PART.search(member.name)]
+        if in_zip and not chosen:
+            chosen = [member for member in members if member.name.lower().endswith(".zip")]
         if not chosen and len(chosen := [m for m in members if m.name.endswith((".json", ".jsonl", ".zip"))]) != 1:
             raise InputError(_NO_HISTORY)
         names = {member.name for member in chosen}
@@ -122,7 +126,7 @@ class Download:
             raise InputError("It is encrypted. Unpack it, and import the folder.")
         members = [_Member(info.filename, info.file_size, partial(archive.open, info)) for info in files]
         try:
-            members = self._chosen(members)
+            members = self._chosen(members, in_zip=True)
         except InputError:
             # One part of an export may have only pictures, or nothing.
             if self._path.is_file() and not depth:

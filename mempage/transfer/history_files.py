@@ -61,10 +61,11 @@ class HistoryFile:
         self.download = download
         self._pages: list[tuple[int, int | None, bool]] = []
         """Of an API's results: how many each has, how many there are in all, and whether more follow."""
+        self._memories = 0
 
     def chats(self) -> Iterator[Chat]:
         """Each must be read before the next is asked for."""
-        self._pages = []
+        self._pages, self._memories = [], 0
         values = self._unwrapped()
         start = list(islice(values, 2))
         alone = len(start) == 1 and not start[0][1]
@@ -83,20 +84,21 @@ class HistoryFile:
                     for _, value in run:
                         chat = _READERS[name](value)
                         chat.apart &= not (alone and name == "plain")
+                        self._memories += name == "mem0"
                         yield chat
         if names == {"empty"}:
             raise InputError(UNKNOWN)
 
     def missing(self) -> Iterator[str]:
         """Once the chats have been read."""
-        if self._pages:
-            held, (last, total, has_more) = sum(count for count, _, _ in self._pages), self._pages[-1]
-            if total and total > held:
-                yield f"{total - held:,} of {total:,} items, which are on other pages: fetch and import those too"
-            elif has_more and total is None:
-                yield "the further pages that the file points to: fetch and import those too"
-            elif total is None and last == held in _MEM0_DEFAULTS:
-                yield f"any beyond these {held}, where mem0's get_all stops unless it is given a larger top_k"
+        held = sum(count for count, _, _ in self._pages)
+        _, total, has_more = self._pages[-1] if self._pages else (0, None, False)
+        if total and total > held:
+            yield f"{total - held:,} of {total:,} items, which are on other pages: fetch and import those too"
+        elif has_more and total is None:
+            yield "the further pages that the file points to: fetch and import those too"
+        elif total is None and len(self._pages) < 2 and self._memories in _MEM0_DEFAULTS:
+            yield f"any beyond these {self._memories}, where mem0's get_all stops unless it is given a larger top_k"
         if names := self.download.passed_over:
             yield f"{len(names):,} other file(s): {', '.join(names[:5])}{', ...' * (len(names) > 5)}"
         if names := self.download.parts_beside():
@@ -104,16 +106,18 @@ class HistoryFile:
 
     def _unwrapped(self) -> Iterator[tuple[Any, bool]]:
         for value, _, listed in self.download.values():
+            if value in ([], {}, None):
+                continue
             if not isinstance(value, dict) or _format_of(value) not in (None, "plain", "empty"):
-                yield from [(value, listed)] * (value != [])
+                yield value, listed
                 continue
             if "data_files" in value:
                 raise InputError("It only lists the parts of an export. Download its zips, and import their folder.")
             lists = [items for key in _WRAPPERS if isinstance(items := value.get(key), list)]
-            inner = [item for items in lists if _holds_chats(items) for item in items]
+            inner = [item for items in lists if _holds_chats(items) for item in items if item]
             has_more = bool(value.get("next") or value.get("has_more"))
             if has_more or (inner and "results" in value):
-                total = str(value.get("count")).removesuffix(".0")
+                total = str(value.get("count") or value.get("total")).removesuffix(".0")
                 self._pages.append((len(inner), int(total) if inner and total.isdecimal() else None, has_more))
             yield from [(item, True) for item in inner] or [(value, listed)]
 

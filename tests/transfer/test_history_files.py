@@ -129,6 +129,7 @@ def test_old_and_broken_tool_calls_are_kept(memory, load):
         ([{"id": 1, "name": "Oars"}], "format is not known"),
         ([{"speaker": "Ada", "text": "Hi"}], "format is not known"),
         ({"messages": [{"sender_name": "Ada", "content": "Hi"}]}, "format is not known"),
+        ([{"type": "message", "user": "U1", "text": "Hi"}], "format is not known"),
         ([*user("fine"), {"text": "Hi"}], "Item 2 is no message"),
         ({"total_files": 1, "data_files": [{"filename": "memories-000.zip"}]}, "only lists the parts"),
         ("[" * 100_000, "nested"),
@@ -354,7 +355,7 @@ def test_a_zip_that_cannot_be_imported_says_why(memory, tmp_path):
 )
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_an_empty_conversation_is_counted_and_the_rest_arrive(load, empty, wrapped):
-    chats = [empty, chatgpt("Pets", "a", "A name?"), empty]
+    chats = [empty, chatgpt("Pets", "a", "A name?"), {}, None, empty]
     report = load({"conversations": chats} if wrapped else chats)
     assert report.messages == 1
     assert "2 conversation(s) in which no message was found" in report.left_out
@@ -369,7 +370,9 @@ def page(numbers, **more):
     [
         (page(range(2), count=5, next="page=2"), 2, "3 of 5"),
         (page([4], count="5", next=None), 1, "4 of 5"),
+        (page(range(2), total=5), 2, "3 of 5"),
         (page(range(20)), 20, "top_k"),
+        (page(range(20))["results"], 20, "top_k"),
         ({"data": user("Hi"), "has_more": True}, 0, "further pages"),
         ([page(range(2), count=3, next="page=2"), page([2], count=3, next=None)], 3, None),
         ({"chats": [{"title": "A", "messages": user("Hi")}], "memories": page([1])["results"]}, 1, None),
@@ -414,6 +417,17 @@ def test_all_of_claudes_export_arrives_however_it_is_packed(memory, tmp_path, pa
     one_part = memory.load(folder / "memories-000.zip")
     assert one_part.passages == 0
     assert one_part.left_out[0].startswith("conversations-000.zip, projects-000.zip in the same folder")
+
+
+@pytest.mark.parametrize(
+    ("names", "beside"),
+    [(["a.zip", "b.zip"], "user.json"), (["conversations-0.zip", "conversations-1.zip"], "memories.json")],
+)
+def test_each_zip_within_a_zip_is_read_whatever_lies_beside_it(memory, tmp_path, names, beside):
+    inner = {name: zipped({"conversations.json": json.dumps([chatgpt(name, name, "Hi")])}) for name in names}
+    (tmp_path / "all.zip").write_bytes(zipped(inner | {beside: '{"conversations_memory": "Rows daily."}'}))
+    memory.load(tmp_path / "all.zip")
+    assert sorted(memory.threads()) == names
 
 
 @pytest.mark.parametrize("label", ["Prompted ", "Eingegebener Prompt: ", "送信したメッセージ: ", "Ai întrebat ", ""])

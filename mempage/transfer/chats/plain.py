@@ -14,7 +14,9 @@ _SHAREGPT_ROLES = {"function_call": "assistant", "observation": "tool", "bing": 
 def is_message(value: dict[str, Any]) -> bool:
     keys = set(map(str.lower, value))
     says = keys & {"content", "data", "kwargs", "value", "text"}
-    return bool(keys & {"role", "parts"} or (says and keys & {"type", "from"}))
+    # In LangChain's messages the type is the role. Other programs' "message" says nothing of who spoke.
+    has_speaker = "from" in keys or ("type" in keys and value.get("type") != "message")
+    return bool(keys & {"role", "parts"} or (says and has_speaker))
 
 
 def read(value: dict[str, Any] | list[Any]) -> Chat:
