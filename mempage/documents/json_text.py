@@ -31,7 +31,8 @@ class JsonStream:
     """
 
     def __init__(self, source: TextIO | str) -> None:
-        self._file, self._text = (None, source) if isinstance(source, str) else (source, "")
+        self._file = None if isinstance(source, str) else source
+        self._text = source if isinstance(source, str) else ""
         self._line, self._at, self._counted, self._column = 1, 0, 0, 0
 
     def __iter__(self) -> Iterator[JsonValue]:

@@ -26,7 +26,7 @@ from mempage.stores.reminders import StoredReminder
 from mempage.stores.upkeep.staging import mark_consolidated, staged
 from mempage.transfer import letta
 from mempage.transfer.downloads import Download
-from mempage.transfer.export_format import BlockLine, Carried, MessageLine, Part, PassageLine, ThreadLine
+from mempage.transfer.export_format import BlockLine, Carried, MessageLine, PassageLine, ThreadLine
 from mempage.transfer.export_reader import is_header, read_export
 from mempage.transfer.histories import import_history
 from mempage.transfer.history_files import HistoryFile
@@ -142,10 +142,9 @@ class _Writer:
         self.counts: Counter[str] = Counter()
         self.left_out: list[str] = []
 
-    def write(self, parts: Iterable[Part]) -> None:
+    def write(self, parts: Iterable[Any]) -> None:
         self._store.scope(create=True)
         thread = ThreadLine(name="main")
-        run: Iterator[Any]
         for kind, run in groupby(parts, key=lambda part: part.type):
             if kind == "thread":
                 *_, thread = run
