@@ -104,6 +104,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._after_turn = AfterTurn(settings, self._lease)
         self._models: Lru[int, tuple[Any, ChatModel]] = Lru(16)
         self._last_model: ChatModel | None = None
+        # An app may choose a provider or a key for each user, and nobody's words may go to another's.
+        self._model_of: Lru[str, ChatModel] = Lru(1024)
         self._screen = Screen(settings)
         self._tools_met: dict[str, str] = {}
         self.tools = [self._tool(name) for name in MEMORY_TOOLS if name in chosen]
@@ -120,8 +122,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             step = next(m for m in reversed(runtime.state["messages"]) if isinstance(m, AIMessage))
             index = [call["id"] for call in step.tool_calls].index(runtime.tool_call_id)
             context = ToolContext.of(store, seen["page"], str(step.id), seen["blocks"], set(seen["rows"]))
-            context.screen = partial(self._screen.check, self._last_model)
-            if model := self._after_turn.learning_model or self._last_model:
+            context.screen = partial(self._screen.check, own := self._model_of.get(store.agent_id))
+            if model := self._after_turn.learning_model or own:
                 context.learn_waiting = partial(self._after_turn.learn_waiting, store.agent_id, model)
             outcome = run_memory_tool(context, name, args, receipt_key(str(step.id), index))
             if outcome.edit:
@@ -146,8 +148,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     def _open(self, state: Mapping[str, Any], runtime: Runtime[Any], model: ChatModel | None = None) -> AppThread:
         """Only to record, any model will do."""
-        model = model or self._last_model or ChatModel("offline", self._settings)
         store, seen = self._lease.store(self._agent_id(state, runtime)), state.get("mempage", {})
+        model = model or self._model_of.get(store.agent_id) or self._last_model or ChatModel("offline", self._settings)
         opened = open_log(store, get_config(), seen.get("thread"), state["messages"])
         kept: dict[str, Any] = {"head": opened.thread.head} | {name: seen[name] for name in KEPT if name in seen}
         conversation = Conversation(AppLog(opened.store, opened.thread), self._overhead, model, **kept)
@@ -174,6 +176,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         self._last_model = model
         thread = self._open(request.state, request.runtime, model)
         conversation = thread.conversation
+        self._model_of.put(conversation.store.agent_id, model)
         if self._settings.lessons:
             offered = (tool for tool in request.tools if isinstance(tool, BaseTool) and tool.name not in MEMORY_TOOLS)
             conversation.tools = {tool.name: tool.description for tool in offered}
@@ -211,11 +214,10 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     def after_agent(self, state: MemoryState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         """The only node that this adds to the app's graph, since each one counts against its recursion limit."""
-        model = self._last_model
-        thread = self._open(state, runtime, model)
+        thread = self._open(state, runtime)
         update = thread.finish()
         self._lease.storage.db.sync()
-        if model:
+        if self._model_of.get(thread.conversation.store.agent_id):
             self._after_turn.after_turn(thread.conversation)
         else:
             embed_later(thread.conversation.store)
@@ -226,11 +228,12 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
 
     def _learner(self, agent_id: str | None) -> tuple[str, ChatModel]:
         """Outside a run, which would say whose memory it is and what the app's model is."""
-        if not (model := self._after_turn.learning_model or self._last_model):
-            raise ConfigError("MemoryMiddleware has not seen your model yet. Give it learning_model, or take a turn.")
         if agent_id is None and not (agent_id := self._identity.own) and self._identity.required is not False:
             raise ConfigError("This MemoryMiddleware serves many users. Say which one, as agent_id.")
-        return checked_name(SHARED_ID if agent_id is None else agent_id, "An agent id"), model
+        agent_id = checked_name(SHARED_ID if agent_id is None else agent_id, "An agent id")
+        if not (model := self._after_turn.learning_model or self._model_of.get(agent_id) or self._last_model):
+            raise ConfigError("MemoryMiddleware has not seen your model yet. Give it learning_model, or take a turn.")
+        return agent_id, model
 
     def learn(self, agent_id: str | None = None, *, again: bool = False, progress: bool | None = None) -> Learning:
         """As `Agent.learn`."""

@@ -15,7 +15,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
 from mempage.entries import Entry
-from mempage.errors import ConfigError, ProviderError
+from mempage.errors import ConfigError, InputError, ProviderError
 from mempage.language import tokens
 from mempage.middleware.originals import Originals, without_stale_thinking
 from mempage.middleware.request import MemoryRequest, extended
@@ -27,6 +27,7 @@ from mempage.runtime import flow
 from mempage.runtime.lru import Lru
 from mempage.window.budget import MIN_FREE_TOKENS
 from mempage.window.calibration import check_read_whole
+from mempage.window.caller_prompt import TOO_LONG
 from mempage.window.overhead import schema_tokens
 from mempage.window.view import View
 
@@ -75,14 +76,18 @@ def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppTh
 def paged(
     request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread, summariser: ChatModel | None
 ) -> flow.Flow[Called]:
-    history = thread.prepare(request.messages, paging=True)
     conversation, model = thread.conversation, thread.conversation.model
     own = tokens.estimate(request.system_prompt or "")
-    overhead = replace(conversation.overhead, tool_tokens=sum(map(_cost, request.tools)), reserved=own)
+    conversation.overhead = replace(conversation.overhead, tool_tokens=sum(map(_cost, request.tools)), reserved=own)
+    try:
+        thread.room = conversation.overhead.check_fit(model).free - MIN_FREE_TOKENS
+    except ConfigError as error:
+        raise ConfigError(f"{error} If other middleware narrows the tools, list it before this one.") from None
+    history, overhead = thread.prepare(request.messages, paging=True), conversation.overhead
     try:
         spare = overhead.check_fit(model).free - MIN_FREE_TOKENS
     except ConfigError as error:
-        raise ConfigError(f"{error} If other middleware narrows the tools, list it before this one.") from None
+        raise InputError(f"{TOO_LONG} Send a shorter one, or remove it from the state. {error}") from None
     added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
     originals = Originals(request.messages, room := (spare - added) // 2)
     conversation.overhead = replace(overhead, reserved=own + added + originals.tokens)

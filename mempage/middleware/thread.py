@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import dropwhile
+from math import inf
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
@@ -51,6 +52,8 @@ class AppThread:
     def __init__(self, conversation: Conversation, state: Mapping[str, Any], settings: AgentSettings) -> None:
         self.conversation, self.seen, self._settings = conversation, dict(state.get("mempage", {})), settings
         self.held: list[BaseMessage] = list(state["messages"])
+        self.room: float = inf
+        """The most tokens that system messages can take."""
         self._name_unnamed()
         self._gone = {message.id for message in self._refused()}
         self.held = [message for message in self.held if message.id not in self._gone]
@@ -158,7 +161,7 @@ class AppThread:
 
     def _standing(self, messages: list[BaseMessage], ids: set[str | None]) -> list[BaseMessage]:
         ours = [message for message in messages if message.id in ids or not is_prompt(message, self._settings)]
-        return standing_prompts(ours, self._settings, self.conversation.model.window)
+        return standing_prompts(ours, self._settings, self.conversation.model.window, self.room)
 
     def _move_start(self, history: History) -> None:
         """Or a thread that the app keeps short would cost more with each turn."""

@@ -13,7 +13,7 @@ from mempage.nodes.run import FORK_AT, RESUMED, Run, spec_of_turn
 from mempage.nodes.state import Update
 from mempage.stores.core import SETTINGS_AUTHOR
 from mempage.tools.reminders import hint_for
-from mempage.window.caller_prompt import NO_TURN, is_prompt, standing_prompts, text_of
+from mempage.window.caller_prompt import NO_TURN, TOO_LONG, is_prompt, standing_prompts, text_of
 from mempage.window.intake import Intake, fingerprint
 
 TAIL_MESSAGES = 40
@@ -84,12 +84,11 @@ def _receive(run: Run) -> Update:
 
 
 def _take_prompt(run: Run) -> str:
-    window = run.spec.models.for_measuring.window
-    text = text_of(standing_prompts(run.state["messages"], run.spec.settings, window))
+    text = text_of(standing_prompts(run.state["messages"], run.spec.settings, run.model.window))
     try:
         run.instruct(text)
     except ConfigError as error:
-        raise InputError(f"The system message is too long. {error}") from None
+        raise InputError(f"{TOO_LONG} {error}") from None
     return text
 
 

@@ -1,7 +1,6 @@
 """What one node's run has to work with."""
 
 from collections.abc import Callable, Generator
-from dataclasses import replace
 from typing import Any, cast
 
 from langchain_core.messages import BaseMessage
@@ -12,6 +11,7 @@ from langgraph.runtime import get_runtime
 from mempage.entries import Entry, opens_turn
 from mempage.entries.convert import public_message
 from mempage.errors import InputError
+from mempage.models.chat import ChatModel
 from mempage.nodes.state import Progress, State, Update
 from mempage.runtime import flow
 from mempage.runtime.forks import cached_property
@@ -67,7 +67,11 @@ class Run:
     def instruct(self, caller_prompt: str) -> None:
         """Call this before `conversation` is used."""
         if caller_prompt:
-            self.spec = replace(self.spec, overhead=self.spec.overhead.with_prompt(caller_prompt))
+            self.spec = self.spec.instructed(caller_prompt, self.model)
+
+    @property
+    def model(self) -> ChatModel:
+        return self.spec.models.get(self.context.model, self.context.context_window)
 
     @property
     def node_of_parent(self) -> str | None:
@@ -78,7 +82,7 @@ class Run:
     @cached_property
     def conversation(self) -> Conversation:
         spec, state, write = self.spec, self.state, self._runtime.stream_writer
-        if (model := spec.models.get(self.context.model, self.context.context_window)) is not spec.models.default:
+        if (model := self.model) is not spec.models.default:
             spec.overhead.check_fit(model)
         pinned = state["owner"]["thread"] if "owner" in state else None
         journal = cast(list[Entry], state.get("journal") or [])
@@ -147,7 +151,8 @@ class Node(Runnable[State, Update]):
         if self.name != "receive":
             if run.refusal:
                 raise InputError(run.refusal)
-            run.instruct(state.get("caller_prompt", ""))
+            if self.name != "refuse":
+                run.instruct(state.get("caller_prompt", ""))
         result = self._step(run)
         return (yield from result) if isinstance(result, Generator) else result
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from math import inf
 
 from langchain_core.messages import BaseMessage
 
@@ -14,22 +15,26 @@ NO_TURN = (
     "A system message holds instructions for a turn, and starts none. To wake the agent with an event, "
     "use Agent.notify, or pass system_events=True."
 )
+TOO_LONG = "The system message is too long."
 
 
 def is_prompt(message: BaseMessage, settings: AgentSettings) -> bool:
     return not settings.system_events and getattr(message, "role", message.type) in ("system", "developer")
 
 
-def standing_prompts(messages: Sequence[BaseMessage], settings: AgentSettings, window: int) -> list[BaseMessage]:
+def standing_prompts(
+    messages: Sequence[BaseMessage], settings: AgentSettings, window: int, room: float = inf
+) -> list[BaseMessage]:
     """An app's state keeps the system messages of all its runs. Each text counts once.
 
-    Past an eighth of the window, the oldest give way, but never those of the first run or of the last.
+    Past an eighth of the window, the oldest give way, but never those of the first run or of the last. An earlier
+    one that is larger than all the `room` was refused, and must not fail every run after it.
     """
     runs = [list(run) for ours, run in groupby(messages, lambda message: is_prompt(message, settings)) if ours]
-    distinct = list({text_of(run): run for run in runs}.items())
-    sizes = [tokens.estimate(text) for text, _ in distinct]
-    while len(distinct) > 2 and sum(sizes) > window // 8:
-        del distinct[1], sizes[1]
+    by_text = {text_of(run): run for run in runs}
+    distinct = [(size, run) for text, run in by_text.items() if (size := tokens.estimate(text)) <= room]
+    while len(distinct) > 2 and sum(size for size, _ in distinct) > window // 8:
+        del distinct[1]
     kept = {id(run) for _, run in distinct} | set(map(id, runs[-1:]))
     return [message for run in runs if id(run) in kept for message in run]
 

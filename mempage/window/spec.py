@@ -1,6 +1,7 @@
 """All that is fixed when a graph is built."""
 
 import logging
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,6 +69,14 @@ class AgentSpec:
     @property
     def answer_tool(self) -> str:
         return self.response_format.name if self.response_format else SEND
+
+    def instructed(self, caller_prompt: str, model: ChatModel) -> "AgentSpec":
+        """The same agent, with a caller's system prompt. That has to fit the model of its run."""
+        overhead = self.overhead.with_prompt(caller_prompt)
+        overhead.check_fit(model)
+        # `replace` would hold it to the default model's window.
+        vars(spec := copy(self)).update(overhead=overhead)
+        return spec
 
     def answering_in(self, given: Any) -> "AgentSpec":
         """The same agent, with a tool for a value of this format in the place of `send_message`."""

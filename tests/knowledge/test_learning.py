@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_core.callbacks import BaseCallbackHandler
 
 from mempage import Agent, MemoryMiddleware, build_graph, errors
@@ -40,6 +41,32 @@ def test_the_chat_model_learns_unless_it_is_turned_off(storage, make_memory, opt
     with Agent("ada", model="offline", embeddings=False, **storage, **options) as agent:
         agent.send("I live in Leeds.")
     assert sum(bool(one.quote) for one in make_memory(embeddings=False).facts.list()) == facts
+
+
+def test_the_middleware_learns_with_the_model_that_the_app_chose_for_that_user(storage):
+    models = {"ada": tutor(HOMES), "bo": tutor(HOMES)}
+    for model in models.values():
+        model.then("Noted.")
+
+    def tell(user, text):
+        app.invoke({"messages": [text]}, {"configurable": {"thread_id": user}}, context={"agent_id": user})
+
+    @wrap_model_call
+    def choose(request, handler):
+        user = request.runtime.context["agent_id"]
+        response = handler(request.override(model=models[user]))
+        if user == "ada":
+            # Another user's turn comes between this one's answer and its end.
+            with ThreadPoolExecutor() as pool:
+                pool.submit(tell, "bo", "I live in York.").result()
+        return response
+
+    memory = MemoryMiddleware(learn=True, embeddings=False, **storage)
+    app = create_agent(FakeModel(), middleware=[choose, memory])
+    tell("ada", "I live in Leeds.")
+    memory.close()
+    read = {user: " ".join(request.last.text for request in one.summary_requests) for user, one in models.items()}
+    assert "I live in Leeds." in read["ada"] and "I live in Leeds." not in read["bo"]
 
 
 def test_a_fake_model_is_asked_nothing_beyond_its_script(storage, caplog):

@@ -68,6 +68,33 @@ def test_an_app_can_allow_them_as_events(talker, model, memory, form):
     assert "upload" not in model.requests[-1].system
 
 
+@pytest.mark.parametrize("is_first_run", [True, False])
+def test_one_that_was_too_long_for_the_middleware_gives_way_to_the_next(talker, model, is_first_run):
+    tell = talker("middleware")
+    if not is_first_run:
+        tell("Hello")
+    with pytest.raises(errors.InputError, match=r"too long\. Send a shorter one"):
+        tell(("system", "word " * 40_000), "Hello")
+    tell(("system", "Be brief."), "Again")
+    assert "Be brief." in model.requests[-1].system and "word word" not in model.requests[-1].text
+
+
+def test_it_has_to_fit_the_window_that_its_run_chose(storage, model):
+    graph = build_graph(
+        "ada", model=model, context_window=8000, checkpointer=InMemorySaver(), embeddings=False, **storage
+    )
+
+    def tell(window, *messages):
+        graph.invoke({"messages": list(messages)}, THREAD, context={"context_window": window})
+
+    tell(32_000, ("system", "word " * 9000), "Hello")
+    assert model.requests[-1].system.count("word") >= 9000
+    with pytest.raises(errors.InputError, match="system message is too long"):
+        tell(4000, ("system", "word " * 2500), "Hello")
+    tell(4000, "Again")
+    assert "word word" not in model.requests[-1].text
+
+
 def test_it_outlasts_a_pause(make_agent, model):
     model.then(call("core_memory_save", section="human", memory="Keeps bees"))
     make_agent(model=model, require_approval=["core_memory_save"]).send([("system", "Be a pirate."), "I keep bees"])
