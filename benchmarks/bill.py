@@ -32,7 +32,7 @@ from langchain_openai import ChatOpenAI
 from benchmarks.caches import OUTPUT, Cache, ClaudeCache, GptCache
 from benchmarks.sentences import sentences
 from mempage import Agent, MemoryMiddleware
-from mempage.models.caching import marked
+from mempage.models.chat.caching import marked
 from mempage.models.scripted import ScriptedModel, call, say
 
 EDIT_EVERY, ASK_EVERY, CORE_LINES = 5, 10, 40

@@ -21,7 +21,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from mempage import Memory
-from mempage.models.local_embeddings import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings
+from mempage.models.embeddings.local import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings
 
 LOCOMO_KINDS = {1: "multi-hop", 2: "temporal", 3: "open", 4: "single-hop"}
 HALVES = {"tuning": slice(0, None, 2), "held-out": slice(1, None, 2), "both": slice(None)}

@@ -10,7 +10,7 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from platformdirs import user_cache_path
 
-from mempage.models.local_embeddings import DEFAULT_MODEL, LocalEmbeddings
+from mempage.models.embeddings.local import DEFAULT_MODEL, LocalEmbeddings
 
 _CACHE = user_cache_path("mempage", appauthor=False) / "benchmarks"
 _SENTENCE = re.compile(r"\b[A-Z][a-z]*(?:,? [A-Za-z][a-z'-]*){4,17}")

@@ -13,7 +13,7 @@ from langchain_core.tools import tool
 from benchmarks.sentences import CachedEmbeddings, sentences
 from mempage import Agent
 from mempage.knowledge.learn import BATCH_MESSAGES
-from mempage.models.local_embeddings import DEFAULT_MODEL, LocalEmbeddings
+from mempage.models.embeddings.local import DEFAULT_MODEL, LocalEmbeddings
 
 MESSAGES_PER_TURN = 4
 _SENTENCES = sentences(20_000)

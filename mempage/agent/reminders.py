@@ -13,7 +13,7 @@ from mempage.agent.turns import Turn
 from mempage.entries import Entry, opens_turn, replies
 from mempage.errors import MempageError
 from mempage.events import Reply, Wakeup
-from mempage.models.listener import SEPARATOR
+from mempage.models.chat.listener import SEPARATOR
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.locks import turn_lock
 from mempage.stores.recall.log import Log

@@ -12,7 +12,7 @@ from langgraph.runtime import Runtime, get_runtime
 
 from mempage.agent.turns import Turn, TurnOptions
 from mempage.events import Event, Reply, Retract, Text
-from mempage.models.listener import NO_RETRACTING
+from mempage.models.chat.listener import NO_RETRACTING
 from mempage.window.run_context import AgentId, Identity, check_unshared
 
 TurnOf = Callable[[str, str, TurnOptions], Turn]

@@ -18,7 +18,7 @@ from mempage.errors import ConflictError, InputError
 from mempage.events import Event, Reply, Usage
 from mempage.knowledge.reports import take_spent
 from mempage.memory.recalled import recalled_for
-from mempage.models.listener import SEPARATOR
+from mempage.models.chat.listener import SEPARATOR
 from mempage.nodes.approve import read_decisions
 from mempage.nodes.run import THREAD_NAME, TURN_SPEC
 from mempage.records import ToolUse

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from mempage.errors import InputError, ProviderError
 from mempage.knowledge import prompts
 from mempage.models.chat import ChatModel
-from mempage.models.endings import Starved, split_thinking
-from mempage.models.faults import Overflow, Refused
+from mempage.models.chat.endings import Starved, split_thinking
+from mempage.models.chat.faults import Overflow, Refused
 from mempage.runtime import flow
 from mempage.settings import AgentSettings
 

@@ -20,7 +20,7 @@ from mempage.knowledge.rivals import Rivals
 from mempage.knowledge.settle import Reconciler
 from mempage.knowledge.tiers import Knowledge
 from mempage.models.chat import ChatModel
-from mempage.models.faults import Overflow, Refused
+from mempage.models.chat.faults import Overflow, Refused
 from mempage.records import LESSON, LearningRules
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact

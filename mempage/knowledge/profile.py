@@ -13,7 +13,7 @@ from mempage.knowledge.listing import known_facts, public_facts
 from mempage.language import tokens
 from mempage.language.markup import defuse, section
 from mempage.models.chat import ChatModel
-from mempage.models.endings import split_thinking
+from mempage.models.chat.endings import split_thinking
 from mempage.records import LESSON, Fact
 from mempage.runtime import flow
 from mempage.runtime.lru import Lru

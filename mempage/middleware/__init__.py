@@ -29,7 +29,7 @@ from mempage.middleware.calls import light, paged
 from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
 from mempage.models.chat import ChatModel
-from mempage.models.reasoning import prefix_digest
+from mempage.models.chat.reasoning import prefix_digest
 from mempage.runtime import flow
 from mempage.runtime.lru import Lru
 from mempage.settings import AgentSettings, PagingOptions

@@ -20,9 +20,9 @@ from mempage.language import tokens
 from mempage.middleware.originals import Originals, without_stale_thinking
 from mempage.middleware.request import MemoryRequest, extended
 from mempage.middleware.thread import AppThread
-from mempage.models.caching import with_notes
 from mempage.models.chat import ChatModel
-from mempage.models.faults import Overflow, Refused
+from mempage.models.chat.caching import with_notes
+from mempage.models.chat.faults import Overflow, Refused
 from mempage.runtime import flow
 from mempage.runtime.lru import Lru
 from mempage.window.budget import MIN_FREE_TOKENS

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from mempage.entries.convert import split_content
 from mempage.language import tokens
-from mempage.models.reasoning import phased, prefix_digest
+from mempage.models.chat.reasoning import phased, prefix_digest
 
 _SIGNED = ("thinking", "redacted_thinking")
 

@@ -7,7 +7,7 @@ from langchain.agents.middleware.types import ModelRequest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage
 
-from mempage.models.caching import marked, unmarked
+from mempage.models.chat.caching import marked, unmarked
 from mempage.window.prompt import MEMORY_GUIDE
 
 

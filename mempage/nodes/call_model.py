@@ -1,9 +1,9 @@
 """Makes one model call."""
 
 from mempage.entries import Entry, thoughts_of
-from mempage.models.answers import step_of
-from mempage.models.faults import Overflow, Refused
-from mempage.models.reasoning import prefix_digest
+from mempage.models.chat.answers import step_of
+from mempage.models.chat.faults import Overflow, Refused
+from mempage.models.chat.reasoning import prefix_digest
 from mempage.nodes.run import Run
 from mempage.nodes.state import Update
 from mempage.nodes.voice import Voice

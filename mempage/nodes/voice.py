@@ -8,7 +8,7 @@ from langgraph.graph.message import push_message
 
 from mempage.entries import new_id, replies
 from mempage.events import Retract, Text, Thought
-from mempage.models.listener import NO_RETRACTING, SEPARATOR, Listener
+from mempage.models.chat.listener import NO_RETRACTING, SEPARATOR, Listener
 from mempage.window.conversation import Conversation
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from mempage.errors import EmbeddingError
 from mempage.models.embeddings import Embedder, Matrix
-from mempage.models.local_embeddings import DEFAULT_MODEL
+from mempage.models.embeddings.local import DEFAULT_MODEL
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.embedding import query_vector
 from mempage.stores.sql.scopes import Scope

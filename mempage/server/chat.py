@@ -18,8 +18,8 @@ from mempage.entries.convert import sent_args, split_content
 from mempage.errors import InputError, MempageError
 from mempage.events import Retract, Text
 from mempage.language import tokens
-from mempage.models.endings import split_thinking, was_cut_off
-from mempage.models.listener import NO_RETRACTING, SEPARATOR
+from mempage.models.chat.endings import split_thinking, was_cut_off
+from mempage.models.chat.listener import NO_RETRACTING, SEPARATOR
 from mempage.nodes.run import FORK_AT
 from mempage.runtime import flow
 from mempage.server import resent

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic import BaseModel, Field
 
 from mempage.entries import new_id, to_json
-from mempage.models.endpoint import Sampling
+from mempage.models.chat.endpoint import Sampling
 from mempage.tools.tool import Schema
 from mempage.transfer.messages import arguments_of
 

@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage
 
 from mempage.errors import ContextWindowError
 from mempage.models.chat import ChatModel
-from mempage.models.faults import Overflow, Refused
+from mempage.models.chat.faults import Overflow, Refused
 from mempage.window.overhead import PromptOverhead
 from mempage.window.view import View
 

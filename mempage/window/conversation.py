@@ -15,9 +15,9 @@ from mempage.events import Compaction
 from mempage.knowledge.forget import catch_up
 from mempage.knowledge.lessons import lessons_for
 from mempage.knowledge.pasted import file_pasted
-from mempage.models.caching import cached_tokens
 from mempage.models.chat import ChatModel
-from mempage.models.faults import Overflow, Refused
+from mempage.models.chat.caching import cached_tokens
+from mempage.models.chat.faults import Overflow, Refused
 from mempage.records import Record
 from mempage.runtime.flow import Flow
 from mempage.stores.recall.log import Log, Window

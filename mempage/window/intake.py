@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage
 
 from mempage.entries import Entry, StoredEntry, is_spoken, key_of
 from mempage.entries.convert import entry_of
-from mempage.models.listener import SEPARATOR
+from mempage.models.chat.listener import SEPARATOR
 from mempage.stores.recall.log import Log, Window
 
 _LOOK_BACK = 100

@@ -25,7 +25,7 @@ from mempage.entries import (
 )
 from mempage.language import tokens
 from mempage.language.markup import defuse, section, shown
-from mempage.models.caching import with_notes
+from mempage.models.chat.caching import with_notes
 from mempage.runtime.zones import moment_at
 
 NO_RESULT = "No result: this call was interrupted."

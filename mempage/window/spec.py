@@ -9,8 +9,8 @@ from mempage.entries import FORGET, SEND, well_formed
 from mempage.errors import ConfigError
 from mempage.knowledge.asking import Screen
 from mempage.models.chat import ChatModel
-from mempage.models.choice import Models
-from mempage.models.endpoint import Sampling
+from mempage.models.chat.choice import Models
+from mempage.models.chat.endpoint import Sampling
 from mempage.runtime.forks import cached_property
 from mempage.settings import AgentSettings
 from mempage.stores.lease import Lease

@@ -14,8 +14,8 @@ from mempage.errors import ProviderError
 from mempage.language import tokens
 from mempage.language.markup import defuse, section
 from mempage.models.chat import ChatModel
-from mempage.models.endings import split_thinking
-from mempage.models.faults import Overflow
+from mempage.models.chat.endings import split_thinking
+from mempage.models.chat.faults import Overflow
 from mempage.runtime.flow import Flow
 from mempage.stores.recall.log import Window
 from mempage.window import eviction, prompt

@@ -11,7 +11,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 
 from mempage import Agent, MemoryMiddleware, build_graph, errors
 from mempage.cli import main
-from mempage.models.faults import Refused
+from mempage.models.chat.faults import Refused
 from mempage.testing import FakeModel, say
 from mempage.window import after_turn
 from tests.support.tutor import asked, fact, said, standing, tutor

@@ -13,7 +13,7 @@ from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 import mempage
 from benchmarks.caches import Cache, ClaudeCache, GptCache
 from mempage import errors
-from mempage.models.caching import lifetime
+from mempage.models.chat.caching import lifetime
 from tests.support.turns import turn
 from tests.support.wires import CLAUDE, HI, SEARCH, bedrock, claude, client, completion, error, responses
 

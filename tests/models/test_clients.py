@@ -12,7 +12,7 @@ from langchain_openai import ChatOpenAI
 
 import mempage
 from mempage import errors
-from mempage.models.choosing import PROVIDERS, chosen
+from mempage.models.chat.choosing import PROVIDERS, chosen
 from mempage.settings import AgentSettings
 from tests.support.provider import KEY
 from tests.support.turns import turn

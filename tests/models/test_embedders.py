@@ -13,8 +13,9 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from mempage.errors import ConfigError, EmbedderMismatchError, EmbeddingError
-from mempage.models import embeddings, local_embeddings
-from mempage.models.local_embeddings import DEFAULT_MODEL, LocalEmbeddings
+from mempage.models import embeddings
+from mempage.models.embeddings import local as local_embeddings
+from mempage.models.embeddings.local import DEFAULT_MODEL, LocalEmbeddings
 from mempage.search.meaning import unit
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import BrokenEmbeddings, WordEmbeddings

@@ -21,7 +21,7 @@ from langgraph.types import interrupt
 
 import mempage
 from mempage.graph.guard import AgentGraph
-from mempage.models.openai_tap import tapped
+from mempage.models.chat.openai_tap import tapped
 from mempage.stores.checkpoints import format as checkpoint_format
 from mempage.testing import FakeModel, say
 from tests.support.embeddings import WordEmbeddings
@@ -60,7 +60,7 @@ def test_an_index_that_chroma_has_saved_is_marked_and_so_not_blanked(make_memory
 
 
 def test_chatopenai_calls_through_the_clients_that_are_tapped():
-    """models/openai_tap.py: without the tap, reasoning and refusals would go unseen."""
+    """models/chat/openai_tap.py: without the tap, reasoning and refusals would go unseen."""
     plain = ChatOpenAI(model="any", api_key="none", base_url="http://127.0.0.1:9/v1")
     model = tapped(plain, 1)
     assert {type(model.client).__module__, type(model.async_client).__module__} == {tapped.__module__}

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.embeddings import Embeddings
 from platformdirs import user_cache_path
 
-from mempage.models.onnx_model import ModelFiles, OnnxModel, files_in
+from mempage.models.embeddings.onnx_model import ModelFiles, OnnxModel, files_in
 from mempage.runtime.forks import in_each_child
 from mempage.runtime.workers import start
 

@@ -15,11 +15,11 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.constants import TAG_NOSTREAM
 
 from mempage.errors import ProviderError
-from mempage.models import endings, faults
-from mempage.models.choosing import chosen
-from mempage.models.endpoint import Endpoint, Failure, Question, Sampling
-from mempage.models.exchange import Answer, Schema
-from mempage.models.listener import Habit, Listener, habit_in
+from mempage.models.chat import endings, faults
+from mempage.models.chat.choosing import chosen
+from mempage.models.chat.endpoint import Endpoint, Failure, Question, Sampling
+from mempage.models.chat.exchange import Answer, Schema
+from mempage.models.chat.listener import Habit, Listener, habit_in
 from mempage.runtime.flow import Flow, Wait
 from mempage.settings import AgentSettings, ModelChoice
 

@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from mempage.entries import REASONING, Call, to_json
 from mempage.entries.convert import plain_json
-from mempage.models.exchange import Answer, Schema
+from mempage.models.chat.exchange import Answer, Schema
 
 _GOOGLE = "__gemini_function_call_thought_signatures__"
 _DETAILS = "reasoning_details"

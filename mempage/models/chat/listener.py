@@ -11,10 +11,10 @@ from pydantic_core import from_json
 
 from mempage.entries import SEND, THOUGHTS, well_formed
 from mempage.events import Retract, Text, Thought
-from mempage.models.echoes import without_echoes
-from mempage.models.endings import split_thinking
-from mempage.models.exchange import Exchange, RawCall
-from mempage.models.openai_tap import current
+from mempage.models.chat.echoes import without_echoes
+from mempage.models.chat.endings import split_thinking
+from mempage.models.chat.exchange import Exchange, RawCall
+from mempage.models.chat.openai_tap import current
 
 SEPARATOR = "\n\n"
 NO_RETRACTING = "mempage_no_retracting"

@@ -8,9 +8,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 
 from mempage.language import tokens
-from mempage.models.choosing import is_a
-from mempage.models.exchange import Schema, strictly
-from mempage.models.quirks import Quirk
+from mempage.models.chat.choosing import is_a
+from mempage.models.chat.exchange import Schema, strictly
+from mempage.models.chat.quirks import Quirk
 
 _TOKENS, _TOKENS_WITH_REASONING = 4096, 16_384
 _MAY_BE_LOCAL = ("BaseChatOpenAI", "ChatOllama")

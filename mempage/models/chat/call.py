@@ -10,8 +10,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 
-from mempage.models import openai_tap
-from mempage.models.exchange import Exchange
+from mempage.models.chat import openai_tap
+from mempage.models.chat.exchange import Exchange
 from mempage.runtime.flow import beside, each_beside
 from mempage.runtime.workers import start
 

@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-from mempage.models.faults import Kind
+from mempage.models.chat.faults import Kind
 
 
 class Quirk(Enum):

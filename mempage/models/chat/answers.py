@@ -7,11 +7,11 @@ from typing import Any
 
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, new_call_id, well_formed
 from mempage.entries.convert import with_args
-from mempage.models import reasoning
-from mempage.models.echoes import without_echoes
-from mempage.models.endings import split_thinking, was_cut_off
-from mempage.models.exchange import Answer, RawCall
-from mempage.models.listener import SEPARATOR
+from mempage.models.chat import reasoning
+from mempage.models.chat.echoes import without_echoes
+from mempage.models.chat.endings import split_thinking, was_cut_off
+from mempage.models.chat.exchange import Answer, RawCall
+from mempage.models.chat.listener import SEPARATOR
 
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)

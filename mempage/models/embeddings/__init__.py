@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from mempage.errors import ConfigError, EmbeddingError
 from mempage.language import tokens
-from mempage.models.local_embeddings import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings
-from mempage.models.onnx_model import files_in
+from mempage.models.embeddings.local import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings
+from mempage.models.embeddings.onnx_model import files_in
 from mempage.models.secrets import scrubbed
 
 Matrix = NDArray[np.float32]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, UsageMetadata
 
-from mempage.models.choosing import is_a, is_recent_gpt, name_of
+from mempage.models.chat.choosing import is_a, is_recent_gpt, name_of
 
 _CONTROL, _POINT, _BREAKPOINT = "cache_control", "cachePoint", "prompt_cache_breakpoint"
 _OPTIONS = "prompt_cache_options"

@@ -11,12 +11,12 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 
 from mempage.errors import MempageError, UnavailableError
-from mempage.models import caching, endings, faults, narrow, openai_tap, quirks, reasoning
-from mempage.models.call import Call
-from mempage.models.choosing import OPENAI_URL, Chosen, is_a, is_recent_gpt, name_of
-from mempage.models.exchange import Answer, Exchange, Schema
-from mempage.models.listener import Listener
-from mempage.models.quirks import Quirk
+from mempage.models.chat import caching, endings, faults, narrow, openai_tap, quirks, reasoning
+from mempage.models.chat.call import Call
+from mempage.models.chat.choosing import OPENAI_URL, Chosen, is_a, is_recent_gpt, name_of
+from mempage.models.chat.exchange import Answer, Exchange, Schema
+from mempage.models.chat.listener import Listener
+from mempage.models.chat.quirks import Quirk
 from mempage.models.secrets import quotes_secret, scrubbed
 from mempage.runtime.flow import Flow, Wait
 from mempage.runtime.lru import Lru

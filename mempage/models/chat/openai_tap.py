@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel
 
-from mempage.models.exchange import Exchange
+from mempage.models.chat.exchange import Exchange
 
 _COMPLETIONS = ("chat", "completions")
 _FIRST_PROCESS = os.getpid()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
 
-from mempage.models.quirks import Quirk
+from mempage.models.chat.quirks import Quirk
 
 # Gemini's documented stand-in, for a call that it did not write itself.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}

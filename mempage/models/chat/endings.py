@@ -5,7 +5,7 @@ import re
 from langchain_core.messages import AIMessage
 
 from mempage.errors import ProviderError, UnavailableError
-from mempage.models.faults import Overflow, Refused
+from mempage.models.chat.faults import Overflow, Refused
 from mempage.models.secrets import scrubbed
 
 _THINKING = re.compile(r"<(think|thinking|thought)>(.*?)(?:</\1>|\Z)", re.DOTALL)
