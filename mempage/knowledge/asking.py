@@ -48,7 +48,14 @@ class Asker:
     def ask(self, prompt: prompts.Prompt, answer: type[Answer]) -> Answer:
         self.calls += 1
         config: RunnableConfig = {"run_name": f"learn {prompt.schema['title']}"}
-        message = flow.run(self.model.ask(prompt.messages, (), config, schema=prompt.schema)).message
+        try:
+            message = flow.run(self.model.ask(prompt.messages, (), config, schema=prompt.schema)).message
+        except Overflow as error:
+            if not error.limit or error.limit >= self.model.window:
+                raise
+            # A server counts the room for the answer against its window, and has now said how large that is.
+            self.model.window = error.limit
+            return self.ask(prompt, answer)
         self.usage = add_usage(self.usage, message.usage_metadata)
         text = split_thinking(message.text)[0]
         try:

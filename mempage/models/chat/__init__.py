@@ -83,7 +83,7 @@ class ChatModel:
         With a JSON `schema` the call is a narrow one: short, at temperature 0, and held to it where that can be done.
         """
         config = merge_configs(config, {"tags": [TAG_NOSTREAM], "callbacks": [listener] if listener else None})
-        question = Question(messages, tools, config, listener, schema, sampling or Sampling())
+        question = Question(messages, tools, config, listener, schema, sampling or Sampling(), self.window)
         if not listener:
             return (yield from self._answer(question))
         listener.habit = self._habit

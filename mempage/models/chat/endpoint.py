@@ -46,6 +46,8 @@ class Question(NamedTuple):
     listener: Listener | None
     schema: Schema | None
     sampling: Sampling
+    window: int
+    """As far as it is known by now."""
 
 
 class Failure(NamedTuple):
@@ -178,7 +180,7 @@ class Endpoint:
         update: dict[str, Any] = {}
         # A limit of ours might fall under a thinking budget.
         if question.schema and not self.reply_cap and Quirk.THINKING_BUDGET not in known:
-            limit = narrow.reply_limit(self._model, question.messages, self.window, reasons=Quirk.REASONS in known)
+            limit = narrow.reply_limit(self._model, question.messages, question.window, reasons=Quirk.REASONS in known)
             update = dict.fromkeys(_CAP_FIELDS, limit)
         # An app's limit is meant for the answer, and reasoning would use it up.
         if (wanted := question.sampling.max_tokens) and not known & {Quirk.REASONS, Quirk.THINKING_BUDGET}:
