@@ -56,7 +56,7 @@ def open_memory(args: Namespace, *, existing: bool = False) -> Iterator[Memory]:
 def open_agent(args: Namespace, **more: Any) -> "Agent":
     from mempage.agent import Agent
 
-    # A command that takes one turn would have to wait for its learning.
+    # Only the commands that take a person's messages learn by themselves.
     options = {"learn": False} | _options(args, _MEMORY_OPTIONS + _MODEL_OPTIONS + _TURN_OPTIONS) | more
     tools = [tool for name in getattr(args, "tools", None) or () for tool in _tools(name)]
     return Agent(agent_of(args), tools=tools, **options)

@@ -62,11 +62,11 @@ _TURN = [
     _option("--require-approval", metavar="TOOL", action="append", help="pause before this tool runs"),
 ]
 _LEARNING_MODEL = _option("--learning-model", metavar="NAME", help="a cheaper model for learning")
-_UPKEEP = [
-    _option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"),
+_LEARNING = [
     _switch("--no-learn", help="do not take facts from your messages after each turn, which spends tokens"),
     _LEARNING_MODEL,
 ]
+_UPKEEP = [_option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"), *_LEARNING]
 _ADDRESS = [
     _option("--host", metavar="ADDRESS", help="default: 127.0.0.1; beyond loopback, set MEMPAGE_TOKEN"),
     _option("--port", type=int, help="default: 8765"),
@@ -101,7 +101,9 @@ COMMANDS = {
             _option("--allow-origin", metavar="URL", action="append", help="a web app that calls it from the browser"),
         ],
     ),
-    "send": Command("turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, _JSON]),
+    "send": Command(
+        "turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, *_LEARNING, _JSON]
+    ),
     "notify": Command("turns.notify", "wake the agent with an event", [_words("the event"), *_TURN, _JSON]),
     "wake": Command(
         "reminders.wake",

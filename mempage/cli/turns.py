@@ -19,7 +19,7 @@ WAITING = "Decide, with the same options: mempage resume approve | reject [REASO
 
 def send(args: Namespace) -> int:
     message = text_of(args.words, "the message")
-    with open_agent(args) as agent:
+    with open_agent(args, learn=not args.no_learn) as agent:
         return _take_turn(args, agent, message)
 
 
@@ -45,6 +45,8 @@ def _finish(args: Namespace, reply: Reply) -> int:
     output(args, reply, lambda reply: terminal.show(reply.text) if reply.text else None)
     if not args.json:
         terminal.show_ending(reply)
+    # Learning follows, which a reader of the pipe need not wait for.
+    sys.stdout.flush()
     return _status(reply)
 
 

@@ -54,7 +54,7 @@ def test_the_demo_saves_compacts_restarts_and_finds(run, tmp_path):
 def test_send_then_browse(run):
     assert run("send", "My", "name", "is", "Ada", "--agent", "ada") == "(offline stand-in) I will remember that.\n"
     assert "Ada" in run("send", "--agent", "ada", "--thread", "new", "--json", stdin="What is my name?\n")["text"]
-    assert run("agents", "--json") == [{"id": "ada", "threads": 2, "messages": 5, "passages": 0}]
+    assert run("agents", "--json") == [{"id": "ada", "threads": 2, "messages": 5, "passages": 1}]
     assert "ada" in run("agents")
     assert "[MEMORY]" in run("context", "--agent", "ada")
     assert run("context", "--agent", "ada", "--json")["window"] == 32_000
@@ -63,6 +63,19 @@ def test_send_then_browse(run):
     assert run("recall", "Ada", "--agent", "ada", "--thread", "new", "--json")[0]["thread"] == "new"
     assert "Nothing found" in run("recall", "--agent", "ada", "--end", "2001-01-01")
     assert "The agents (--agent): ada" in run("recall", "Ada", status=1)
+
+
+def test_send_learns_unless_it_is_told_not_to(run):
+    run("send", "I live in Leeds.", "--no-learn")
+    run("send", "I work at a foundry.")
+    learned = [one["text"] for one in run("facts", "--json") if one["topic"]]
+    assert learned == ["I work at a foundry."]
+
+
+def test_learning_finds_out_the_window_of_a_small_server(run, provider):
+    provider.summarise = lambda _: '{"facts": [{"quote": "I keep bees", "fact": "The user keeps bees."}]}'
+    assert run("send", "I keep bees.", "--model", "test-model") == "Noted.\n"
+    assert [one["text"] for one in run("facts", "--json")] == ["The user keeps bees."]
 
 
 def test_core_commands(run):
@@ -168,7 +181,7 @@ def test_without_a_model_both_ways_forward_are_named_and_dotenv_is_one(run, tmp_
     assert "OPENAI_API_KEY" in out
     assert "--model offline" in out
     (tmp_path / ".env").write_text("MEMPAGE_MODEL=test-model\n")
-    assert run("send", "Hello") == "Noted.\n"
+    assert run("send", "Hello", "--no-learn") == "Noted.\n"
 
 
 def test_a_failure_is_one_line_and_the_message_is_kept(run, provider, tmp_path):
