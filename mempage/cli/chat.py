@@ -1,9 +1,10 @@
 """`mempage chat`."""
 
 import asyncio
+import json
 import sys
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, Self
 
@@ -11,7 +12,6 @@ from mempage.agent import Agent
 from mempage.agent.reminders import duration
 from mempage.cli.opening import agent_of, open_agent, open_lease, piped_reader
 from mempage.cli.reminders import show_reminders, waking
-from mempage.cli.turns import decision_of
 from mempage.entries.convert import event_message
 from mempage.errors import InputError, MempageError
 from mempage.events import Reply
@@ -83,6 +83,16 @@ class Session:
             terminal.note(f"On thread {self.thread!r}. Threads: {', '.join(self.agent.memory.threads()) or 'none yet'}")
         else:
             terminal.show(HELP if name == "/help" else f"The commands are:\n{HELP}")
+
+
+def decision_of(words: list[str], pending: Sequence[ToolUse]) -> dict[str, Any]:
+    kind, rest = words[0], " ".join(words[1:])
+    if kind != "edit":
+        return {"type": kind, "message": rest}
+    try:
+        return {"type": kind, "args": {**(pending[0].args if pending else {}), **json.loads(rest)}}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"edit takes the arguments to change as a JSON object: {error}") from None
 
 
 def _decision(ask: Callable[[str], str], call: ToolUse) -> dict[str, Any]:

@@ -1,17 +1,15 @@
 """Commands that run the agent once."""
 
-import json
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
 from typing import Any
 
 from mempage.agent import Agent
+from mempage.cli.chat import Session, decision_of
 from mempage.cli.opening import open_agent, open_lease, output, text_of
 from mempage.entries.convert import event_message
 from mempage.errors import InputError
 from mempage.events import Reply
-from mempage.records import ToolUse
 from mempage.views import terminal
 
 WAITING = "Decide, with the same options: mempage resume approve | reject [REASON] | edit JSON"
@@ -34,8 +32,6 @@ def notify(args: Namespace) -> int:
 def _take_turn(args: Namespace, agent: Agent, message: Any) -> int:
     if args.json or not sys.stdout.isatty():
         return _finish(args, agent.send(message, args.thread))
-    from mempage.cli.chat import Session
-
     with Session(agent, args.thread) as session:
         return _status(session.stream(message))
 
@@ -54,16 +50,6 @@ def _status(reply: Reply) -> int:
     if reply.pending:
         terminal.note(WAITING)
     return int(reply.stop_reason == "max_steps" and not reply.text)
-
-
-def decision_of(words: list[str], pending: Sequence[ToolUse]) -> dict[str, Any]:
-    kind, rest = words[0], " ".join(words[1:])
-    if kind != "edit":
-        return {"type": kind, "message": rest}
-    try:
-        return {"type": kind, "args": {**(pending[0].args if pending else {}), **json.loads(rest)}}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"edit takes the arguments to change as a JSON object: {error}") from None
 
 
 def resume(args: Namespace) -> int:
