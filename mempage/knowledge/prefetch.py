@@ -28,7 +28,6 @@ BRIEF_TOKENS = 120
 _OK_TOKENS = 25
 # What a line takes beside its text, for the speaker and the date.
 _LINE_TOKENS = 25
-_SURE_RELEVANCE = 3.0
 # So many hits are weighed, and so many of them may be an assistant's or a tool's.
 _MOST, _ANSWERS = 40, 2
 _BEFORE_BEARING = 3
@@ -56,20 +55,21 @@ class _Need(NamedTuple):
     """How much memory a kind of message is worth. No provider has this text cached, so each turn pays in full."""
 
     tokens: int
-    """At most. Below a relevance of `_SURE_RELEVANCE` it is a part of these."""
     price: float
     """The chance of being needed that a hit must have for every 100 of its tokens."""
     least: float
     """The relevance that some hit must have."""
+    sure: float
+    """Below this relevance the message gets only a part of `tokens`."""
     exchanges: int
     """So many of the user's messages bring the turns around them."""
     breadth: Breadth
 
 
-_ANSWER = _Need(2200, price=0.007, least=0.6, exchanges=3, breadth=Breadth(50, 12))
-_QUESTION = _Need(1200, price=0.015, least=1, exchanges=2, breadth=Breadth(40, 8))
-_ADVICE = _Need(1300, price=0.02, least=1, exchanges=1, breadth=Breadth(40, 4))
-_ANYTHING = _Need(150, price=0.3, least=1.3, exchanges=0, breadth=Breadth(10, 0))
+_ANSWER = _Need(2400, price=0.005, least=0.6, sure=1.5, exchanges=2, breadth=Breadth(80, 12))
+_QUESTION = _Need(1800, price=0.008, least=1, sure=3, exchanges=2, breadth=Breadth(50, 8))
+_ADVICE = _Need(1800, price=0.012, least=1, sure=4, exchanges=1, breadth=Breadth(60, 4))
+_ANYTHING = _Need(150, price=0.3, least=1.3, sure=1.3, exchanges=0, breadth=Breadth(10, 0))
 
 
 def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), row: int = 0) -> list[Recalled]:
@@ -112,8 +112,8 @@ def _chosen(
     spoken = [hit.doc for hit in hits if hit.doc.role]
     leading = [doc for at, doc in enumerate(spoken) if at < need.exchanges or not doc.is_own]
     exchanges = messages.exchanges(leading) if leading else {}
-    certainty = min(max((hit.relevance for hit in hits), default=0) / _SURE_RELEVANCE, 1)
-    choice = _Choice(max(int(need.tokens * certainty), need.tokens // 5, _ANYTHING.tokens))
+    certainty = min(max((hit.relevance for hit in hits), default=0) / need.sure, 1)
+    choice = _Choice(max(int(need.tokens * certainty), need.tokens // 8, _ANYTHING.tokens))
     for hit in hits:
         beside = _companions(hit.doc, exchanges.get(hit.doc.row, [])) if hit.doc.role else []
         # A model repeats its answer to the same words, even "you never told me", and even if they ask it to act.
@@ -148,7 +148,7 @@ def _pays(hit: Ranked, need: _Need, cost: int) -> bool:
 
 
 def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
-    """Likeliest first. An answer often rests on several statements, of which only one looks relevant."""
+    """The likeliest, and then the best value. An answer often rests on several statements, of which only one looks relevant."""
     distinct: dict[object, Ranked] = {}
     for hit in sorted(hits, key=lambda hit: -hit.chance):
         # The same words on another day are another event.
@@ -162,7 +162,8 @@ def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
     # An assistant's answers are many and long, and would crowd out the rest.
     answers = [hit for hit in paying if not hit.doc.is_own][_ANSWERS:]
     paying = [hit for hit in paying if hit not in answers]
-    return paying[:_BEFORE_BEARING] + [hit for hit in hits if hit.bears] + paying[_BEFORE_BEARING:]
+    rest = sorted(paying[_BEFORE_BEARING:], key=lambda hit: (_cost(hit.doc) + _LINE_TOKENS) / hit.chance)
+    return paying[:_BEFORE_BEARING] + [hit for hit in hits if hit.bears] + rest
 
 
 class _Choice:

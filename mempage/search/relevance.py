@@ -11,7 +11,7 @@ from mempage.search.corpus import Doc
 from mempage.search.overlap import Array
 from mempage.search.query import Query
 from mempage.search.reading import Reading
-from mempage.search.signals import EXACT, Signals
+from mempage.search.signals import EXACT, MAY_TELL, Signals
 
 RELEVANT = 1.0
 
@@ -26,7 +26,6 @@ _MAY_BEAR = 0.26
 _RULES_OUT, _OF_THE_SPEAKER, _STATED = 0.08, 0.2, 0.35
 # So much nearer to any other message, but for a question that only memory can answer.
 _UNASKED = 0.12
-_MAY_TELL = 0.14
 _BEARING, _TELLING = 3, 5
 # The usual similarity of a query's candidates. It is higher if all texts are of one kind, or of a language that the
 # embedder hardly knows.
@@ -101,7 +100,7 @@ def _nearness_needed(doc: Doc, reading: Reading, query: Query) -> float:
         return np.inf
     is_of_speaker = reading.tells_of_speaker or doc.key
     if query.asks_what_was_told and (is_of_speaker or reading.constrains):
-        return _MAY_TELL
+        return MAY_TELL
     if reading.asked and not (reading.constrains or (is_of_speaker and query.asks_advice)):
         return np.inf
     needed = _RULES_OUT if reading.constrains else _OF_THE_SPEAKER if is_of_speaker else _STATED

@@ -38,6 +38,8 @@ EXACT = 30.0
 # A memory edit repeats, in the model's words, what the user said.
 _ECHO = 0.55
 _RELATED = 0.25
+# What users said of themselves may answer a question about them from further off.
+MAY_TELL = 0.14
 # The best hits so far lend their other words, which lead from "the one who is 61" to "my uncle".
 _LEADS = 5
 _FOLLOWS = 0.08
@@ -238,8 +240,10 @@ class Signals:
         total = sum(WEIGHTS[name] * column for name, column in columns.items())
         echoes = np.array([doc.role == "memory_edit" for doc in self.docs])
         matches = self._has.any(axis=1) | (self.similarity >= _RELATED) | (self.exact > 0)
+        query = self.wanted.query
+        may_tell = self.users_own & (self.similarity >= MAY_TELL) & (query.asks_about_self or query.asks_advice)
         named = np.array([doc.speaker in self.wanted.speakers.names for doc in self.docs])
-        related = (self._most_within(2, matches * 1.0) > 0) | (self.period > 0.3) | named | followed
+        related = (self._most_within(2, matches * 1.0) > 0) | (self.period > 0.3) | named | followed | may_tell
         return np.where(related, total * np.where(echoes, _ECHO, 1) + EXACT * self.exact, -np.inf)
 
 
