@@ -241,7 +241,8 @@ class Signals:
         echoes = np.array([doc.role == "memory_edit" for doc in self.docs])
         matches = self._has.any(axis=1) | (self.similarity >= _RELATED) | (self.exact > 0)
         query = self.wanted.query
-        may_tell = self.users_own & (self.similarity >= MAY_TELL) & (query.asks_about_self or query.asks_advice)
+        is_personal = bool(query.topical) and (query.asks_about_self or query.asks_advice)
+        may_tell = self.users_own & (self.similarity >= MAY_TELL) & is_personal
         named = np.array([doc.speaker in self.wanted.speakers.names for doc in self.docs])
         related = (self._most_within(2, matches * 1.0) > 0) | (self.period > 0.3) | named | followed | may_tell
         return np.where(related, total * np.where(echoes, _ECHO, 1) + EXACT * self.exact, -np.inf)
