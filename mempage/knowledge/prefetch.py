@@ -148,7 +148,7 @@ def _pays(hit: Ranked, need: _Need, cost: int) -> bool:
 
 
 def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
-    """The likeliest, and then the best value. An answer often rests on several statements, of which only one looks relevant."""
+    """The likeliest, then the best value. An answer may rest on several statements, though only one looks relevant."""
     distinct: dict[object, Ranked] = {}
     for hit in sorted(hits, key=lambda hit: -hit.chance):
         # The same words on another day are another event.
