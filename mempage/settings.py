@@ -228,5 +228,6 @@ def explain(error: ValidationError) -> str:
     for problem in error.errors():
         field, *within = problem["loc"] or ("value",)
         unknown = within and problem["type"] == "extra_forbidden"
-        problems.setdefault(str(field), f"there is no key {within[-1]!r}" if unknown else problem["msg"])
+        cause = f"there is no key {within[-1]!r}" if unknown else problem["msg"].removeprefix("Value error, ")
+        problems.setdefault(str(field), cause)
     return "; ".join(f"{field}: {message}" for field, message in problems.items())

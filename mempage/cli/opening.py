@@ -42,8 +42,9 @@ def open_lease(args: Namespace, *, existing: bool = False) -> Iterator[Lease]:
     with closing(Lease(MemorySettings.resolve(_options(args, _MEMORY_OPTIONS)))) as lease:
         lease.finish_erasures(agent_of(args))
         if existing and not lease.store(agent_of(args)).scope().exists:
-            known = ", ".join(agent_ids(lease.storage.db)[:10]) or "none yet"
-            raise NotFoundError(f"There is no agent {agent_of(args)!r}. The agents (--agent): {known}.")
+            known = ", ".join(agent_ids(lease.storage.db)[:10])
+            hint = f"Choose one with --agent: {known}" if known else "Start one with mempage chat, or give --data-dir"
+            raise NotFoundError(f"There is no agent {agent_of(args)!r}. {hint}.")
         yield lease
 
 

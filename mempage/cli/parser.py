@@ -16,8 +16,8 @@ def _switch(*flags: str, help: str) -> Option:
     return _option(*flags, help=help, action="store_true")
 
 
-def _words(help: str) -> Option:
-    return _option("words", nargs="*", metavar="...", help=help)
+def _words(name: str, help: str) -> Option:
+    return _option("words", nargs="*", metavar=name, help=help)
 
 
 def _tokens(text: str) -> int:
@@ -63,7 +63,7 @@ _TURN = [
 ]
 _LEARNING_MODEL = _option("--learning-model", metavar="NAME", help="a cheaper model for learning")
 _LEARNING = [
-    _switch("--no-learn", help="do not take facts from your messages after each turn, which spends tokens"),
+    _switch("--no-learn", help="do not learn facts from your messages, to save tokens"),
     _LEARNING_MODEL,
 ]
 _UPKEEP = [_option("--consolidate-every", type=int, metavar="TURNS", help="tidy memory in the background"), *_LEARNING]
@@ -102,9 +102,11 @@ COMMANDS = {
         ],
     ),
     "send": Command(
-        "turns.send", "send one message", [_words("the message; none or - reads stdin"), *_TURN, *_LEARNING, _JSON]
+        "turns.send",
+        "send one message",
+        [_words("MESSAGE", "the message; none or - reads stdin"), *_TURN, *_LEARNING, _JSON],
     ),
-    "notify": Command("turns.notify", "wake the agent with an event", [_words("the event"), *_TURN, _JSON]),
+    "notify": Command("turns.notify", "wake the agent with an event", [_words("EVENT", "the event"), *_TURN, _JSON]),
     "wake": Command(
         "reminders.wake",
         "deliver the reminders that are due",
@@ -113,13 +115,13 @@ COMMANDS = {
     "reminders": Command(
         "reminders.reminders",
         "list, set or cancel reminders",
-        [_words("an action"), *_MEMORY, _THREAD, _JSON],
+        [_words("ACTION", "one of those above"), *_MEMORY, _THREAD, _JSON],
         "list | set WHEN TEXT | cancel ID",
     ),
     "resume": Command(
         "turns.resume",
         "show, approve, edit or reject calls that wait",
-        [_words("a decision"), *_TURN, _JSON],
+        [_words("DECISION", "one of those above"), *_TURN, _JSON],
         "(nothing) | approve | reject [REASON] | edit JSON-ARGUMENTS",
     ),
     "mcp": Command(
@@ -139,7 +141,7 @@ COMMANDS = {
         "browsing.core",
         "show and edit core memory",
         [
-            _words("an action"),
+            _words("ACTION", "one of those above"),
             *_MEMORY,
             _option("--limit", type=int, metavar="CHARS", help="with set or attach: the block's size"),
             _READ_ONLY,
@@ -152,7 +154,7 @@ COMMANDS = {
         "browsing.facts",
         "list and correct what is known",
         [
-            _words("an action"),
+            _words("ACTION", "one of those above"),
             *_MEMORY,
             _option("--subject", metavar="NAME", help='only about this person or thing, such as "user"'),
             _option("--topic", help="only on this topic"),
@@ -168,7 +170,7 @@ COMMANDS = {
         "browsing.recall",
         "search past messages",
         [
-            _words("the query; none shows the latest messages of --thread"),
+            _words("QUERY", "the query; none shows the latest messages of --thread"),
             *_MEMORY,
             _option("--thread", metavar="NAME", help="only this conversation"),
             _option("--start", metavar="DATE", help="from this date or time"),
@@ -182,7 +184,7 @@ COMMANDS = {
         "browsing.archive",
         "search and fill archival memory",
         [
-            _words("an action"),
+            _words("ACTION", "one of those above"),
             *_MEMORY,
             _option("--tag", action="append", help="a tag to give, or to filter by"),
             _option("--as-of", metavar="DATE", help="with list or search: what held then"),
@@ -211,7 +213,7 @@ COMMANDS = {
         "forgetting.forget",
         "hide memories from the agent, until they are restored",
         [
-            _words("words to search for, or ids; none lists what is forgotten"),
+            _words("WORDS", "words to search for, or ids; none lists what is forgotten"),
             _switch("--everything", help="every message, fact and reminder"),
             *_MEMORY,
             _YES,
@@ -219,7 +221,7 @@ COMMANDS = {
         ],
     ),
     "restore": Command(
-        "forgetting.restore", "bring back what was forgotten", [_words("words of it, or ids"), *_MEMORY, _JSON]
+        "forgetting.restore", "bring back what was forgotten", [_words("WORDS", "words of it, or ids"), *_MEMORY, _JSON]
     ),
     "consolidate": Command("turns.consolidate", "tidy memory from recent messages", [*_MEMORY, *_MODEL, _JSON]),
     "export": Command("upkeep.export", "write an agent to a file", [_option("path", help="the file"), *_MEMORY]),
@@ -243,7 +245,7 @@ COMMANDS = {
         "upkeep.redact",
         "remove a string from all memory",
         [
-            _words("the text, in any letter case; none or - reads stdin, which keeps it out of shell history"),
+            _words("TEXT", "the text, in any letter case; none or - reads stdin, which keeps it out of shell history"),
             *_MEMORY,
             _YES,
             _JSON,
@@ -253,7 +255,7 @@ COMMANDS = {
         "upkeep.expire",
         "delete old messages for good",
         [
-            _option("--before", metavar="DATE", required=True, help="an ISO date or time"),
+            _option("--before", metavar="DATE", required=True, help="a date or time, such as 2026-01-31"),
             _switch("--all-agents", help="of every agent, not only --agent"),
             *_MEMORY,
             _YES,

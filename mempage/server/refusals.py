@@ -10,6 +10,10 @@ from mempage import errors
 from mempage.entries import well_formed
 
 # The first that fits. A provider's 401 is not passed on, since the client would blame its own key.
+_NO_SUCH_PATH = (
+    "Nothing is served at this path. Chats go to /v1/chat/completions, so check that the base URL ends in /v1, "
+    "and that your app does not use the Responses API."
+)
 _STATUSES: dict[type[Exception], tuple[int, str | None]] = {
     errors.ContextWindowError: (400, "context_length_exceeded"),
     errors.RateLimitError: (429, "rate_limit_exceeded"),
@@ -42,7 +46,7 @@ def refusal_of(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         return error
     if isinstance(error, HTTPException):
-        return Refusal(error.status_code, error.detail)
+        return Refusal(error.status_code, _NO_SUCH_PATH if error.status_code == 404 else error.detail)
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
         param = ".".join(map(str, problem["loc"])) or None

@@ -12,6 +12,7 @@ from typing import Any
 
 from mempage.documents.files import checked_path
 from mempage.documents.json_text import JsonStream
+from mempage.documents.readers import is_document
 from mempage.entries import Entry, checked_name, storable
 from mempage.errors import InputError
 from mempage.records import Block, BlockVersion, ImportReport
@@ -79,7 +80,8 @@ def _naming(path: FilePath) -> Iterator[Path]:
     try:
         yield file
     except InputError as error:
-        raise InputError(f"Cannot import {storable(str(file))}. {error}") from error
+        hint = " To add a document, use archival.ingest (mempage archive ingest)." if is_document(file) else ""
+        raise InputError(f"Cannot import {storable(str(file))}. {error}{hint}") from error
 
 
 def _read(path: Path, encoding: str | None) -> Carried | LettaFile | HistoryFile:

@@ -205,9 +205,12 @@ def show_agents(agents: Sequence[dict[str, Any]]) -> None:
     _out.print(table, soft_wrap=False)
 
 
+def _counted(count: int, plural: str) -> str:
+    return f"{count:,} {plural.removesuffix('s') if count == 1 else plural}"
+
+
 def _counts(report: records.Record, *names: str) -> str:
-    counts = ((getattr(report, name), name.replace("_", " ")) for name in names)
-    return ", ".join(f"{count:,} {name.removesuffix('s') if count == 1 else name}" for count, name in counts)
+    return ", ".join(_counted(getattr(report, name), name.replace("_", " ")) for name in names)
 
 
 def show_ingest(report: records.IngestReport) -> None:
@@ -246,7 +249,7 @@ def show_erasure(report: records.ErasureReport, heading: str, *, aside: bool) ->
 def show_consolidation(report: events.Consolidation) -> None:
     for edit in report.edits:
         show_edit(edit)
-    show(f"Read {_counts(report, 'messages')} and made {len(report.edits)} edit(s).")
+    show(f"Read {_counts(report, 'messages')} and made {_counted(len(report.edits), 'edits')}.")
 
 
 def show_learning(report: events.Learning) -> None:
@@ -255,6 +258,6 @@ def show_learning(report: events.Learning) -> None:
             show_edit(edit)
     for one in report.dropped:
         show(f"  dropped: {_preview(f'{one.text} {one.reason}'.strip(), 300)}", "dim")
-    outcome = f"learned {len(report.kept):,} fact(s), which ended {len(report.ended):,}"
-    spent = f"{_counts(report, 'calls')} and {report.usage['total_tokens']:,} tokens"
-    show(f"Read {_counts(report, 'messages')} and {outcome}, for {spent}.")
+    outcome = f"learned {_counted(len(report.kept), 'facts')} and ended {_counted(len(report.ended), 'older facts')}"
+    spent = f"{_counts(report, 'calls')} and {_counted(report.usage['total_tokens'], 'tokens')}"
+    show(f"Read {_counts(report, 'messages')}, {outcome}. That took {spent}.")

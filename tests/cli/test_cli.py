@@ -62,7 +62,7 @@ def test_send_then_browse(run):
     assert "What is my name?" in run("recall", "--agent", "ada", "--thread", "new")
     assert run("recall", "Ada", "--agent", "ada", "--thread", "new", "--json")[0]["thread"] == "new"
     assert "Nothing found" in run("recall", "--agent", "ada", "--end", "2001-01-01")
-    assert "The agents (--agent): ada" in run("recall", "Ada", status=1)
+    assert "Choose one with --agent: ada" in run("recall", "Ada", status=1)
 
 
 def test_send_learns_unless_it_is_told_not_to(run):
@@ -70,6 +70,20 @@ def test_send_learns_unless_it_is_told_not_to(run):
     run("send", "I work at a foundry.")
     learned = [one["text"] for one in run("facts", "--json") if one["topic"]]
     assert learned == ["I work at a foundry."]
+
+
+def test_learn_counts_in_plain_words(run):
+    run("send", "I live in Leeds.", "--no-learn")
+    assert "Read 1 message, learned 1 fact and ended 0 older facts. That took " in run("learn")
+
+
+def test_a_newcomers_mistakes_get_the_next_step(run, tmp_path):
+    assert "Start one with mempage chat" in run("facts", status=1)
+    assert "Bad option timezone: 'Leeds' is no IANA" in run("send", "Hi", "--timezone", "Leeds", status=1)
+    for name in ("notes.md", "notes.json"):
+        (tmp_path / name).write_text("# Notes")
+    assert "mempage archive ingest" in run("import", "notes.md", status=1)
+    assert "ingest" not in run("import", "notes.json", status=1)
 
 
 def test_learning_finds_out_the_window_of_a_small_server(run, provider):

@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import mempage
+from mempage import errors, events, records, testing
+from mempage.settings import AgentOptions
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -28,3 +32,17 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_reference_has_every_public_name():
+    names = {*mempage.__all__, *testing.__all__, *AgentOptions.__annotations__}
+    for module in (errors, events, records):
+        for name, value in vars(module).items():
+            if isinstance(value, type) and value.__module__ == module.__name__:
+                names |= {name, *getattr(value, "model_fields", ())}
+    with mempage.Agent(model="offline", embeddings=False) as agent:
+        memory = agent.memory
+        for part in (agent, memory, memory.core, memory.recall, memory.archival, memory.facts):
+            names |= {name for name in vars(type(part)) if name.isidentifier() and not name.startswith("_")}
+    code = re.findall(r"`([^`\n]+)`", (ROOT / "docs/reference.md").read_text("utf-8"))
+    assert names - set(re.findall(r"\w+", " ".join(code))) == set()

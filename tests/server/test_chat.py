@@ -285,6 +285,14 @@ def test_errors_have_openais_shapes_and_a_failed_turn_can_be_tried_again(client,
     assert len(agent.memory.threads()) == 1
 
 
+def test_a_wrong_path_names_the_right_one(client):
+    without_v1 = client.with_options(base_url=str(client.base_url).removesuffix("v1/"))
+    with pytest.raises(openai.NotFoundError, match="base URL ends in /v1"):
+        without_v1.chat.completions.create(model="mempage", messages=[user("Hi")])
+    with pytest.raises(openai.NotFoundError, match="Responses API"):
+        client.responses.create(model="mempage", input="Hi")
+
+
 def test_words_are_streamed_and_a_failure_midway_is_told(client, provider):
     provider.script = [Raw({"tool_calls": [say("word " * 100)]}, stream_error="It broke.")]
     pieces = []

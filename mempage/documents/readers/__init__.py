@@ -35,6 +35,11 @@ _READERS = {ending: name for name, endings in (_OF_TEXT | _OF_BYTES).items() for
 _SAVE_AS = {".doc": ".docx", ".xls": ".xlsx", ".ods": ".xlsx", ".ppt": ".pptx", ".odp": ".pptx", ".msg": ".eml"}
 
 
+def is_document(path: Path) -> bool:
+    """By its ending. JSON does not count, since it may as well be a chat history."""
+    return _READERS.get(path.suffix.lower(), "records") != "records"
+
+
 def reader_for(path: Path, *, named: bool) -> str:
     """A file that was `named` itself is tried as text. In a folder that would sweep up keys and logs."""
     if newer := _SAVE_AS.get(ending := path.suffix.lower()):
