@@ -64,11 +64,14 @@ class _Need(NamedTuple):
     exchanges: int
     """So many of the user's messages bring the turns around them."""
     breadth: Breadth
+    faintest: float = 0
+    """The relevance that every other hit must have."""
 
 
 _ANSWER = _Need(2400, price=0.005, least=0.6, sure=1.5, exchanges=2, breadth=Breadth(80, 12))
 _QUESTION = _Need(1800, price=0.008, least=1, sure=3, exchanges=2, breadth=Breadth(50, 8))
 _ADVICE = _Need(1800, price=0.012, least=1, sure=4, exchanges=1, breadth=Breadth(60, 4))
+_REQUEST = _Need(700, price=0.05, least=1, sure=2, exchanges=1, breadth=Breadth(30, 2), faintest=0.4)
 _ANYTHING = _Need(150, price=0.3, least=1.3, sure=1.3, exchanges=0, breadth=Breadth(10, 0))
 
 
@@ -83,8 +86,11 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
         return []
     need, messages = _need_of(query), MessageCorpus(store, store.scope(), Where())
     messages.asking = row
-    hits = _worthy(_candidates(store, messages, query, need, in_context), need)
-    return _chosen(hits, messages, query, need, in_context)
+    hits = _candidates(store, messages, query, need, in_context)
+    # A sure match outweighs the kind of message, which is only a guess.
+    if need is _ANYTHING and not query.is_remark and any(hit.relevance >= _REQUEST.sure for hit in hits):
+        need = _REQUEST
+    return _chosen(_worthy(hits, need), messages, query, need, in_context)
 
 
 def _candidates(
@@ -129,7 +135,9 @@ def _chosen(
 def _need_of(query: Query) -> _Need:
     if query.asks_what_was_told:
         return _ANSWER
-    return _ADVICE if query.asks_advice else _QUESTION if query.asks or query.exact else _ANYTHING
+    if query.asks_advice:
+        return _ADVICE
+    return _QUESTION if query.asks or query.exact else _REQUEST if query.may_ask else _ANYTHING
 
 
 def _remembered(store: AgentStore, said: list[Ranked], need: _Need) -> list[Ranked]:
@@ -157,7 +165,10 @@ def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
     hits = list(distinct.values())
     best = next((hit for hit in hits if hit.relevance >= need.least), None)
     paying = [
-        hit for hit in hits[:_MOST] if hit is best or (best and _pays(hit, need, min(_cost(hit.doc), BRIEF_TOKENS)))
+        hit
+        for hit in hits[:_MOST]
+        if hit is best
+        or (best and hit.relevance >= need.faintest and _pays(hit, need, min(_cost(hit.doc), BRIEF_TOKENS)))
     ]
     # An assistant's answers are many and long, and would crowd out the rest.
     answers = [hit for hit in paying if not hit.doc.is_own][_ANSWERS:]

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mempage.errors import EmbeddingError
+from mempage.language.small_words import small_words_of
 from mempage.models.embeddings import Embedder, Matrix
 from mempage.models.embeddings.local import DEFAULT_MODEL
 from mempage.stores.agent_store import AgentStore
@@ -30,6 +31,8 @@ _UNRELATED = (
 )
 # The default model's cosines of those. Its scale is the common one.
 _MEAN, _SPREAD = 0.04, 0.08
+# It knows only English, and to it any two texts of another language are this much alike.
+_SAME_LANGUAGE = 0.3
 _MAX_STRETCH = 3.5
 _scales: dict[tuple[str, int], tuple[float, float]] = {}
 
@@ -53,7 +56,7 @@ def meaning_of(store: AgentStore, scopes: list[Scope], patience: float | None, t
     if vector is None:
         return None
     if store.embedder.identity == f"local:{DEFAULT_MODEL}":
-        return Meaning(vector)
+        return Meaning(vector, _SAME_LANGUAGE if small_words_of(text) else 0.0)
     key = (store.embedder.identity, vector.shape[1])
     if key not in _scales:
         try:

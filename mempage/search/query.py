@@ -6,9 +6,10 @@ from datetime import datetime
 from itertools import pairwise
 
 from mempage.entries import well_formed
-from mempage.language import cues
+from mempage.language import cues, tokens
 from mempage.language.periods import Period, find_period
 from mempage.language.sentences import is_question, sentences
+from mempage.language.small_words import has_other_letters, small_words_of
 from mempage.language.terms import normalised, terms
 from mempage.language.vocabulary import CHATTER, UNSPACED_CHATTER, content_of, is_pair, weight_of
 from mempage.runtime.forks import cached_property
@@ -18,7 +19,10 @@ _MAX_TERMS = 48
 # What a term counts for outside the message's last question, and if it is one of small talk.
 _ASIDE = 0.4
 _CHATTY = 0.6
+# And if it is a small word of another language.
+_SMALL = 0.2
 _MAX_EXACT = 4
+_SHORT_TOKENS = 36
 
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
 _JOINED = re.compile(r"[a-z0-9]+(?:[-_./:@#+][a-z0-9]+)*")
@@ -41,6 +45,8 @@ class Query:
     only_codes: bool
     topical: frozenset[str]
     """The terms that say what it is about. Small talk has none."""
+    small_words: frozenset[str]
+    """Those of its language, unless that is English or is not known."""
 
     @cached_property
     def _sentences(self) -> list[str]:
@@ -49,6 +55,13 @@ class Query:
     @cached_property
     def asks(self) -> bool:
         return any(map(is_question, self._sentences))
+
+    @cached_property
+    def may_ask(self) -> bool:
+        """An order has no mark, and a question is often typed without one. Either is mostly short, in any language."""
+        return self.asks or (
+            tokens.estimate(self.text) <= _SHORT_TOKENS and len(self.weights) > 1 and not self.is_remark
+        )
 
     @cached_property
     def asks_about_self(self) -> bool:
@@ -82,9 +95,11 @@ class Query:
 
     @cached_property
     def is_foreign(self) -> bool:
-        """A question in a language whose small words are not known, so that nothing tells if it is about the user."""
+        """A request in a language that has no cues, so that nothing tells if it is about the user."""
         words = [term for term in terms(self.text) if not is_pair(term)]
-        return self.asks and len(words) > 2 and sum(not weight_of(term) for term in words) * 6 < len(words)
+        is_unknown = len(words) > 2 and sum(not weight_of(term) for term in words) * 6 < len(words)
+        # English without its small words is more often a heading than a request.
+        return self.may_ask and bool(self.small_words or (is_unknown and (self.asks or has_other_letters(self.text))))
 
     @property
     def asks_about_period(self) -> bool:
@@ -105,7 +120,8 @@ class Query:
         words = sum(1 if term.isascii() or len(term) > 2 else (len(term) == 1) / 4 for term in self.topical)
         is_keyword = len(plain.split()) == 1 and plain.isascii()
         most = 1 if cues.LISTENER.isdisjoint(terms(plain)[:1]) or not plain.isascii() else 2
-        return words <= most and not (is_keyword or self.exact or self.asks_advice or cues.POINTED.search(plain))
+        is_pointed = self.asks_advice or cues.POINTED.search(plain) or (self.small_words and self.topical)
+        return words <= most and not (is_keyword or self.exact or is_pointed)
 
 
 def _topical(text: str) -> set[str]:
@@ -139,10 +155,11 @@ def parse(text: str, now: datetime) -> Query:
     exact = [" ".join("".join(groups).split()) for groups in _QUOTED.findall(plain)]
     codes = list(filter(_is_code, _JOINED.findall(plain)))
     exact += codes
-    found, topical = terms(plain), _topical(undated)
+    small = small_words_of(text)
+    found, topical = terms(plain), _topical(undated) - small
     date_terms = frozenset(found).difference(terms(undated)) if period else frozenset()
-    weights = _weights(plain, found, topical | date_terms)
-    words = [term for term in found if weight_of(term) == 1 and not is_pair(term)]
+    weights = _weights(plain, found, topical | date_terms, small)
+    words = [term for term in found if weight_of(term) == 1 and not is_pair(term) and term not in small]
     return Query(
         text,
         now,
@@ -154,15 +171,18 @@ def parse(text: str, now: datetime) -> Query:
         _as_text(text, plain, undated, period),
         bool(codes) and set(found) <= set(terms(" ".join(codes))),
         frozenset(topical).intersection(weights),
+        small,
     )
 
 
-def _weights(text: str, found: list[str], topical: set[str]) -> dict[str, float]:
+def _weights(text: str, found: list[str], topical: set[str], small: frozenset[str]) -> dict[str, float]:
     """Of the strongest terms. Among equals, those are the longer ones and then the later ones."""
     asked = set(terms(next(filter(is_question, reversed(sentences(text))), "")))
     asked = asked if asked & topical else set(found)
     weights = {
-        term: weight_of(term) * (1 if term in asked else _ASIDE) * (1 if term in topical else _CHATTY)
+        term: weight_of(term)
+        * (1 if term in asked else _ASIDE)
+        * (1 if term in topical else _SMALL if term in small else _CHATTY)
         for term in reversed(found)
         if weight_of(term)
     } or dict.fromkeys(found, 1.0)

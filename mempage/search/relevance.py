@@ -43,7 +43,7 @@ def relevance(signals: Signals, query: Query) -> Array:
         words_needed: Array | float = _FEW_WORDS
     else:
         # Of the pairs in an unspaced script, every other one is no word.
-        is_diluted = query.asks and any(map(is_pair, query.topical))
+        is_diluted = query.may_ask and any(map(is_pair, query.topical))
         words_needed = np.where(signals.measured, 0.7, 0.32 if is_diluted else 0.55)
         if runs := _runs(query):
             words_needed = np.where(

@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 import pytest
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
+from mempage.language.terms import terms
+from mempage.search.query import parse
 from mempage.testing import FakeModel, call, say
 from tests.support.embeddings import WordEmbeddings
 
@@ -234,3 +236,38 @@ def test_a_forgotten_message_does_not_bring_the_messages_around_it(shown):
     ask = shown([("user", "The clinic in Porto is good."), ("user", "Lunch was late.")], ["Porto", "Lunch"])
     ask.memory.forget(ask.memory.recall.search("clinic")[0])
     assert ask("What did I say of the clinic?") == []
+
+
+@pytest.mark.parametrize(
+    ("asked", "answer", "request_"),
+    [
+        ("Which paint suits the shed?", "Take linseed.", "order the paint for the shed"),
+        ("Welcher Dünger passt zu Tomaten?", "Nimm linseed.", "Bestell mir den Dünger für das Beet"),
+        ("Какая краска нужна для забора?", "Бери linseed.", "закажи всё для забора"),
+        ("本棚の塗装はどうする？", "linseedにしましょう。", "本棚の塗装を手配して"),
+    ],
+)
+def test_a_request_with_no_question_mark_gets_the_answer_with_its_question(shown, asked, answer, request_):
+    ask = shown([("user", asked), ("assistant", answer)], [asked, "linseed"], embeddings="local")
+    assert ask(request_) == [asked, "linseed"]
+
+
+def test_a_long_statement_that_surely_matches_gets_the_answer_too(shown):
+    asked = "I am restoring an oak rowing boat, and the hull planks leak along the keel."
+    ask = shown([("user", asked), ("assistant", "Caulk it with cotton.")], ["cotton"], embeddings="local")
+    long = "The oak rowing boat that I am restoring is out of the water again, since the planks of the hull still leak"
+    assert ask(f"{long} all along the keel, and I would like to have it dealt with before the end of the season.") == [
+        "cotton"
+    ]
+
+
+def test_being_in_the_same_language_is_no_match(shown):
+    said = ["Tengo la tensión alta desde el año pasado.", "La llave del trastero es la azul.", "Gracias por la ayuda."]
+    ask = shown(daily(said), ["tensión", "azul", "ayuda"], embeddings="local")
+    assert ask("¿Cuál es la raíz cuadrada de la unidad?") == ask("Muchas gracias") == []
+    assert ask("dónde está la llave") == ["azul"]
+
+
+@pytest.mark.parametrize("text", ["Comment on Dan's van", "Los Angeles and Las Vegas", "O型血的人", "Die Hard"])
+def test_a_word_that_is_small_in_another_language_still_counts(text):
+    assert terms(text)[0] in parse(text, datetime(2025, 3, 12, tzinfo=UTC)).topical
