@@ -29,7 +29,7 @@ _NOTE_FIRST = (
     "If the answer rests on these, note the words that give it in inner_thoughts before you count or conclude."
 )
 _ADMIT = (
-    "Of two that disagree, the later holds. A similar person or thing is not the one meant. "
+    "Of two that disagree, the later holds now. A similar person or thing is not the one meant. "
     "If you are asked to recall what memory does not say, admit that rather than guess."
 )
 
