@@ -164,7 +164,7 @@ def test_a_5_mb_paste_is_stored_whole_shown_cut_and_readable(agent, provider):
     agent.send(paste)
     assert "Opening words." in provider.requests[1].result
     assert provider.requests[2].result.endswith("words.")
-    for _ in range(14):
+    for _ in range(24):
         agent.send(FILLER)
     assert len(provider.summary_requests) <= 4
     assert "Opening words." in summarised(provider)
