@@ -98,6 +98,14 @@ def _fewest_tokens(texts: Iterable[str]) -> int:
     return sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in texts)
 
 
+def _is_too_few(view: View, reported: int, estimated: int) -> bool:
+    """A count that looks like a window's size needs less of a margin than any other."""
+    of_estimate, of_fewest = (1.0, 1.0) if reported % 1024 == 0 else (0.6, 0.9)
+    if reported >= estimated * of_estimate:
+        return False
+    return reported < _fewest_tokens(message.text for message in view.messages()) * of_fewest
+
+
 def _has_stalled(view: View, reported: int) -> bool:
     """The prompt has grown by a good deal since an earlier step, and the reported count has not."""
     now = view.prompt_tokens + view.credit
@@ -119,8 +127,7 @@ def check_read_whole(model: ChatModel, view: View, answer: BaseMessage) -> None:
     if not usage or (reported := usage["input_tokens"]) < _SMALLEST_WINDOW:
         return
     estimated = view.prompt_tokens + view.credit
-    too_few = reported < estimated * 0.6 and reported < _fewest_tokens(m.text for m in view.messages()) * 0.9
-    if too_few or _has_stalled(view, reported):
+    if _is_too_few(view, reported, estimated) or _has_stalled(view, reported):
         cut = (
             f"{model.name} read only {reported} of about {estimated} prompt tokens: its server truncates silently. "
             "Raise the server's context length (Ollama: OLLAMA_CONTEXT_LENGTH) or set context_window."

@@ -149,7 +149,8 @@ def test_they_are_exported_shown_redacted_and_erased(start, clock, tmp_path, hol
     assert copy.reminders() == agent.reminders() and copy.reminders()[0].every == "2 weeks"
     with pytest.raises(errors.ConflictError):
         copy.memory.load(path)
-    assert "18:00, then every 2 weeks" in agent.memory.inspect(tmp_path / "page.html").read_text("utf-8")
+    page = agent.memory.inspect(tmp_path / "page.html").read_text("utf-8")
+    assert all(part in page for part in ("Feed zq7xkestrel", "18:00", '"2 weeks"'))
     assert agent.memory.redact("zq7xkestrel").reminders == copy.memory.erase().reminders == 1
     assert agent.reminders()[0].text == "Feed [redacted]" and not holders("zq7xkestrel")
     path.write_text(path.read_text().replace("2 week", "0 week"))

@@ -122,8 +122,11 @@ def test_a_lesson_is_shown_before_the_call_and_leaves_the_start_of_the_prompt_al
 
 def test_a_reply_counts_the_tokens_of_lessons_with_learning_off(make_shop):
     usage = {"input_tokens": 90, "output_tokens": 10, "total_tokens": 100}
-    shop = make_shop(teacher=FakeModel(summary=AIMessage('{"evidence": ""}', usage_metadata=usage)))
+    replied, answer = threading.Event(), AIMessage('{"evidence": ""}', usage_metadata=usage)
+    # A quicker teacher's tokens would be counted in the first reply.
+    shop = make_shop(teacher=FakeModel(summary=lambda _: replied.wait(30) and answer))
     shop.turn("Charge Ann 12 euros.", 12, 1200)
+    replied.set()
     assert len(shop.questions) == 1
     shop.model.then("Hello.")
     assert shop._send("Hello.", "other").usage["learning_tokens"] == 100

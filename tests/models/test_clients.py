@@ -70,7 +70,7 @@ def test_encrypted_reasoning_goes_back_within_its_turn_until_it_is_refused(named
 
 @pytest.mark.parametrize("paging", [True, False])
 def test_the_middlewares_tools_do_not_break_an_app_whose_model_takes_them_only_by_responses(wire, storage, paging):
-    middleware = mempage.MemoryMiddleware(**storage, embeddings=False, paging=paging)
+    middleware = mempage.MemoryMiddleware("ada", **storage, embeddings=False, paging=paging, learn=False)
     wire.script = [NEEDS_RESPONSES, responses(SEARCH), responses("Hi")]
     app = create_agent(client("openai", wire.url, model="gpt-5.6-terra"), middleware=[middleware])
     assert app.invoke({"messages": ["Hello"]})["messages"][-1].text == "Hi"

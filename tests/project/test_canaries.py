@@ -172,6 +172,7 @@ def test_a_script_that_just_ends_gets_its_work_done_while_executors_still_run(ma
     """workers.py registers a private exit hook. Chroma is first imported after the script's last line."""
     script = """
 import sys, time, mempage
+from mempage.testing import FakeModel, say
 from tests.support.embeddings import WordEmbeddings
 
 class Late(WordEmbeddings):
@@ -179,8 +180,9 @@ class Late(WordEmbeddings):
         time.sleep(0.3)
         return super().embed_documents(texts)
 
-agent = mempage.Agent("ada", model="offline", learn=True, data_dir=sys.argv[1], embeddings=Late())
-agent.send("I live in Porto" + ", by the river" * 15 + ".")  # too long for the stand-in to save by itself
+model = FakeModel([say("Noted.")])
+agent = mempage.Agent("ada", model=model, learning_model="offline", data_dir=sys.argv[1], embeddings=Late())
+agent.send("I live in Porto.")
 """
     run = subprocess.run([sys.executable, "-c", script, data_dir], cwd=Path(__file__).parents[2], capture_output=True)
     assert (run.returncode, run.stderr) == (0, b"")
