@@ -20,7 +20,7 @@ ROUND = 10
 class Peer:
     def __init__(self, folder, model):
         self._connection = sqlite3.connect(folder / "peer.sqlite3", check_same_thread=False)
-        # Fills and empties its window at the same marks as mempage does.
+        # It summarises when its window is as full as mempage's is then.
         summarise = SummarizationMiddleware(InstantModel(), trigger=("tokens", 22_000), keep=("tokens", 10_000))
         self._app = create_agent(model, [lookup], middleware=[summarise], checkpointer=SqliteSaver(self._connection))
 

@@ -148,6 +148,8 @@ class Turn:
             raise ConflictError(
                 "Calls on this thread wait for approval, and an event would drop them. Resume it first."
             )
+        if settings.prefetch:
+            self._store.embedder.expect(messages[-1].text)
         unheard = messages if isinstance(given, str) and not message_id else self._unheard(messages)
         return {"messages": [*prompts, *unheard]}
 

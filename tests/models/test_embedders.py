@@ -328,3 +328,13 @@ def test_a_tools_result_is_found_by_its_words_and_costs_no_embedding(make_agent)
         assert memory.recall.search("drizzle")[0].role == "tool"
         assert embeddings.embedded == ["Will it rain?", "Take an umbrella."] * times
         memory.reindex()
+
+
+def test_a_message_is_embedded_while_its_turn_begins_but_never_by_a_paid_embedder(make_agent, monkeypatch):
+    begun = []
+    monkeypatch.setattr("mempage.models.embeddings.start", lambda _, text: begun.append(text))
+    local = make_agent("local", embeddings="local")
+    local.memory.archival.add("The model is loaded now.")
+    local.send("Where are my keys?")
+    make_agent("hosted").send("Where is my hat?")
+    assert begun == ["Where are my keys?"]

@@ -18,6 +18,7 @@ from mempage.language import tokens
 from mempage.models.embeddings.local import DEFAULT_MODEL, MULTILINGUAL_MODEL, LocalEmbeddings
 from mempage.models.embeddings.onnx_model import files_in
 from mempage.models.secrets import scrubbed
+from mempage.runtime.workers import start
 
 Matrix = NDArray[np.float32]
 log = logging.getLogger("mempage")
@@ -157,6 +158,11 @@ class Embedder:
         if len(refused) == before:
             self._batch = min(self._batch, half)
         return vectors
+
+    def expect(self, text: str) -> None:
+        """Embeds a likely query on another core meanwhile. Our two models are quick, and keep their last vectors."""
+        if not self.may_stall and len(text) <= _PIECE_CHARS and self.reads(text):
+            start(self.query, text)
 
     def query(self, text: str) -> Matrix:
         return self._matrix(lambda model: [model.embed_query(text[:MAX_EMBEDDED_CHARS])], 1)
