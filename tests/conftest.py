@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack
 
@@ -6,6 +7,20 @@ import pytest
 import mempage
 from tests.support.embeddings import WordEmbeddings
 from tests.support.provider import Provider
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        params = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if {"servers", "browser"} & {*item.fixturenames, *(one for one in params if isinstance(one, str))}:
+            item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    """Or the collector would walk all the imported libraries again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

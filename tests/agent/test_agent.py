@@ -45,6 +45,7 @@ def test_a_name_is_saved_and_is_in_the_prompt_of_a_new_process(make_agent, provi
     assert len(provider.requests[-1].messages) == 2
 
 
+@pytest.mark.slow
 def test_the_first_message_is_found_after_300_turns_in_a_small_window(make_agent, provider):
     agent = make_agent(**provider.options, context_window=4096, prefetch=False)
     agent.send("The lighthouse keeper is called Brannock.")

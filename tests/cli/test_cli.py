@@ -210,6 +210,7 @@ def test_a_failure_is_one_line_and_the_message_is_kept(run, provider, tmp_path):
     assert "The first thing" in provider.requests[-1].text
 
 
+@pytest.mark.slow
 def test_in_a_terminal_ctrl_c_cancels_the_turn_and_history_comes_back(provider):
     pexpect = pytest.importorskip("pexpect")
     asked, released = threading.Event(), threading.Event()

@@ -13,7 +13,7 @@ from mempage.models.offline import LABEL
 from tests.support.dev_server import DevServer
 from tests.support.provider import KEY
 
-pytestmark = pytest.mark.xdist_group("studio")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("studio")]
 
 ROOT = Path(__file__).parents[2]
 OWN_GRAPHS = """

@@ -36,6 +36,7 @@ def send(request, make_agent, provider):
 
 @pytest.mark.parametrize("mode", ["send", "stream"])
 @pytest.mark.parametrize("personality", personalities.ALL)
+@pytest.mark.slow
 def test_a_conversation_outgrows_a_window_that_is_smaller_than_configured(make_agent, closing, personality, mode):
     provider = closing(Provider(personality(window=4096)))
     agent = make_agent(**provider.options, context_window=16_000)
@@ -341,6 +342,7 @@ async def test_cancelling_a_hung_request_frees_the_thread(make_agent, provider):
     released.set()
 
 
+@pytest.mark.slow
 def test_nine_tenths_of_all_request_bytes_repeat_the_request_before(make_agent, closing):
     provider = closing(Provider(OpenAI(window=32_000)))
     provider.personality.check = lambda body: 0

@@ -11,7 +11,7 @@ from nbclient import NotebookClient
 from mempage.models.offline import LABEL
 from tests.support.provider import KEY, OpenAI, Provider, remembering
 
-pytestmark = pytest.mark.xdist_group("notebooks")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("notebooks")]
 
 NOTEBOOKS = {
     path.stem: nbformat.read(path, as_version=4)

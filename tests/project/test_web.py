@@ -6,6 +6,7 @@ from benchmarks import web
 
 
 @pytest.mark.parametrize("server", ["gunicorn", pytest.param("uvicorn", marks=pytest.mark.soak)])
+@pytest.mark.slow
 def test_the_example_holds_under_disconnects_erasures_and_kills(either_storage, server, tmp_path):
     pytest.importorskip(server)
     crowd = web.measure(server, either_storage | {"embeddings": "local"}, 30, 3, tmp_path)

@@ -95,6 +95,7 @@ def command():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It sends SIGINT.")
+@pytest.mark.slow
 def test_the_command_remembers_across_conversations_and_a_restart(make_memory, tmp_path):
     with command() as client:
         assert [model.id for model in client.models.list()] == ["mempage", "mempage-plain"]

@@ -152,6 +152,7 @@ def test_a_failing_summariser_loses_nothing_and_is_tried_again(agent, provider, 
     assert all(f"Marker-{n}." in summarised(provider) + provider.requests[-1].text for n in range(25))
 
 
+@pytest.mark.slow
 def test_a_5_mb_paste_is_stored_whole_shown_cut_and_readable(agent, provider):
     paste = "Opening words. " + FILLER * 30_000 + "The needle is zebrafish-77. " + FILLER * 27_000 + "Closing words."
     assert len(paste) > 5_000_000
