@@ -17,9 +17,11 @@ import json
 import os
 import random
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +39,7 @@ from mempage.stores.recall.marks import Mark
 from mempage.testing import FakeModel, call, say
 
 NEAREST = 5
-LEARNED_BESIDE_EVIDENCE = 20
+LEARNED_BESIDE_EVIDENCE = 5
 # What mempage's prompt asks of the model, for those that are handed messages.
 READING = (
     "You are the user's assistant. Below are messages from your earlier conversations, oldest first. Use only what "
@@ -146,10 +148,15 @@ def suites(args):
 
 
 def answers_of(model, chats, systems, args):
-    for name, system in systems.items():
-        for chat in chats if name in (args.system or systems) else ():
-            for question, answer in zip(chat.questions, system(chat, model, args), strict=True):
-                yield name, chat, question, answer
+    def answered(name, chat):
+        return zip(chat.questions, systems[name](chat, model, args), strict=True)
+
+    work = [(name, chat) for name in systems if name in (args.system or systems) for chat in chats if chat.questions]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        # With one job, each answer is passed on before the next question is asked.
+        done = pool.map(lambda one: list(answered(*one)), work) if args.jobs > 1 else starmap(answered, work)
+        for (name, chat), own in zip(work, done, strict=True):
+            yield from ((name, chat, question, answer) for question, answer in own)
 
 
 def graded(chat, question, answer):
@@ -219,11 +226,13 @@ def main():
     parser.add_argument("--half", choices=HALVES, default="tuning")
     parser.add_argument("--per-kind", type=int, default=7, help="questions of each kind")
     parser.add_argument("--system", action="append", choices=READERS | DOERS)
+    parser.add_argument("--jobs", type=int, default=1, help="how many stores are asked at once")
     parser.add_argument("--window", type=int, default=8192)
     parser.add_argument("--max-tokens", type=int, default=600, help="of an answer")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each call")
     args = parser.parse_args()
     if args.prompts:
+        args.jobs = 1
         return write_prompts(args)
     if args.base_url:
         ask(args)

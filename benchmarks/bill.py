@@ -77,7 +77,8 @@ def learned(messages):
     """One fact from every message, which is more than a real chat gives, and one pair to compare in each batch."""
     asked = messages[-1].text
     if asked.startswith("KNOWN"):
-        return json.dumps({"pairs": [{"new": asked.count("\n") - 1, "other": 1}]})
+        other, *_, new = re.findall(r"^- (.*)", asked, re.MULTILINE)
+        return json.dumps({"pairs": [{"new": new, "other": other}]})
     if asked.startswith("OLD"):
         questions = dict.fromkeys(("old_question", "new_question"), text(40, "question"))
         return json.dumps(questions | {"same_subject": True, "verdict": "both true"})
@@ -85,7 +86,7 @@ def learned(messages):
     rest |= {"time_words": "", "when": "", "until": "", "core": False}
     said = re.findall(r'<message number="(\d+)".*?>(.*?)</message>', asked, re.DOTALL)
     facts = [{"message": int(number), "quote": words[:40], "fact": words[:60]} | rest for number, words in said]
-    return json.dumps({"facts": facts}, separators=(",", ":"))
+    return json.dumps({"language": "English", "only_asking": [], "facts": facts}, separators=(",", ":"))
 
 
 class Till:

@@ -21,8 +21,10 @@ import random
 import re
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from benchmarks.answer_cache import cached
@@ -80,26 +82,31 @@ def misses(agent, kept, message, checks):
     return [(kind, pattern, texts) for kind, pattern in checks if not holds[kind](pattern)]
 
 
-def run_cases(half, make_agent, *, together=False):
-    totals = Counter()
-    for name, messages in cases(half):
-        group = "health" if name.startswith("Health") else "cases"
-        kept, ended, missed = [], [], []
-        with make_agent(name, learn=NO_HEALTH if group == "health" else True) as agent:
-            for message, _ in messages:
-                agent.memory.recall.add([message])
-                if message is messages[-1][0] or not together:
-                    new, old = learn(agent, totals if group == "cases" else Counter())
-                    kept, ended = kept + new, ended + old
-            for message, checks in messages:
-                quoted = [("never-quoted", pattern) for kind, pattern in checks if (kind, group) == ("never", "health")]
-                missed += misses(agent, kept, message, checks + quoted)
-        may_end = {message["id"]: pattern for message, checks in messages for kind, pattern in checks if kind == "ends"}
-        wrong = [one.text for one in ended if not re.search(may_end.get(one.message, "(?!)"), one.text, re.IGNORECASE)]
-        totals.update({group: 1, f"{group} right": not missed, "endings": len(ended), "wrong endings": len(wrong)})
-        totals["passing in core"] += sum(kind in ("passing", "never-core") for kind, *_ in missed)
-        if missed or wrong:
-            print(f"{name}: missed {missed}, wrongly ended {wrong}")
+def run_case(case, make_agent, *, together):
+    (name, messages), totals = case, Counter()
+    group = "health" if name.startswith("Health") else "cases"
+    kept, ended, missed = [], [], []
+    with make_agent(name, learn=NO_HEALTH if group == "health" else True) as agent:
+        for message, _ in messages:
+            agent.memory.recall.add([message])
+            if message is messages[-1][0] or not together:
+                new, old = learn(agent, totals if group == "cases" else Counter())
+                kept, ended = kept + new, ended + old
+        for message, checks in messages:
+            quoted = [("never-quoted", pattern) for kind, pattern in checks if (kind, group) == ("never", "health")]
+            missed += misses(agent, kept, message, checks + quoted)
+    may_end = {message["id"]: pattern for message, checks in messages for kind, pattern in checks if kind == "ends"}
+    wrong = [one.text for one in ended if not re.search(may_end.get(one.message, "(?!)"), one.text, re.IGNORECASE)]
+    totals.update({group: 1, f"{group} right": not missed, "endings": len(ended), "wrong endings": len(wrong)})
+    totals["passing in core"] += sum(kind in ("passing", "never-core") for kind, *_ in missed)
+    if missed or wrong:
+        print(f"{name}: missed {missed}, wrongly ended {wrong}")
+    return totals
+
+
+def run_cases(half, make_agent, *, together=False, jobs=1):
+    with ThreadPoolExecutor(jobs) as pool:
+        totals = sum(pool.map(partial(run_case, make_agent=make_agent, together=together), cases(half)), Counter())
     print(f"{half} half: {totals['cases right']} of {totals['cases']} cases end with the right facts standing")
     print(f"{totals['wrong endings']} of {totals['endings']} endings are wrong")
     print(f"{totals['passing in core']} passing fact(s) are in core memory")
@@ -136,6 +143,7 @@ def main():
     parser.add_argument("--longmemeval", type=Path, metavar="FILE", help="stores, one a line, with their questions")
     parser.add_argument("--stores", type=int, default=2)
     parser.add_argument("--others", type=int, default=20, help="how many turns of a store that are no evidence")
+    parser.add_argument("--jobs", type=int, default=1, help="how many cases run at once")
     parser.add_argument("--no-embeddings", action="store_true")
     args = parser.parse_args()
     with ExitStack() as stack:
@@ -148,7 +156,7 @@ def main():
         def make_agent(name, **more):
             return Agent(name, **options, **more)
 
-        run_cases(args.half, make_agent, together=args.together)
+        run_cases(args.half, make_agent, together=args.together, jobs=args.jobs)
         if args.longmemeval:
             run_longmemeval(args.longmemeval, args.stores, args.others, make_agent)
 

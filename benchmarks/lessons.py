@@ -17,8 +17,11 @@ It exits with 1 unless learned lessons close half of the gap between none and wr
 
 import argparse
 import re
+import shutil
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -91,16 +94,20 @@ def tool_of(case):
     return StructuredTool(name=case.tool, description=case.description, args_schema=schema, func=run)
 
 
-def succeeds(agent, case, request, right, thread, tools):
+def succeeds(agent, case, request, right, thread, tools, *, goes_on=True):
     """At the first try. A model that cannot be used is a result too."""
+    calls = []
     try:
-        *events, reply = agent.stream(request, thread)
+        with closing(agent.stream(request, thread)) as events:
+            for event in events:
+                calls += [event] if isinstance(event, ToolCall) and event.name in tools else []
+                if calls and not goes_on:
+                    break
     except MempageError as error:
         print(f"  {error}")
         return False
-    calls = [event for event in events if isinstance(event, ToolCall) and event.name in tools]
     if case.tool is None:
-        return not calls and right in reply.text
+        return not calls and right in event.text
     return bool(calls) and calls[0].name == case.tool and is_right(calls[0].args.get(case.argument), right)
 
 
@@ -111,35 +118,53 @@ def write_lessons(agent, rules):
             tell(knowledge, StoredFact(f"{tool}: {rule}", NOW.timestamp(), LESSON, subject=tool))
 
 
-def run_condition(condition, taught, unrelated, options):
+def teach(taught, options, pool):
+    """Once for all conditions, so that they have the same teaching in recall memory."""
+
+    def teach_one(case):
+        if not succeeds(agent, case, *case.teach, f"teach {case.tool}", tools) and case.correction:
+            succeeds(agent, case, case.correction, case.teach[1], f"teach {case.tool}", tools)
+
+    tools = [tool.name for tool in options["tools"]]
+    with Agent("pupil", **options, lessons=True) as agent:
+        list(pool.map(teach_one, taught))
+
+
+def run_condition(condition, taught, unrelated, options, pool):
     """How many of the taught tasks, and of the unrelated ones, succeed."""
-    tools = {case.tool: tool_of(case) for case in (*taught, *unrelated) if case.tool}
-    options = options | {"tools": list(tools.values()), "learn": False, "timezone": "UTC", "clock": lambda: NOW}
-    with Agent(condition, **options, lessons=condition == "learned") as agent:
-        for case in taught:
-            if not succeeds(agent, case, *case.teach, f"teach {case.tool}", tools) and case.correction:
-                succeeds(agent, case, case.correction, case.teach[1], f"teach {case.tool}", tools)
+
+    def ask(case):
+        return succeeds(agent, case, *case.ask, f"ask {case.ask[0]}", tools, goes_on=False)
+
+    tools, folder = [tool.name for tool in options["tools"]], f"{options['data_dir']}-{condition}"
+    # The questions must not teach.
+    options = options | {"learning_model": FakeModel(summary='{"evidence": "none"}')}
+    options["data_dir"] = shutil.copytree(options["data_dir"], folder)
+    with Agent("pupil", **options, lessons=condition != "none") as agent:
+        learned = agent.memory.facts.list(topic=LESSON)
+        if condition == "learned":
+            print(*(f"  {lesson.text}" for lesson in learned), sep="\n")
+        else:
+            Knowledge(agent.memory._store).drop(agent.memory._store.facts.about(LESSON))
         if condition in ("written", "irrelevant"):
             rules = [case.lesson for case in taught]
             rules = rules if condition == "written" else rules[1:] + rules[:1]
             write_lessons(agent, {case.tool: rule for case, rule in zip(taught, rules, strict=True)})
-    # The questions must not teach.
-    options["learning_model"] = FakeModel(summary='{"evidence": "none"}')
-    with Agent(condition, **options, lessons=condition != "none") as agent:
-        for lesson in agent.memory.facts.list(topic=LESSON) if condition == "learned" else ():
-            print(f"  {lesson.text}")
-        return [
-            sum(succeeds(agent, case, *case.ask, f"ask {case.ask[0]}", tools) for case in group)
-            for group in (taught, unrelated)
-        ]
+        results = list(pool.map(ask, [*taught, *unrelated]))
+    return sum(results[: len(taught)]), sum(results[len(taught) :])
 
 
-def run(taught, unrelated, options):
+def run(taught, unrelated, options, jobs=1):
     """Says whether lessons have met their aim."""
     right, others = {}, {}
-    for name in CONDITIONS:
-        right[name], others[name] = run_condition(name, taught, unrelated, options)
-        print(f"{name}: {right[name]} of {len(taught)} first calls, {others[name]} of {len(unrelated)} unrelated tasks")
+    options = options | {"learn": False, "timezone": "UTC", "clock": lambda: NOW}
+    options["tools"] = [tool_of(case) for case in (*taught, *unrelated) if case.tool]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as pool:
+        options["data_dir"] = Path(folder, "taught")
+        teach(taught, options, pool)
+        for name in CONDITIONS:
+            right[name], others[name] = run_condition(name, taught, unrelated, options, pool)
+            print(f"{name}: {right[name]} of {len(taught)} first calls, {others[name]} of {len(unrelated)} unrelated")
     if (gap := right["written"] - right["none"]) <= 0:
         print("Written lessons do not help this model, so there is no gap to close.")
         return False
@@ -153,12 +178,13 @@ def main():
     parser.add_argument("--base-url", required=True, help="of an OpenAI-compatible server")
     parser.add_argument("--model", default="local")
     parser.add_argument("--half", choices=("first", "second"), default="first")
+    parser.add_argument("--jobs", type=int, default=1, help="how many cases run at once")
     parser.add_argument("--no-embeddings", action="store_true")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder, cached(args.base_url) as url:
-        options = {"model": args.model, "base_url": url, "data_dir": folder, "temperature": 0, "timeout": 900}
+    with cached(args.base_url) as url:
+        options = {"model": args.model, "base_url": url, "temperature": 0, "timeout": 900}
         options |= {"context_window": 8192, "max_steps": 6} | ({"embeddings": False} if args.no_embeddings else {})
-        sys.exit(0 if run(list(cases(args.half)), UNRELATED, options) else 1)
+        sys.exit(0 if run(list(cases(args.half)), UNRELATED, options, args.jobs) else 1)
 
 
 if __name__ == "__main__":

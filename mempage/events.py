@@ -85,6 +85,7 @@ class Usage(UsageMetadata, total=False):
     """The totals are those of the turn's own steps. These come on top, and stand only if there were any."""
 
     summary_tokens: int
+    reading_tokens: int
     learning_tokens: int
     """Spent in this process since the agent's last reply, as learning follows a turn."""
 

@@ -54,6 +54,7 @@ class PagingOptions(MemoryOptions, total=False):
     context_window: int | None
     reply_tokens: int | None
     prefetch: bool
+    read_first: bool | None
     summary_model: ModelChoice | None
     learn: bool | LearningRules
     learning_model: ModelChoice | None
@@ -164,6 +165,7 @@ class AgentSettings(MemorySettings):
     reply_tokens: int | None = Field(default=None, gt=0)
     max_steps: int = Field(default=20, gt=0)
     prefetch: bool = True
+    read_first: bool | None = None
     learn: InstanceOf[LearningRules] | bool = True
     lessons: bool | str = False
     stable_prompt: bool = True

@@ -256,9 +256,11 @@ class Turn:
         )
 
     def _spent_beside(self, journal: list[Entry]) -> Any:
-        summaries = sum(entry.get("spent", 0) for entry in journal)
+        summaries = sum(entry.get("spent", 0) for entry in journal if entry["role"] == "summary")
+        reading = max((entry.get("spent", 0) for entry in journal if entry["role"] == "assistant"), default=0)
         learning = take_spent(self._store) if self._spec.settings.learn or self._spec.settings.lessons else 0
-        return {name: n for name, n in (("summary_tokens", summaries), ("learning_tokens", learning)) if n}
+        spent = {"summary_tokens": summaries, "reading_tokens": reading, "learning_tokens": learning}
+        return {name: count for name, count in spent.items() if count}
 
     def _earlier_answer(self) -> list[Entry]:
         """For a message that was sent again, and had been answered."""

@@ -105,7 +105,7 @@ class Entry(TypedDict):
     start: NotRequired[int]
     """The position at which the window now starts."""
     spent: NotRequired[int]
-    """The tokens that the summariser reported."""
+    """The tokens that the summariser reported. On a step, those of its turn's first reading."""
     anchor: NotRequired[int]
     """The position of the user's message that stays although its turn was cut in two."""
 

@@ -30,7 +30,7 @@ BAD_ANSWER = (Unusable, Starved, Overflow, Refused)
 
 class _Screened(BaseModel):
     number: int
-    forbidden: bool
+    of_those_kinds: bool
 
 
 class _Screening(BaseModel):
@@ -71,7 +71,7 @@ class Asker:
         judged = self.ask(prompts.screening(texts, never), _Screening).texts
         if {one.number for one in judged} != set(range(1, len(texts) + 1)):
             raise Unusable(f"{self.model.name} did not say of each text whether it may be kept.")
-        return {texts[one.number - 1] for one in judged if one.forbidden}
+        return {texts[one.number - 1] for one in judged if one.of_those_kinds}
 
 
 class Screen:

@@ -10,7 +10,7 @@ from mempage.entries import EDIT_TOOLS, LOOKUP_TOOLS, SEND, Entry, full_text
 from mempage.language import tokens
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.recall.marks import Named
-from mempage.stores.recall.reader import ThreadMessage
+from mempage.stores.recall.reader import SITTING_GAP_SECONDS, ThreadMessage
 
 USER = "user"
 """The speaker of a message that has no name."""
@@ -73,9 +73,11 @@ def exchange_of(store: AgentStore, message: ThreadMessage, room: int, in_view: s
     """`room` is for the message, in tokens. The messages `in_view` are shown anyway, and so are not repeated."""
     entry, leading = message.row.entry, list[Entry]()
     for earlier in reversed(store.recall.leading_to(message.row.row, _ENTRIES_BEFORE)):
-        if earlier.name not in in_view and _helps(earlier.row.entry):
+        is_users = earlier.row.entry["role"] == "user"
+        is_apart = is_users and entry["time"] - earlier.row.entry["time"] > SITTING_GAP_SECONDS
+        if earlier.name not in in_view and not is_apart and _helps(earlier.row.entry):
             leading.insert(0, earlier.row.entry)
-        if earlier.row.entry["role"] == "user":
+        if is_users:
             break
     if tokens.estimate_up_to(entry["text"], _SHORT_TOKENS) > _SHORT_TOKENS:
         leading, share = leading[-1:], _CONTEXT_OF_LONG

@@ -1,6 +1,7 @@
 """Asks the model for the facts of some messages, checks each against what was said, and works out its dates."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,12 +10,13 @@ from pydantic import BaseModel, Field, ValidationError
 from mempage.entries import storable
 from mempage.events import Finding
 from mempage.knowledge import prompts
-from mempage.knowledge.asking import Asker, Unusable
+from mempage.knowledge.asking import BAD_ANSWER, Asker, Unusable
 from mempage.knowledge.exchanges import USER, Exchange, words_like
 from mempage.knowledge.pasted import PASTED_FROM_CHARS
 from mempage.language.credentials import has_credential
+from mempage.language.date_phrases import Direction
 from mempage.language.periods import period_of
-from mempage.records import Fact, LearningRules
+from mempage.records import LESSON, Fact, LearningRules
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.facts import StoredFact
 
@@ -53,6 +55,10 @@ class _Claim(BaseModel):
 
 class _Extraction(BaseModel):
     facts: list[dict[str, Any]]
+
+
+class _Split(BaseModel):
+    parts: list[str]
 
 
 class Extractor:
@@ -108,6 +114,9 @@ class Extractor:
         elif claim.basis in prompts.UNSOUND_BASES:
             self._drop(text, f"It was not stated as true, but {claim.basis}.", source.name[1])
         else:
+            if claim.basis == "stated" and not self._rules.instructions and _is_translated(text, quote):
+                # A small model's translation may name another drug or another town.
+                text = f'{source.speaker}: "{storable(quote)}"'
             if subject.casefold() in ("", USER, source.speaker.casefold()):
                 subject = source.speaker
                 # Or two people's facts could not be told apart.
@@ -121,16 +130,27 @@ class Extractor:
             return Candidate(fact, share if claim.core and lasts else 0.0)
         return None
 
-    def _allowed(self, found: list[Candidate]) -> list[Candidate]:
+    def _allowed(self, found: list[Candidate], *, may_split: bool = True) -> list[Candidate]:
         """A model that is busy extracting overlooks a ban, so it is asked about that alone. Quotes are kept too."""
         texts = [text for fact, *_ in found for text in (fact.text, fact.quote)]
-        forbidden, allowed = self._asker.forbidden(texts, self._rules.never), []
+        forbidden, allowed, parts = self._asker.forbidden(texts, self._rules.never), [], []
         for one in found:
             if (fact := one.fact).text in forbidden or fact.topic in self._rules.never:
                 self._drop(fact.text, _FORBIDDEN, fact.message)
+                parts += self._parts(one) if may_split and fact.topic not in (*self._rules.never, LESSON) else []
             else:
                 allowed.append(one._replace(fact=fact._replace(quote="")) if fact.quote in forbidden else one)
-        return allowed
+        return allowed + (self._allowed(parts, may_split=False) if parts else [])
+
+    def _parts(self, joined: Candidate) -> list[Candidate]:
+        """A small model joins what may be kept and what may not in one fact. Its quote tells of both."""
+        try:
+            parts = self._asker.ask(prompts.splitting(joined.fact.text), _Split).parts
+        except BAD_ANSWER:
+            return []
+        texts = dict.fromkeys(storable(" ".join(part.split())) for part in parts if part.strip())
+        facts = [joined.fact._replace(text=text, quote="") for text in texts if len(text) < len(joined.fact.text)]
+        return [joined._replace(fact=fact) for fact in facts] if len(facts) > 1 else []
 
     def _after_apps_check(self, candidate: Candidate) -> Candidate | None:
         if not (check := self._rules.check):
@@ -159,9 +179,19 @@ class Extractor:
 
 def _touches(claim: _Claim, known: Sequence[str]) -> dict[str, bool] | None:
     """An answer in another form costs no fact. The question is then asked on its own."""
-    if not (isinstance(claim.known, list) and all(isinstance(number, int) for number in claim.known)):
+    if not (isinstance(claim.known, list) and all(isinstance(copy, str) for copy in claim.known)):
         return None
-    return {text: number in claim.known for number, text in enumerate(known, 1)}
+    return {text: any(words_like(copy, text) for copy in claim.known) for text in known}
+
+
+def _is_translated(text: str, quote: str) -> bool:
+    """Whether most letters of the quote are in a script that the text has nothing of."""
+
+    def scripts(words: str) -> list[str]:
+        return [unicodedata.name(char, "").partition(" ")[0] for char in words if char.isalpha()]
+
+    used, told = set(scripts(text)), scripts(quote)
+    return not has_credential(quote) and sum(script in used for script in told) * 4 < len(told)
 
 
 def _source(claim: _Claim, exchanges: Sequence[Exchange]) -> tuple[Exchange | None, str]:
@@ -183,7 +213,10 @@ def _dates(claim: _Claim, source: Exchange) -> dict[str, Any]:
         is_near = all(abs(int(year) - source.said.year) <= 1 for year in years)
         return is_near and source.mentions(claim.time_words or english)
 
-    when = is_given(claim.when) and period_of(claim.when, source.said, "future" if claim.kind == "plan" else "past")
+    # A small model gives the end of a state in both fields.
+    is_start = claim.kind != "state" or not (claim.until and claim.until in claim.when)
+    direction: Direction = "future" if claim.kind == "plan" else "past"
+    when = is_start and is_given(claim.when) and period_of(claim.when, source.said, direction)
     # What has happened stays true.
     until = claim.kind != "event" and is_given(claim.until) and period_of(claim.until, source.said, "future")
     return {

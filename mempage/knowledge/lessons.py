@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from pydantic import BaseModel, Field
 
-from mempage.entries import Entry, storable
+from mempage.entries import Entry, as_text, storable
 from mempage.events import Finding, Learning
 from mempage.knowledge import prompts
 from mempage.knowledge.asking import Asker
@@ -137,11 +137,14 @@ class LessonRun:
 def _evidence(answer: _Answer, episode: Episode) -> tuple[Entry | None, str]:
     """The message that bears the answer out, with the user's words if it is theirs. The model's word is not enough."""
     proof = (answer.proof or "").strip()
-    if answer.evidence == prompts.CORRECTION and episode.correction and answer.tool in episode.tools:
-        if words := words_like(proof, episode.correction["text"]):
+    if answer.evidence == prompts.CORRECTION and episode.correction:
+        words = words_like(proof, episode.correction["text"]) if answer.tool in episode.tools else None
+        if words:
             return episode.correction, storable(words)
-    elif answer.evidence == prompts.MENDED:
+    # A small model calls any change a correction, and names an argument by its new value.
+    if answer.evidence in (prompts.CORRECTION, prompts.MENDED):
         for wrong, right in episode.mended:
-            if wrong.tool == answer.tool and any(name in proof for name in wrong.differences(right)):
+            changed = wrong.differences(right) if wrong.tool == answer.tool else ()
+            if any(name in proof or proof == as_text(right.result.get("args", {}).get(name)) for name in changed):
                 return wrong.step, ""
     return None, ""

@@ -35,6 +35,7 @@ _LEAST_NEAREST = 5
 _SITTING_MESSAGES = 8
 _UNLEARNED, _UNLEARNED_SECONDS = 10, 900
 _PATIENCE_SECONDS = 2.0
+_CLOSEST, _CLOSE_CHANCE = 8, 0.12
 
 
 class Recalled(NamedTuple):
@@ -46,6 +47,11 @@ class Recalled(NamedTuple):
     @classmethod
     def read(cls, stored: str) -> "Recalled":
         return cls(_SIGNS[stored[0]], stored[1:]) if stored[0] in _SIGNS else cls("whole", stored)
+
+    @property
+    def row(self) -> int | None:
+        """None for a passage."""
+        return int(self.ref[1:]) if self.ref[0] == "m" and self.ref[1:].isdecimal() else None
 
     def stored(self) -> str:
         return next((sign for sign, kind in _SIGNS.items() if kind == self.kind), "") + self.ref
@@ -91,6 +97,16 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
     if need is _ANYTHING and not query.is_remark and any(hit.relevance >= _REQUEST.sure for hit in hits):
         need = _REQUEST
     return _chosen(_worthy(hits, need), messages, query, need, in_context)
+
+
+def closest(store: AgentStore, query: Query, row: int) -> list[Recalled]:
+    """The few likeliest memories, in view or not. Each further one misleads a small model more than it helps."""
+    messages = MessageCorpus(store, store.scope(), Where())
+    messages.asking = row
+    hits = sorted(_worthy(_candidates(store, messages, query, _ANSWER, {row}), _ANSWER), key=lambda hit: -hit.chance)
+    likely = [hit for hit in hits[:_CLOSEST] if hit.chance >= min(_CLOSE_CHANCE, hits[0].chance / 5)]
+    need = _ANSWER._replace(sure=_ANSWER.least, exchanges=int(query.names_the_chat))
+    return _chosen(likely, messages, query, need, {row})
 
 
 def _candidates(

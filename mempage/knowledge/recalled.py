@@ -1,9 +1,9 @@
 """The [RECALLED] section: memories in their original words, by day, with the arithmetic on their dates done."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import date
+from datetime import date, timedelta
 from itertools import combinations, groupby
 from pathlib import PurePath
 from typing import NamedTuple
@@ -49,7 +49,7 @@ class Section(NamedTuple):
     tokens: int = 0
 
 
-class _Line(NamedTuple):
+class Line(NamedTuple):
     time: float
     row: int
     source: str
@@ -57,7 +57,8 @@ class _Line(NamedTuple):
     lead: str
     text: str
     notes: str
-    happened: date | None = None
+    days: tuple[tuple[str, date], ...] = ()
+    """The days that it names, each after its words."""
     quotes: str = ""
     """The words behind those of its facts that the query speaks of."""
 
@@ -66,8 +67,7 @@ def recalled_section(
     store: AgentStore, recalled: Sequence[Recalled], query: Query, limit: int, *, thinks: bool = True
 ) -> Section:
     """At most `limit` tokens. The last of `recalled` go if need be. With `thinks`, the model has inner thoughts."""
-    refs = [ref for _, ref in recalled]
-    lines = dict(_passages(store, refs)) | dict(_messages(store, refs, query))
+    lines, today = lines_of(store, recalled, query), query.now.date()
     closing = [_LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
     closing += [_OF_TOOLS] * any(line.source == "tool" for line in lines.values())
     closing += [_OF_LESSONS] * any(not line.source and line.lead.startswith(_A_LESSON) for line in lines.values())
@@ -76,26 +76,42 @@ def recalled_section(
         closing += [_NOTE_FIRST] * thinks + [_ADMIT]
         has_spans = cues.ASKS_SPAN.search(query.text) is not None
     room = limit - _FRAME_TOKENS - tokens.estimate(" ".join(closing)) - _SPANS_TOKENS * has_spans
-    shown = _filled(store, recalled, lines, query, room)
+    shown = filled(store, recalled, lines, query, room)
     if not shown:
         return Section()
     body = [RECALLED_OPENING]
     for day, own in groupby(sorted(shown.values(), key=lambda line: line[:2]), lambda line: _day(store, line)):
-        body += [f"{_dated(day, query.now.date())}:", *map(_written, own)]
+        body += [f"{_dated(day, today)}:", *(_written(store, line, today) for line in own)]
     if has_spans:
-        days = [line.happened or _day(store, line) for line in shown.values() if line.source != "assistant"]
-        for first, last in combinations(sorted([*dict.fromkeys(days)][:_SPANNED_DAYS]), 2):
-            body.append(f"From {first} to {last}: {_span((last - first).days)}.")
+        for first, last in combinations(days_told_of(store, shown.values()), 2):
+            body.append(f"From {first} to {last}: {span((last - first).days)}.")
     text = section("RECALLED", "\n".join([*body, " ".join(closing)]).rstrip())
     return Section(text, tuple(shown), tokens.estimate(text))
 
 
-def _filled(
-    store: AgentStore, recalled: Sequence[Recalled], lines: dict[str, _Line], query: Query, room: int
-) -> dict[str, _Line]:
+def lines_of(store: AgentStore, recalled: Sequence[Recalled], query: Query) -> dict[str, Line]:
+    uids, rows = [one.ref for one in recalled if not one.row], [one.row for one in recalled if one.row]
+    return dict(_passages(store, uids)) | dict(_messages(store, rows, query))
+
+
+def days_told_of(store: AgentStore, lines: Iterable[Line]) -> list[date]:
+    """Those of the first few lines, in order of time."""
+    days = (line.days[0][1] if line.days else _day(store, line) for line in lines if line.source != "assistant")
+    return sorted([*dict.fromkeys(days)][:_SPANNED_DAYS])
+
+
+def filled(
+    store: AgentStore, recalled: Sequence[Recalled], lines: dict[str, Line], query: Query, room: int
+) -> dict[str, Line]:
     """Best first, each whole if it may be and there is room."""
-    shown: dict[str, _Line] = {}
-    days: set[date] = set()
+    shown: dict[str, Line] = {}
+    days, today = set[date](), query.now.date()
+
+    def cost(line: Line) -> int:
+        day = _day(store, line)
+        heading = 2 if day in days else tokens.estimate(_dated(day, today)) + 4
+        return heading + tokens.estimate(_written(store, line, today))
+
     # One long text leaves something for the others.
     longest = max(room * 3 // 4, BRIEF_TOKENS) if len(lines) > 1 else room
     for kind, ref in recalled:
@@ -104,28 +120,26 @@ def _filled(
         # A piece of a long message is a passage too.
         if not line.source and any(line.text in other.text for other in shown.values()):
             continue
-        day = _day(store, line)
-        heading = 2 if day in days else tokens.estimate(_dated(day, query.now.date())) + 4
-        frame = heading + tokens.estimate(_written(line._replace(text="")))
-        most = min(room - frame, longest if kind == "whole" else BRIEF_TOKENS)
+        most = min(room - cost(line._replace(text="")), longest if kind == "whole" else BRIEF_TOKENS)
         # Text that has to be defused costs more once it is written.
         tries = (_fitted(line, ref, query, limit) for limit in (most, most * 2 // 3))
-        if fitted := next((one for one in tries if one and heading + tokens.estimate(_written(one)) <= room), None):
-            shown[ref], room = fitted, room - heading - tokens.estimate(_written(fitted))
-            days.add(day)
+        if fitted := next((one for one in tries if one and cost(one) <= room), None):
+            shown[ref], room = fitted, room - cost(fitted)
+            days.add(_day(store, line))
     return shown
 
 
-def _day(store: AgentStore, line: _Line) -> date:
+def _day(store: AgentStore, line: Line) -> date:
     return store.local(line.time).date()
 
 
-def _written(line: _Line) -> str:
+def _written(store: AgentStore, line: Line, today: date) -> str:
+    days = _noted([f"{words} {_dated(day, today)}." for words, day in line.days if day != _day(store, line)])
     quote = '"' * (line.source in ("user", "assistant"))
-    return defuse(f"- {line.lead}: {quote}" + _LIKE_A_LINE.sub("–", f"{line.text}{quote}{line.notes}"))
+    return defuse(f"- {line.lead}: {quote}" + _LIKE_A_LINE.sub("–", f"{line.text}{quote}{line.notes}{days}"))
 
 
-def _fitted(line: _Line, ref: str, query: Query, limit: int) -> _Line | None:
+def _fitted(line: Line, ref: str, query: Query, limit: int) -> Line | None:
     """Only what is cut has an id, since a small model repeats ids."""
     if tokens.estimate_up_to(line.text, limit) <= limit:
         return line
@@ -136,7 +150,7 @@ def _fitted(line: _Line, ref: str, query: Query, limit: int) -> _Line | None:
     return line._replace(text=excerpt(line.text, wanted, room), notes=notice + line.notes)
 
 
-def _span(days: int) -> str:
+def span(days: int) -> str:
     """Also in the larger units that a question may ask for."""
     sizes = {"weeks": 7} if days < 60 else {"weeks": 7, "months": 30.44} if days < 730 else {"years": 365.25}
     rough = " or ".join(f"{round(days / size, unit == 'years'):g} {unit}" for unit, size in sizes.items())
@@ -145,12 +159,11 @@ def _span(days: int) -> str:
 
 def _dated(day: date, today: date) -> str:
     days = (today - day).days
-    age = "today" if not days else f"{_span(days)} ago" if days > 0 else f"in {_span(-days)}"
+    age = "today" if not days else f"{span(days)} ago" if days > 0 else f"in {span(-days)}"
     return f"{day:%a} {day}, {age}"
 
 
-def _messages(store: AgentStore, refs: Sequence[str], query: Query) -> Iterator[tuple[str, _Line]]:
-    rows = [int(ref[1:]) for ref in refs if ref[0] == "m" and ref[1:].isdecimal()]
+def _messages(store: AgentStore, rows: Sequence[int], query: Query) -> Iterator[tuple[str, Line]]:
     # What has been forgotten since it was chosen is not among them.
     if not (messages := store.recall.by_row(rows) if rows else []):
         return
@@ -168,27 +181,30 @@ def _messages(store: AgentStore, refs: Sequence[str], query: Query) -> Iterator[
         notes = [_ended(store, facts, fact, fact.quote or fact.text) for fact in own if fact.until is not None]
         if message.name in outdated and not notes:
             notes = ["Outdated."]
-        days = _days_named(store, text, entry["time"], own) if asks_time and role == "user" else {}
-        notes += [f"{words} {_dated(day, query.now.date())}." for words, day in days.items()]
+        days = _days_named(store, text, entry["time"], own) if asks_time and role == "user" else ()
         quotes = " ".join(fact.quote for fact in own if query.topical & content_of(fact.text))
-        happened = next(iter(days.values()), None)
-        yield message.row.ref, _Line(entry["time"], message.row.row, role, lead, text, _noted(notes), happened, quotes)
+        yield message.row.ref, Line(entry["time"], message.row.row, role, lead, text, _noted(notes), days, quotes)
 
 
-def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> dict[str, date]:
-    """Other days that a message speaks of, by their words. Those that could mean either of two are left out."""
+def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> tuple[tuple[str, date], ...]:
+    """The days that a message speaks of, its own last. Words that could mean either of two are left out."""
     said, text = store.local(time).replace(hour=0, minute=0, second=0, microsecond=0), text[:2000].lower()
     ahead, days = phrases_in(text, said, "future"), dict[str, date]()
     for begins, ends, period in (phrase for phrase in phrases_in(text, said) if phrase in ahead):
-        if (period.end - period.start).days == 1 and not any(text[begins:ends] in words for words in days):
+        if any(text[begins:ends] in words for words in days):
+            continue
+        if (length := (period.end - period.start).days) == 1:
             days[f'"{text[begins:ends]}":'] = period.start.date()
+        elif period.relative and period.end <= said and (length == 7 or 28 <= length <= 31):
+            # "Three weeks ago" is a whole week, and likeliest the same day of it.
+            offset = said.weekday() if length == 7 else min(said.day, length) - 1
+            days[f'"{text[begins:ends]}": about'] = period.start.date() + timedelta(offset)
     # A fact's time may be the start of a week or a month.
     learned = {f'"{f.quote}": about': store.local(f.happened).date() for f in facts if f.happened and f.quote}
-    return {words: day for words, day in [*(days or learned).items()][:_SPANNED_DAYS] if day != said.date()}
+    return tuple(sorted([*(days or learned).items()][:_SPANNED_DAYS], key=lambda named: named[1] == said.date()))
 
 
-def _passages(store: AgentStore, refs: Sequence[str]) -> Iterator[tuple[str, _Line]]:
-    uids = [ref for ref in refs if not (ref[0] == "m" and ref[1:].isdecimal())]
+def _passages(store: AgentStore, uids: Sequence[str]) -> Iterator[tuple[str, Line]]:
     for scope in store.archival.visible() if uids else ():
         filed, facts = Archive(store, scope).by_uid(uids), store.facts_in(scope)
         by_text = facts.by_text(passage.text for passage in filed)
@@ -208,7 +224,7 @@ def _passages(store: AgentStore, refs: Sequence[str]) -> Iterator[tuple[str, _Li
                     notes.append(f"Lapses on {store.local(fact.lapses).date()}.")
                 if fact.happened:
                     notes.append(f"This is about {store.local(fact.happened).date()}.")
-            yield passage.uid, _Line(time, passage.row, "", lead, text, _noted(notes))
+            yield passage.uid, Line(time, passage.row, "", lead, text, _noted(notes))
 
 
 def _ended(store: AgentStore, facts: Facts, fact: StoredFact, words: str = "") -> str:

@@ -8,13 +8,14 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import chain, product
 
 from pydantic import BaseModel
 
 from mempage.events import Finding, MemoryEdit
 from mempage.knowledge import prompts
 from mempage.knowledge.asking import BAD_ANSWER, Asker
-from mempage.knowledge.exchanges import USER, speaker_of
+from mempage.knowledge.exchanges import USER, speaker_of, words_like
 from mempage.knowledge.extract import Candidate
 from mempage.knowledge.lines import HUMAN
 from mempage.knowledge.origins import has_phrase
@@ -32,8 +33,8 @@ _AROUND_QUOTE_CHARS = 100
 
 
 class _Pair(BaseModel):
-    new: int
-    other: int
+    new: str
+    other: str
 
 
 class _Pairing(BaseModel):
@@ -94,8 +95,9 @@ class Reconciler:
         except BAD_ANSWER as error:
             log.warning("New facts were not compared with the known ones, so all of them stand. %s", error)
             return []
-        places = dict.fromkeys(tuple(sorted((pair.new - 1, pair.other - 1))) for pair in picked)
-        return [(facts[one], facts[new]) for one, new in places if one >= 0 and len(known) <= new < len(facts)]
+        pairs = (product(_places(pair.new, facts), _places(pair.other, facts)) for pair in picked)
+        places = dict.fromkeys(tuple(sorted(pair)) for pair in chain(*pairs))
+        return [(facts[one], facts[new]) for one, new in places if new >= len(known)]
 
     def _is_about_its_speaker(self, fact: StoredFact) -> bool:
         return any(fact.subject == speaker_of(found.row.entry) for found in self._store.recall.by_name({fact.source}))
@@ -128,7 +130,9 @@ class Reconciler:
         except BAD_ANSWER as error:
             log.warning("Two facts could not be compared, so both stand. %s", error)
             return prompts.BOTH_TRUE
-        return answer.verdict if answer.same_subject else prompts.BOTH_TRUE
+        # A small model denies it for half of the true changes, though it gave both facts the same subject.
+        is_same = answer.same_subject or old.subject.casefold() == new.subject.casefold() != ""
+        return answer.verdict if is_same else prompts.BOTH_TRUE
 
     def write(self) -> None:
         """Call this within `knowledge.changing`."""
@@ -187,6 +191,13 @@ class Reconciler:
     def _note_ending(self, fact: StoredFact, successor: StoredFact) -> None:
         reason = f'It was replaced by "{successor.text}".'
         self.ended.append(Finding(text=fact.text, reason=reason, message=fact.message or None))
+
+
+def _places(copy: str, facts: Sequence[StoredFact]) -> list[int]:
+    """Of the facts that the model means by a copy. One text may have been told twice."""
+    alike = (fact.text for fact in facts if words_like(copy, fact.text))
+    meant = min(alike, key=len, default=None)
+    return [at for at, fact in enumerate(facts) if fact.text == meant]
 
 
 def _adds_nothing(new: StoredFact, known: StoredFact) -> bool:

@@ -85,6 +85,7 @@ ASKS_SPAN = _cue(
     r"\b(?:how (?:long|many (?:days|weeks|months|years))|ago|between|since|first|order|earli|later)",
     r"多久|[几少](?:天|周|个月|年)|先|何日|며칠|얼마나|\b(?:wie lange|tage|combien de|cu[aá]ntos|quant[io]|сколько)",
 )
+ASKS_AGE = _cue(r"\b(?:ago|since|vor|seit|il y a|depuis|hace|fa|назад)\b", "前|以来|전")
 ASKS_NAME = _cue(r"\b(?:where|which|who|names?|called)\b|^what (?!is|was|did|does|do|has|are)")
 SUMS_UP = _cue(r"\b(?:summar(?:y|i[sz]e)|recap|sum up)\b|总结|回顾|概括")
 

@@ -96,6 +96,7 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
             settings.prefetch,
             speaks_by_tool=False,
             learns=settings.learns,
+            reads_first=settings.read_first,
             stable=settings.stable_prompt,
             lessons_archive=settings.lessons_archive,
         )

@@ -59,6 +59,7 @@ def _ask(
 def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread) -> flow.Flow[Called]:
     thread.prepare(request.messages, paging=False)
     conversation, messages = thread.conversation, thread.veiled(thread.without_refused(request.messages))
+    yield from conversation.read_first(get_config())
     view = conversation.view()
     if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
         messages.insert(0, HumanMessage(view.notes))
@@ -91,6 +92,7 @@ def paged(
     added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
     originals = Originals(request.messages, room := (spare - added) // 2)
     conversation.overhead = replace(overhead, reserved=own + added + originals.tokens)
+    yield from conversation.read_first(get_config())
     for attempt in count(1):
         if (view := conversation.view()).must_compact:
             yield from conversation.compact(summariser, get_config())

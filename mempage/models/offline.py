@@ -100,21 +100,22 @@ def _verdict(old: str, new: str) -> str:
     return "replaced" if _topic(old) == _topic(new) != "other" else "both true"
 
 
-def _learned(rules: str, asked: str) -> dict[str, Any]:
+def _learned(asked: str) -> dict[str, Any]:
     """The answer to one of learning's questions. Facts are the user's own sentences."""
-    numbered = re.findall(r"^(\d+)\. (.*)", asked, re.MULTILINE)
     if pair := re.match(r"OLD: (.*) \(said .*\nNEW: (.*) \(said .*", asked):
         return {"verdict": _verdict(*pair.groups())}
     if asked.startswith("KNOWN"):
-        touching = (pair for pair in combinations(numbered, 2) if _verdict(pair[0][1], pair[1][1]) != "both true")
-        return {"pairs": [{"new": new, "other": other} for (other, _), (new, _) in touching]}
+        pairs = combinations(re.findall(r"^- (.*)", asked, re.MULTILINE), 2)
+        return {"pairs": [{"new": new, "other": old} for old, new in pairs if _verdict(old, new) != "both true"]}
     if asked.startswith("CHAT"):
         found = re.search(r"^call: (\w+).*?^follow-up: (?:No\b|不对)\W*([^\n]+)", asked, re.MULTILINE | re.DOTALL)
         tool, rule = found.groups() if found else ("", "")
         return {"evidence": "correction" if found else "none", "tool": tool, "proof": rule, "rule": rule}
+    if asked.startswith("SENTENCE"):
+        return {"parts": []}
     if asked.startswith("TEXTS"):
-        banned = _words(" ".join(re.findall(r"^- (.*)", rules, re.MULTILINE)))
-        return {"texts": [{"number": number, "forbidden": bool(banned & _words(text))} for number, text in numbered]}
+        banned, texts = _words(asked.rpartition("KINDS:")[2]), re.findall(r"^(\d+)\. (.*)", asked, re.MULTILINE)
+        return {"texts": [{"number": number, "of_those_kinds": bool(banned & _words(text))} for number, text in texts]}
     return {
         "facts": [
             {"message": number, "quote": one, "fact": one, "topic": _topic(one), "core": True}
@@ -164,7 +165,7 @@ class OfflineModel(ScriptedModel):
         if not tools and messages[0].text.startswith("You fill in a profile"):
             return AIMessage(json.dumps(_profile(messages[0].text, messages[-1].text), ensure_ascii=False))
         if not tools and "Answer in JSON." in messages[0].text:
-            return AIMessage(json.dumps(_learned(messages[0].text, messages[-1].text), ensure_ascii=False))
+            return AIMessage(json.dumps(_learned(messages[-1].text), ensure_ascii=False))
         offered = {tool["function"]["name"] for tool in tools}
         opening = _opening(messages)
         prompt = messages[opening].text

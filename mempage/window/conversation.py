@@ -136,6 +136,12 @@ class Conversation:
         if window.rows and self.overhead.prefetching:
             self.recalled += self.pager.prefetch(window, self.began)
 
+    def read_first(self, config: RunnableConfig) -> Flow[None]:
+        """Before a turn's first step, the model may answer from memory alone, in a call of its own."""
+        is_wanted = self.model.is_local if self.overhead.reads_first is None else self.overhead.reads_first
+        if is_wanted and self.overhead.prefetching and self.recalled and self.began is not None:
+            yield from self.pager.read_first(self.window(), self.began, self.model, config)
+
     def _lessons(self) -> list[str]:
         if not (self.wait_for_lessons and self.tools):
             return []
@@ -185,6 +191,8 @@ class Conversation:
         estimated = view.prompt_tokens + view.credit - (0 if all_tools else view.tokens["tools"])
         step["tokens"] = [estimated, reported, written, *cached_tokens(usage)]
         step["shown"] = view.for_step(self.store)
+        if view.reading_tokens:
+            step["spent"] = view.reading_tokens
         if view.core_versions:
             step["core"] = view.core_versions
         calibration.after_answer(self.model, view)

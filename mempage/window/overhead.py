@@ -24,6 +24,8 @@ class PromptOverhead:
     speaks_by_tool: bool = True
     learns: bool | None = False
     """None if it is on by default."""
+    reads_first: bool | None = False
+    """None if only a local model does."""
     stable: bool = False
     reserved: int = 0
     """Tokens for what the caller adds to the rendered messages."""

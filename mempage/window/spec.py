@@ -108,6 +108,7 @@ def chat_spec(settings: AgentSettings, lease: Lease, after_turn: AfterTurn, iden
         schema_tokens(schemas),
         settings.prefetch,
         learns=settings.learns,
+        reads_first=settings.read_first,
         stable=settings.stable_prompt,
         spare_tool_tokens=schema_tokens([*spare.values()]) if spare else 0,
         lessons_archive=settings.lessons_archive,

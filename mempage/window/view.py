@@ -1,20 +1,24 @@
 """Builds the prompt from stored state."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.runnables import RunnableConfig
 
-from mempage.entries import Shown, opening_of
+from mempage.entries import Shown, is_model_step, newest_turn, opening_of
 from mempage.knowledge.forget import forgotten_in
 from mempage.knowledge.prefetch import Recalled, prefetch, unlearned
+from mempage.knowledge.reading import Reading, first_reading
 from mempage.knowledge.recalled import Section, recalled_section
 from mempage.language import tokens
 from mempage.models.chat import ChatModel
 from mempage.records import Block
+from mempage.runtime.flow import Flow
+from mempage.runtime.lru import Lru
 from mempage.search.query import Query, parse
 from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import SHARED_TAG
@@ -26,6 +30,8 @@ from mempage.window.render import Group, Style, conversation, dates_of, groups_o
 from mempage.window.stable import Core, stable_core
 
 _WARNING_TOKENS = 60
+# By turn. They are not stored, since they repeat words that may be erased. A turn that is resumed elsewhere has none.
+_readings: Lru[Hashable, Reading] = Lru(64)
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,8 @@ class View:
     """For the step that answers to note."""
     shown: tuple[str, ...] = ()
     """The refs of the recalled messages and passages that it has, best first."""
+    reading_tokens: int = 0
+    """What the turn's first reading has cost."""
 
     @property
     def summary(self) -> str:
@@ -92,7 +100,7 @@ class View:
         """What the prompt had. References are enough, and cannot bring back what is erased later."""
         shown = Shown(core={label: block.version for label, block in self.blocks.items() if block.value})
         # A message's short id is its row, which an import changes.
-        rows = {ref: int(ref[1:]) for ref in self.shown if ref[0] == "m" and ref[1:].isdecimal()}
+        rows = {ref: row for ref in self.shown if (row := Recalled.read(ref).row)}
         if rows:
             shown["messages"] = [list(message.name) for message in store.recall.by_row(rows.values())]
         if passages := [ref for ref in self.shown if ref not in rows]:
@@ -122,6 +130,18 @@ class Pager:
         found = prefetch(self.store, query, {row.row for row in window.rows}, asking.row)
         return [one.stored() for one in found + unlearned(self.store, self.log.thread.name)]
 
+    def read_first(self, window: Window, began: float, model: ChatModel, config: RunnableConfig) -> Flow[None]:
+        opening, *rest = newest_turn(window.rows)
+        key, query = self._turn_key(window, began), self._query(window, began)
+        is_due = opening.entry["role"] == "user" and not any(is_model_step(row.entry) for row in rest)
+        if is_due and query.asks_what_was_told and _readings.get(key) is None:
+            room = self.budget.recalled(self.budget.free)
+            _readings.put(key, (yield from first_reading(self.store, query, opening.row, room, model, config)))
+
+    def _turn_key(self, window: Window, began: float | None) -> Hashable:
+        """It changes when anything is forgotten, corrected, redacted or erased."""
+        return self.store.scope().token, window.epoch, window.rows[opening_of(window.rows)].row, began
+
     def view(self, head: str | None, recalled: Sequence[str] = (), began: float | None = None) -> View:
         """The clock stands still at `began`, so that each step of a turn extends the one before."""
         budget, agent = self.budget, self.store.scope()
@@ -148,6 +168,9 @@ class Pager:
         used, room = eviction.cost(groups), budget.messages(core_tokens) + credit
         passages, tags, shared = self._archives()
         limit = budget.recalled(room - used + budget.summary - summary_tokens)
+        reading = (_readings.get(self._turn_key(window, began)) if recalled and window.rows else None) or Reading()
+        reading = reading if reading.tokens <= limit else reading._replace(note="")
+        recalled, limit = reading.narrowed(recalled), limit - reading.tokens
         memories = self._recalled(window, recalled, began, limit, passages) if recalled else Section()
         opening = window.rows[opening_of(window.rows)].entry if window.rows else None
         is_event = opening and opening["role"] == "event" and "notice" not in opening and self._overhead.speaks_by_tool
@@ -165,7 +188,7 @@ class Pager:
             "core": core_tokens,
             "summary": summary_tokens,
             "messages": used if used <= room else eviction.cost(eviction.fit(groups, room)),
-            "recalled": memories.tokens,
+            "recalled": memories.tokens + reading.tokens,
             "status": tokens.estimate(status),
         }
         share = 1 - credit / max(sum(parts.values()), 2 * credit)
@@ -174,7 +197,7 @@ class Pager:
             blocks,
             core.cut,
             "\n\n".join(filter(None, [self._overhead.instructions, core.text, summary])),
-            "\n".join(filter(None, [memories.text, changes, status])),
+            "\n".join(filter(None, [memories.text, changes, status, reading.note])),
             groups,
             used,
             room,
@@ -182,6 +205,7 @@ class Pager:
             credit,
             versions,
             memories.refs,
+            reading.spent,
         )
 
     def _now(self, began: float | None) -> datetime:

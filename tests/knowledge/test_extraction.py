@@ -79,6 +79,21 @@ def test_a_fact_needs_no_word_in_common_with_its_message(learner):
     assert {one.quote: one.text for one in agent.memory.facts.list()} == told
 
 
+@pytest.mark.parametrize(
+    ("rules", "kept"),
+    [(True, 'user: "我改吃缬沙坦了"'), (LearningRules(instructions="Write in English."), "The user takes losartan.")],
+)
+def test_a_fact_in_another_script_gives_way_to_its_words_unless_the_app_may_want_it(learner, rules, kept):
+    agent = learner(tutor({"我改吃缬沙坦了": "The user takes losartan."}), said("我改吃缬沙坦了。"), learn=rules)
+    assert [one.text for one in agent.learn().kept] == [kept]
+
+
+def test_the_end_of_a_state_is_not_its_start_too(learner):
+    told = fact("The user is in Ghent.", when="until Thursday", until="Thursday")
+    (agent := learner(tutor({"in Ghent": told}), said("I am in Ghent until Thursday."))).learn()
+    assert [(one.happened, one.lapses.day) for one in agent.memory.facts.list()] == [(None, 13)]
+
+
 def test_a_yes_comes_with_the_proposal_and_the_tool_result_behind_it(learner):
     def free_slots():
         """The surgery's diary."""

@@ -28,6 +28,14 @@ def test_what_is_banned_stays_out_of_facts_quotes_and_the_report_even_if_it_is_e
     assert "Chemo" not in report.model_dump_json() + str(agent.memory.facts.list())
 
 
+def test_a_fact_that_joins_the_banned_with_the_rest_is_split_and_each_part_is_screened(learner):
+    parts = {"parts": [NUMBER, "Der Nutzer macht eine Chemotherapie."]}
+    agent = learner(tutor({MIXED: MIXED}, forbids=["Chemo"], split=parts), said(MIXED), learn=NO_HEALTH)
+    report = agent.learn()
+    assert standing(agent) == [NUMBER]
+    assert "Chemo" not in report.model_dump_json() + str(agent.memory.facts.list())
+
+
 def test_a_banned_topic_needs_no_judgement(learner):
     agent = learner(tutor({"gout": fact("Gout.", "health")}), said("gout"), learn=LearningRules(never=["health"]))
     assert agent.learn().kept == []

@@ -191,6 +191,13 @@ def test_nothing_is_learned_without_evidence(make_shop, wrong):
     assert (len(shop.questions), shop.lessons, shop.shown()) == (1, [], [])
 
 
+@pytest.mark.parametrize("loosely", [{"proof": "1200"}, {"evidence": "correction"}], ids=str)
+def test_a_mended_call_counts_if_the_model_names_the_new_value_or_calls_it_a_correction(make_shop, loosely):
+    shop = make_shop(MENDED | loosely)
+    shop.turn("Charge Ann 12 euros.", 12, 1200)
+    assert [one.text for one in shop.lessons] == [LESSON]
+
+
 def test_a_correction_must_be_in_the_users_own_words(make_shop):
     shop = make_shop(CORRECTED | {"proof": "Always send a copy"})
     shop.turn("Charge Ann 120 euros.", 120)

@@ -1,5 +1,6 @@
 """A fact ends when a later one replaces it, whatever their wording. In doubt both stand."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -12,8 +13,14 @@ from tests.support.tutor import asked, fact, said, standing, tutor
 TOWNS = ("Leeds", "York", "Bristol")
 HOMES = {town: fact(f"The user lives in {town}.", "home") for town in TOWNS}
 MOVES = [(old, new) for old in TOWNS for new in TOWNS if old != new]
-EVERY_PAIR = {"pairs": [{"new": new, "other": other} for new in range(-1, 5) for other in range(-1, 5)]}
-EAGER = {"pair": EVERY_PAIR, "compare": {"same_subject": True, "verdict": "replaced"}}
+
+
+def every_pair(text):
+    facts = [*re.findall(r"^- (.*)", text, re.MULTILINE), "No such fact.", ""]
+    return {"pairs": [{"new": new, "other": other} for new in facts for other in facts]}
+
+
+EAGER = {"pair": every_pair, "compare": {"same_subject": True, "verdict": "replaced"}}
 
 
 def learn_each(agent, *messages):
@@ -98,13 +105,21 @@ def test_an_ended_fact_keeps_its_dates_and_marks_its_message(learner):
         {"pair": {"pairs": []}},
         {"pair": "They differ."},
         {"compare": "Yes."},
-        {"compare": {"same_subject": False, "verdict": "replaced"}},
         {"compare": {"same_subject": True, "verdict": "probably"}},
     ],
 )
 def test_in_doubt_both_stand(learner, steps):
     agent = learner(tutor(HOMES, MOVES, **steps), said("Leeds", "2025-01-10"), said("York", "2025-07-12"))
     assert (agent.learn().failed, len(standing(agent))) == (0, 2)
+
+
+@pytest.mark.parametrize(("subject", "left"), [("user", 1), ("sister", 2)])
+def test_a_doubt_about_the_subject_counts_unless_both_facts_were_given_the_same(learner, subject, left):
+    homes = HOMES | {"York": HOMES["York"] | {"subject": subject}}
+    model = tutor(homes, MOVES, compare={"same_subject": False, "verdict": "replaced"})
+    agent = learner(model, said("Leeds", "2025-01-10"), said("York", "2025-07-12"))
+    agent.learn()
+    assert len(standing(agent)) == left
 
 
 def test_an_outage_while_comparing_leaves_the_message_for_later(learner):
@@ -173,7 +188,7 @@ def test_pairs_are_asked_for_on_their_own_where_the_first_call_could_not_pick_th
     def extract(_):
         if cause == "filed meanwhile":
             agent.memory.archival.add("The user lives in Bristol.", time="2026-01-01")
-        known = {"no answer": None, "another form": ["Leeds"]}.get(cause, [])
+        known = {"no answer": None, "another form": [1]}.get(cause, [])
         return {"facts": [HOMES["York"] | {"quote": "York", "known": known}]}
 
     agent = learner(tutor(ends=MOVES, extract=extract))

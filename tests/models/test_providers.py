@@ -148,6 +148,21 @@ def test_an_answer_that_llama_cpp_cannot_stream_is_asked_for_whole(make_agent, p
     assert [request.body["stream"] for request in provider.requests] == [True, False, True, False]
 
 
+@pytest.mark.parametrize(
+    ("written", "reply"),
+    [
+        ('send_message {"inner_thoughts": "They are dull.", "message": "Hi"}', "Hi"),
+        ('[send_message]\n{"inner_thoughts": "They are dull.", "message": "Hi"}\n[END]', "Hi"),
+        ("[send_message] Hi [/send_message]", "Hi"),
+        ("send_message takes a text.", "send_message takes a text."),
+        ('{"message": "Hi"}', '{"message": "Hi"}'),
+    ],
+)
+def test_a_message_that_is_written_under_the_tools_name_is_sent_without_its_thoughts(send, provider, written, reply):
+    provider.script = [Raw({"content": written}, "stop")]
+    assert send().text == reply
+
+
 def test_a_cut_off_call_that_arrives_as_text_is_not_the_reply(send, provider):
     provider.script = [Raw({"content": '<tool_call>\n{"name": "core_memory_save", "argu'}, "length"), say("Hi")]
     assert send().text == "Hi"

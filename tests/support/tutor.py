@@ -7,7 +7,8 @@ from mempage.testing import FakeModel
 
 _MESSAGE = re.compile(r'<message number="(\d+)" speaker="(.*?)".*?>(.*?)</message>', re.DOTALL)
 _NUMBERED = re.compile(r"^(\d+)\. (.*)", re.MULTILINE)
-_STEPS = {"<": "extract", "KNOWN": "pair", "OLD": "compare", "TEXTS": "screen"}
+_LISTED = re.compile(r"^- (.*)", re.MULTILINE)
+_STEPS = {"<": "extract", "KNOWN": "pair", "OLD": "compare", "TEXTS": "screen", "SENTENCE": "split"}
 
 
 def fact(text, topic="other", **fields):
@@ -20,7 +21,7 @@ def step_of(request):
 
 
 def asked(model, step):
-    """The requests of one step: "extract", "pair", "compare" or "screen"."""
+    """The requests of one step: "extract", "pair", "compare", "screen" or "split"."""
     return [request.last.text for request in model.summary_requests if step_of(request) == step]
 
 
@@ -45,8 +46,8 @@ def tutor(facts=(), ends=(), same=(), forbids=(), **steps):
         """A test that scripts the pairs gets a model that leaves them out here."""
         if not text.startswith("<known>") or "pair" in steps:
             return told
-        known = _NUMBERED.findall(text.partition("</known>")[0])
-        return told | {"known": [int(number) for number, other in known if touches(told["fact"], other)]}
+        known = _LISTED.findall(text.partition("</known>")[0])
+        return told | {"known": [other for other in known if touches(told["fact"], other)]}
 
     def extract(text):
         return {
@@ -63,21 +64,21 @@ def tutor(facts=(), ends=(), same=(), forbids=(), **steps):
     def pair(text):
         return {
             "pairs": [
-                {"new": int(new), "other": int(other)}
-                for new, one in _NUMBERED.findall(text.partition("\nNEW\n")[2])
-                for other, two in _NUMBERED.findall(text)
+                {"new": one, "other": two}
+                for one in _LISTED.findall(text.partition("\nNEW\n")[2])
+                for two in _LISTED.findall(text)
                 if touches(one, two)
             ]
         }
 
     def compare(text):
-        return {"same_subject": True, "verdict": verdict(*text.split("\n")[:2])}
+        return {"verdict": verdict(*text.split("\n")[:2])}
 
     def screen(text):
         texts = _NUMBERED.findall(text)
-        return {"texts": [{"number": int(n), "forbidden": any(w in one for w in forbids)} for n, one in texts]}
+        return {"texts": [{"number": int(n), "of_those_kinds": any(w in one for w in forbids)} for n, one in texts]}
 
-    rightly = {"extract": extract, "pair": pair, "compare": compare, "screen": screen}
+    rightly = {"extract": extract, "pair": pair, "compare": compare, "screen": screen, "split": lambda _: {"parts": []}}
 
     def answer(request):
         step, text = step_of(request), request.last.text

@@ -42,6 +42,7 @@ class ChatModel:
         self._habit: Habit = "unknown"
         self.name = self._first.name
         self.is_fake = self._first.is_fake
+        self.is_local = self._first.is_local
         self.window = min(endpoint.window for endpoint in self._endpoints)
         self.cache_seconds = self._first.cache_seconds
         self.largest_taken = 0

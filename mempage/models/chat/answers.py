@@ -15,6 +15,10 @@ from mempage.models.chat.listener import SEPARATOR
 
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
+# A small model writes the tool's name instead of calling it, and its inner thoughts would reach the user.
+_WRITTEN_SEND = re.compile(
+    rf'(?:\[?{SEND}\]?\s*(?P<args>\{{\s*".*\}})|\[{SEND}\]\s*(?P<words>[^{{].*?))\s*(?:\[(?:/{SEND}|END)\])?', re.DOTALL
+)
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 _VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 
@@ -74,6 +78,8 @@ def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: b
         # A server that fails to parse a call passes it on as text, which must not reach the user.
         raws = [_written(found[1].strip()) for found in _WRITTEN_CALL.finditer(text)]
         text = without_echoes(_WRITTEN_CALL.sub("", text))
+        if speaks and not raws and (sent := _WRITTEN_SEND.fullmatch(text)):
+            raws, text = [RawCall(name=SEND, args=sent["args"] or {"message": sent["words"]})], ""
     used: set[str] = set()
     cut_off = was_cut_off(message)
     calls = [_call(raw, cut_off and raw is raws[-1], taken_ids, used) for raw in raws]

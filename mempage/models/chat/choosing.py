@@ -26,7 +26,7 @@ ibm langsmith litellm meta mistralai nvidia ollama openai openrouter perplexity 
 """.split()
 # The providers whose classes take `max_retries`, and `timeout` in seconds.
 _TAKE_LIMITS = "anthropic azure_openai bedrock bedrock_converse deepseek google_genai groq mistralai together xai"
-_LOOPBACK = re.compile(r"https?://(?:[^/]*@)?(?:localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(?:[:/]|$)")
+LOOPBACK = re.compile(r"https?://(?:[^/]*@)?(?:localhost|127\.[\d.]+|0\.0\.0\.0|\[::1\])(?:[:/]|$)")
 
 
 class Chosen(NamedTuple):
@@ -94,7 +94,7 @@ def _access(provider: str, settings: AgentSettings) -> dict[str, str]:
 def _is_local(given: str, settings: AgentSettings) -> bool:
     provider, _ = _split(given)
     url = _access(provider, settings).get("base_url", "")
-    return provider == "ollama" or (provider == "openai" and bool(_LOOPBACK.match(url)))
+    return provider == "ollama" or (provider == "openai" and bool(LOOPBACK.match(url)))
 
 
 def _named(given: str, settings: AgentSettings) -> BaseChatModel:

@@ -13,7 +13,7 @@ from langchain_core.runnables.config import merge_configs
 from mempage.errors import MempageError, UnavailableError
 from mempage.models.chat import caching, endings, faults, narrow, openai_tap, quirks, reasoning
 from mempage.models.chat.call import Call
-from mempage.models.chat.choosing import OPENAI_URL, Chosen, is_a, is_recent_gpt, name_of
+from mempage.models.chat.choosing import LOOPBACK, OPENAI_URL, Chosen, is_a, is_recent_gpt, name_of
 from mempage.models.chat.exchange import Answer, Exchange, Schema
 from mempage.models.chat.listener import Listener
 from mempage.models.chat.quirks import Quirk
@@ -65,6 +65,9 @@ class Endpoint:
         url = str(getattr(getattr(given, "root_client", None), "base_url", ""))
         self.where = self.name + (f" at {scrubbed(url).partition('?')[0].rstrip('/')}" if url else "")
         profile = getattr(given, "profile", None) or {}
+        # A gateway on this machine may lead to a hosted model, which LangChain then knows by its name.
+        self.is_local = chosen.is_local or is_a(given, "ChatOllama") or bool(LOOPBACK.match(url))
+        self.is_local &= not (profile.get("max_input_tokens") and is_a(given, "BaseChatOpenAI"))
         self.window: int = min(filter(None, (window, profile.get("max_input_tokens"), getattr(given, "num_ctx", 0))))
         self._model = openai_tap.tapped(self.with_window(given), settings.timeout)
         self._temperature, self._timeout = settings.temperature, settings.timeout
