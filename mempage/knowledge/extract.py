@@ -14,7 +14,6 @@ from mempage.knowledge.asking import BAD_ANSWER, Asker, Unusable
 from mempage.knowledge.exchanges import USER, Exchange, words_like
 from mempage.knowledge.pasted import PASTED_FROM_CHARS
 from mempage.language.credentials import has_credential
-from mempage.language.date_phrases import Direction
 from mempage.language.periods import period_of
 from mempage.records import LESSON, Fact, LearningRules
 from mempage.stores.agent_store import AgentStore
@@ -51,6 +50,11 @@ class _Claim(BaseModel):
     until: str = Field(default="", max_length=200)
     core: bool = False
     known: Any = None
+
+    def model_post_init(self, _: Any, /) -> None:
+        """A small model may give the end of a state as its time."""
+        if self.kind == "state" and self.when.casefold().startswith("until "):
+            self.when, self.until = "", self.until or self.when
 
 
 class _Extraction(BaseModel):
@@ -213,10 +217,7 @@ def _dates(claim: _Claim, source: Exchange) -> dict[str, Any]:
         is_near = all(abs(int(year) - source.said.year) <= 1 for year in years)
         return is_near and source.mentions(claim.time_words or english)
 
-    # A small model gives the end of a state in both fields.
-    is_start = claim.kind != "state" or not (claim.until and claim.until in claim.when)
-    direction: Direction = "future" if claim.kind == "plan" else "past"
-    when = is_start and is_given(claim.when) and period_of(claim.when, source.said, direction)
+    when = is_given(claim.when) and period_of(claim.when, source.said, "future" if claim.kind == "plan" else "past")
     # What has happened stays true.
     until = claim.kind != "event" and is_given(claim.until) and period_of(claim.until, source.said, "future")
     return {

@@ -84,8 +84,8 @@ meant to last. Where a message corrects itself, list only what holds. Many messa
 First give the language of the messages, and in only_asking the numbers of those that ask or request something and \
 tell no fact. Then list each fact on its own, so two for a sentence that tells two things:
 - message: its number.
-- quote: the fewest words of that message that tell all of this fact and no other, copied exactly. For an agreement, the \
-words that agree.
+- quote: the fewest words of that message that tell all of this fact and no other, copied exactly. For an \
+agreement, the words that agree.
 - subject: who or what it is about. For the speaker, their name as given, or "user".
 - fact: one sentence that names its subject and can be read alone, in the language of its message. Keep names, numbers \
 and dates, and leave out words such as "yesterday". After a change, say how things stand now.

@@ -64,14 +64,19 @@ class Reading(NamedTuple):
         return [stored for stored, one in chosen if not (self.note and one.row) or one.ref in self.refs]
 
 
+def is_worth_reading(store: AgentStore, query: Query, recalled: Sequence[str]) -> bool:
+    """What a tool once told may have changed, and memory must not stand in for a new call."""
+    if not query.asks_what_was_told or query.asks_about_last_time or query.asks_about_period:
+        return False
+    return all(line.source != "tool" for line in lines_of(store, [*map(Recalled.read, recalled)], query).values())
+
+
 def first_reading(
     store: AgentStore, query: Query, row: int, room: int, model: ChatModel, config: RunnableConfig
 ) -> Flow[Reading]:
     """`row` is that of the question, and `room` is for the memories, in tokens."""
-    hits = [] if query.asks_about_last_time or query.asks_about_period else closest(store, query, row)
-    lines = filled(store, hits, lines_of(store, hits, query), query, room)
-    # What a tool once told may have changed, and memory must not stand in for a new call.
-    if not lines or any(line.source == "tool" for line in lines.values()):
+    hits = closest(store, query, row)
+    if not (lines := filled(store, hits, lines_of(store, hits, query), query, room)):
         return Reading()
     messages = [SystemMessage(_ROLE), HumanMessage(defuse(_asked(store, query, [*lines.values()])))]
     try:

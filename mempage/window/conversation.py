@@ -140,7 +140,7 @@ class Conversation:
         """Before a turn's first step, the model may answer from memory alone, in a call of its own."""
         is_wanted = self.model.is_local if self.overhead.reads_first is None else self.overhead.reads_first
         if is_wanted and self.overhead.prefetching and self.recalled and self.began is not None:
-            yield from self.pager.read_first(self.window(), self.began, self.model, config)
+            yield from self.pager.read_first(self.window(), self.recalled, self.began, self.model, config)
 
     def _lessons(self) -> list[str]:
         if not (self.wait_for_lessons and self.tools):

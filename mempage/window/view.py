@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from mempage.entries import Shown, is_model_step, newest_turn, opening_of
 from mempage.knowledge.forget import forgotten_in
 from mempage.knowledge.prefetch import Recalled, prefetch, unlearned
-from mempage.knowledge.reading import Reading, first_reading
+from mempage.knowledge.reading import Reading, first_reading, is_worth_reading
 from mempage.knowledge.recalled import Section, recalled_section
 from mempage.language import tokens
 from mempage.models.chat import ChatModel
@@ -130,11 +130,13 @@ class Pager:
         found = prefetch(self.store, query, {row.row for row in window.rows}, asking.row)
         return [one.stored() for one in found + unlearned(self.store, self.log.thread.name)]
 
-    def read_first(self, window: Window, began: float, model: ChatModel, config: RunnableConfig) -> Flow[None]:
+    def read_first(
+        self, window: Window, recalled: Sequence[str], began: float, model: ChatModel, config: RunnableConfig
+    ) -> Flow[None]:
         opening, *rest = newest_turn(window.rows)
         key, query = self._turn_key(window, began), self._query(window, began)
         is_due = opening.entry["role"] == "user" and not any(is_model_step(row.entry) for row in rest)
-        if is_due and query.asks_what_was_told and _readings.get(key) is None:
+        if is_due and _readings.get(key) is None and is_worth_reading(self.store, query, recalled):
             room = self.budget.recalled(self.budget.free)
             _readings.put(key, (yield from first_reading(self.store, query, opening.row, room, model, config)))
 

@@ -88,8 +88,9 @@ def test_a_fact_in_another_script_gives_way_to_its_words_unless_the_app_may_want
     assert [one.text for one in agent.learn().kept] == [kept]
 
 
-def test_the_end_of_a_state_is_not_its_start_too(learner):
-    told = fact("The user is in Ghent.", when="until Thursday", until="Thursday")
+@pytest.mark.parametrize("until", ["Thursday", ""])
+def test_the_end_of_a_state_is_not_its_start(learner, until):
+    told = fact("The user is in Ghent.", when="until Thursday", until=until)
     (agent := learner(tutor({"in Ghent": told}), said("I am in Ghent until Thursday."))).learn()
     assert [(one.happened, one.lapses.day) for one in agent.memory.facts.list()] == [(None, 13)]
 

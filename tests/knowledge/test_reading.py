@@ -12,7 +12,7 @@ from mempage.errors import UnavailableError
 from mempage.knowledge.reading import with_sums_checked
 from mempage.models.chat import ChatModel
 from mempage.settings import AgentSettings
-from mempage.testing import FakeModel, call, say
+from mempage.testing import FakeModel, call
 from tests.support.tutor import said
 
 TUNER, QUESTION, READING = "The piano tuner charged 85 euros.", "What did my piano tuner charge?", "It was eighty-five."
@@ -21,7 +21,7 @@ TUNER, QUESTION, READING = "The piano tuner charged 85 euros.", "What did my pia
 @pytest.fixture
 def reader(learner):
     def make(*history, script=(), summary=READING, **options):
-        model = FakeModel(script, default=say("."), summary=summary)
+        model = FakeModel(script, default=".", summary=summary)
         return learner(None, *history, model=model, learn=False, **{"read_first": True} | options), model
 
     return make

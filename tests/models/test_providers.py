@@ -153,6 +153,7 @@ def test_an_answer_that_llama_cpp_cannot_stream_is_asked_for_whole(make_agent, p
     [
         ('send_message {"inner_thoughts": "They are dull.", "message": "Hi"}', "Hi"),
         ('[send_message]\n{"inner_thoughts": "They are dull.", "message": "Hi"}\n[END]', "Hi"),
+        ('send_message({"message": "Hi"})', "Hi"),
         ("[send_message] Hi [/send_message]", "Hi"),
         ("send_message takes a text.", "send_message takes a text."),
         ('{"message": "Hi"}', '{"message": "Hi"}'),

@@ -17,7 +17,8 @@ CUT_OFF = "Not run: your answer hit the length limit in the middle of this call.
 _WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 # A small model writes the tool's name instead of calling it, and its inner thoughts would reach the user.
 _WRITTEN_SEND = re.compile(
-    rf'(?:\[?{SEND}\]?\s*(?P<args>\{{\s*".*\}})|\[{SEND}\]\s*(?P<words>[^{{].*?))\s*(?:\[(?:/{SEND}|END)\])?', re.DOTALL
+    rf'(?:\[?{SEND}\]?\s*\(?(?P<args>\{{\s*".*\}})\)?|\[{SEND}\]\s*(?P<words>[^{{].*?))\s*(?:\[(?:/{SEND}|END)\])?',
+    re.DOTALL,
 )
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 _VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
