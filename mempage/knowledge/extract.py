@@ -93,7 +93,8 @@ class Extractor:
         self.dropped.append(Finding(text=text if is_safe else "", reason=reason, message=message))
 
     def _claims(self, exchanges: Sequence[Exchange], known: Sequence[str]) -> list[_Claim]:
-        answer = self._asker.ask(prompts.extraction(exchanges, self._rules, known), _Extraction).facts
+        asked = prompts.extraction(exchanges, self._rules, known, is_local=self._asker.model.is_local)
+        answer = self._asker.ask(asked, _Extraction).facts
         claims = []
         for given in answer:
             try:

@@ -145,6 +145,8 @@ def _evidence(answer: _Answer, episode: Episode) -> tuple[Entry | None, str]:
     if answer.evidence in (prompts.CORRECTION, prompts.MENDED):
         for wrong, right in episode.mended:
             changed = wrong.differences(right) if wrong.tool == answer.tool else ()
-            if any(name in proof or proof == as_text(right.result.get("args", {}).get(name)) for name in changed):
+            values = [as_text(right.result.get("args", {}).get(name)) for name in changed]
+            is_named = answer.evidence == prompts.MENDED and any(name in proof for name in changed)
+            if is_named or proof in (*changed, *values):
                 return wrong.step, ""
     return None, ""

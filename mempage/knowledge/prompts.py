@@ -20,6 +20,7 @@ MAX_FACTS = 24
 MAX_PAIRS = 24
 PAIRS_OF_A_FACT = 8
 _MOST_PARTS = 4
+_FEW_EXAMPLES = 3
 TOPICS = (
     *("name", "home", "work", "health", "diet", "instruction", "preference", "family", "pets", "vehicle"),
     *("belongings", "money", "hobby", "books", "media", "travel", "other"),
@@ -131,8 +132,10 @@ def _transcript(exchanges: Sequence[Exchange], known: Sequence[str]) -> str:
     return "\n".join(lines)
 
 
-def extraction(exchanges: Sequence[Exchange], rules: LearningRules, known: Sequence[str] = ()) -> Prompt:
-    """With `known`, it also asks what `pairing` would."""
+def extraction(
+    exchanges: Sequence[Exchange], rules: LearningRules, known: Sequence[str] = (), *, is_local: bool = False
+) -> Prompt:
+    """With `known`, it also asks what `pairing` would. Only a local model gets all examples, which it caches."""
     topics = list(dict.fromkeys([*rules.topics, *TOPICS]))
     fields = {name: field for name, field in _FACT_FIELDS.items() if known or name != "known"}
     fields["topic"] = _one_of(*topics)
@@ -146,7 +149,7 @@ def extraction(exchanges: Sequence[Exchange], rules: LearningRules, known: Seque
             {"language": one.language, "only_asking": one.only_asking}
             | {"facts": [{field: fact[field] for field in fields} for fact in one.facts]},
         )
-        for one in examples.EXTRACTED
+        for one in examples.EXTRACTED[: None if is_local else _FEW_EXAMPLES]
     ]
     # The first two fields only steer a small model, which else translates facts and makes one of every question.
     schema = _object(

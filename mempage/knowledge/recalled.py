@@ -204,7 +204,7 @@ def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[Store
     return tuple(sorted([*(days or learned).items()][:_SPANNED_DAYS], key=lambda named: named[1] == said.date()))
 
 
-def _passages(store: AgentStore, uids: Sequence[str]) -> Iterator[tuple[str, Line]]:
+def _passages(store: AgentStore, uids: list[str]) -> Iterator[tuple[str, Line]]:
     for scope in store.archival.visible() if uids else ():
         filed, facts = Archive(store, scope).by_uid(uids), store.facts_in(scope)
         by_text = facts.by_text(passage.text for passage in filed)

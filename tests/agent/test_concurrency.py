@@ -21,7 +21,7 @@ from mempage.testing import FakeModel, call, say
 from tests.support import workers
 from tests.support.embeddings import WordEmbeddings
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
 MAIN = turn_lock(thread_id_for("ada", "main"))
 
 

@@ -33,6 +33,8 @@ from tests.support.wires import (
     responses,
 )
 
+pytestmark = pytest.mark.slow
+
 SAVE = ("core_memory_save", {"section": "human", "memory": "Likes pea"})
 NEEDS_RESPONSES = error(
     400,
