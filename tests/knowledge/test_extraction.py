@@ -311,3 +311,8 @@ def test_every_schema_bounds_its_lists_and_texts():
     assert not any(unbounded(one.schema) for one in [*questions, prompts.screening(["a"], ["b"])])
     for one in questions:
         assert list(json.loads(one.messages[2].text)) == one.schema["required"]
+
+
+def test_only_a_local_model_is_shown_every_example():
+    hosted, local = (prompts.extraction([], LearningRules(), is_local=is_local).messages for is_local in (False, True))
+    assert [sum(message.type == "ai" for message in messages) for messages in (hosted, local)] == [3, 8]
