@@ -44,8 +44,8 @@ _NOTE = (
 _ANSWER_TOKENS = 250
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _SUM = re.compile(
-    rf"(?<![\w.,:/*×$€£-])(?<![\d)] [-+*/×x÷] )"
-    rf"((?:[$€£]?{_NUMBER} [-+] )+[$€£]?{_NUMBER}) = [$€£]?({_NUMBER})(?![\d:]| ?[-+*/])"
+    rf"(?<![\w.,:/*×$€£-])(?<![\d)] [-+*/×x÷] )(?<!\d\s)"
+    rf"((?:[$€£]?{_NUMBER} [-+] )+[$€£]?{_NUMBER}) = [$€£]?({_NUMBER})(?![\d:]|[.,\s]\d| ?[-+*/])"
 )
 
 
@@ -120,7 +120,12 @@ def with_sums_checked(text: str) -> str:
     """Up to its first wrong sum, which is put right. What follows would build on the wrong one."""
     for found in _SUM.finditer(text):
         terms = re.findall(rf"(-?) ?[$€£]?({_NUMBER})", found[1])
-        total = sum(Decimal(sign + number.replace(",", "")) for sign, number in terms)
-        if total != Decimal(found[2].replace(",", "")):
+        numbers = [*map("".join, terms), found[2]]
+        *parts, given = (Decimal(number.replace(",", "")) for number in numbers)
+        # Many languages write 1.200 for 1,200, and the other way round.
+        *other_parts, other = (
+            Decimal(number.replace(".", "").replace(",", ".", 1).replace(",", "")) for number in numbers
+        )
+        if (total := sum(parts)) != given and sum(other_parts) != other and not re.search(r"\.\d{3}", found[0]):
             return f"{text[: found.start(2)]}{total}."
     return text

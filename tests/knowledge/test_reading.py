@@ -121,6 +121,7 @@ def test_by_default_it_is_for_a_model_on_this_machine_that_is_no_hosted_one(name
     [
         ("That is 1,200 + 345 = 1,500 in all, so 1,500.", "That is 1,200 + 345 = 1545."),
         ("$40 - $12.50 = $27.50, and 3 + 4 + 5 = 13 pots.", "$40 - $12.50 = $27.50, and 3 + 4 + 5 = 12."),
+        *((text, text) for text in ("1.200 + 345 = 1.545", "1 200 + 300 = 1 500", "1,250 + 2 = 3,250", "3 + 1 = 4,0")),
         *((text, text) for text in ("2 * 3 + 4 = 10", "7:30 + 2 = 9:30", "1,5 + 2 = 3,5", "5 + 5 = 2 * 5")),
     ],
 )
