@@ -80,13 +80,12 @@ def learned(messages):
         other, *_, new = re.findall(r"^- (.*)", asked, re.MULTILINE)
         return json.dumps({"pairs": [{"new": new, "other": other}]})
     if asked.startswith("OLD"):
-        questions = dict.fromkeys(("old_question", "new_question"), text(40, "question"))
-        return json.dumps(questions | {"same_subject": True, "verdict": "both true"})
+        return json.dumps({"joined": text(80, "joined"), "verdict": "both true"})
     rest = {"basis": "stated", "subject": "user", "topic": "other", "kind": "state"}
     rest |= {"time_words": "", "when": "", "until": "", "core": False}
     said = re.findall(r'<message number="(\d+)".*?>(.*?)</message>', asked, re.DOTALL)
     facts = [{"message": int(number), "quote": words[:40], "fact": words[:60]} | rest for number, words in said]
-    return json.dumps({"language": "English", "only_asking": [], "facts": facts}, separators=(",", ":"))
+    return json.dumps({"facts": facts}, separators=(",", ":"))
 
 
 class Till:

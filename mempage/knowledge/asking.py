@@ -45,6 +45,11 @@ class Asker:
         self.calls = 0
         self.usage = UsageMetadata(input_tokens=0, output_tokens=0, total_tokens=0)
 
+    @property
+    def local_window(self) -> int:
+        """Zero for a hosted model."""
+        return self.model.window * self.model.is_local
+
     def ask(self, prompt: prompts.Prompt, answer: type[Answer]) -> Answer:
         self.calls += 1
         config: RunnableConfig = {"run_name": f"learn {prompt.schema['title']}"}

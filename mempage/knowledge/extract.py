@@ -49,6 +49,7 @@ class _Claim(BaseModel):
     when: str = Field(default="", max_length=200)
     until: str = Field(default="", max_length=200)
     core: bool = False
+    lasts: str = ""
     known: Any = None
 
     def model_post_init(self, _: Any, /) -> None:
@@ -93,12 +94,14 @@ class Extractor:
         self.dropped.append(Finding(text=text if is_safe else "", reason=reason, message=message))
 
     def _claims(self, exchanges: Sequence[Exchange], known: Sequence[str]) -> list[_Claim]:
-        asked = prompts.extraction(exchanges, self._rules, known, is_local=self._asker.model.is_local)
+        asked = prompts.extraction(exchanges, self._rules, known, self._asker.local_window)
         answer = self._asker.ask(asked, _Extraction).facts
         claims = []
         for given in answer:
             try:
-                claims.append(_Claim.model_validate({name: v for name, v in given.items() if v is not None}))
+                # What a small model lists as no fact has only its quote.
+                aside = {"fact": given.get("quote")} if given.get("basis") in prompts.UNSOUND_BASES else {}
+                claims.append(_Claim.model_validate(aside | {name: v for name, v in given.items() if v is not None}))
             except ValidationError:
                 self._drop(str(given.get("fact", ""))[:200], "The model did not give it in the form that was asked.")
         if answer and not claims:
@@ -116,8 +119,8 @@ class Extractor:
             self._drop(text, _SECRET, source and source.name[1])
         elif not source:
             self._drop(text, "The words that it rests on are not a person's own in these messages.")
-        elif claim.basis in prompts.UNSOUND_BASES:
-            self._drop(text, f"It was not stated as true, but {claim.basis}.", source.name[1])
+        elif claim.basis.casefold() not in prompts.SOUND_BASES:
+            self._drop(text, f"It was not stated as true ({claim.basis}).", source.name[1])
         else:
             if claim.basis == "stated" and not self._rules.instructions and _is_translated(text, quote):
                 # A small model's translation may name another drug or another town.
@@ -132,7 +135,9 @@ class Extractor:
             fact = fact._replace(quote="" if has_credential(quote) else storable(quote), **_dates(claim, source))
             lasts = kind == "state" and not claim.until and len(source.text) < PASTED_FROM_CHARS
             share = _CORE_SHARES.get(topic, 0.75 if topic in self._rules.topics else 0.0)
-            return Candidate(fact, share if claim.core and lasts else 0.0)
+            # Whether a fact is essential is beyond a small model, so it is asked only how long that matters.
+            is_core = claim.core or (claim.lasts == "years" and subject == source.speaker)
+            return Candidate(fact, share if is_core and lasts else 0.0)
         return None
 
     def _allowed(self, found: list[Candidate], *, may_split: bool = True) -> list[Candidate]:

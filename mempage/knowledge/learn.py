@@ -53,6 +53,8 @@ class LearningRun:
     def __init__(self, store: AgentStore, model: ChatModel, rules: LearningRules) -> None:
         self._store, self._asker, self._rules = store, Asker(model), rules
         self._room = min(_BATCH_TOKENS, model.window // 4)
+        # A small model often stops after the first of several messages.
+        self._together = 1 if model.is_local else BATCH_MESSAGES
         self._read, self._edits = 0, list[MemoryEdit]()
         self._kept, self._ended, self._dropped = list[Finding](), list[Finding](), list[Finding]()
         self._failed: list[Finding] = []
@@ -96,7 +98,7 @@ class LearningRun:
     def _learn(self, names: Sequence[Named], show: Show) -> None:
         at = 0
         while at < len(names) and (self._read or len(self._failed) < _GIVE_UP_AFTER):
-            taken = self._as_many_as_fit(names[at : at + BATCH_MESSAGES])
+            taken = self._as_many_as_fit(names[at : at + self._together])
             self._learn_or_split(taken)
             show(at := at + len(taken), self._asker.usage["total_tokens"])
         if self._kept:
@@ -162,13 +164,13 @@ class LearningRun:
     def _read_and_write(self, names: Sequence[Named], batch: _Batch) -> None:
         store, read = self._store, [exchange.name for exchange in batch.exchanges]
         extractor = Extractor(store, self._asker, self._rules)
-        first, known = batch.exchanges[0], self._known_beside(names, batch)
+        first, known, window = batch.exchanges[0], self._known_beside(names, batch), self._asker.local_window
         try:
             candidates = extractor.facts_in(batch.exchanges, known)
         except (Refused, Overflow):
-            if len(read) > 1 or not (known or first.before):
+            if len(read) > 1 or not (known or first.before or self._asker.local_window < window):
                 raise
-            # The cause may lie in what was shown beside it.
+            # The cause may lie in what was shown beside it, or in more examples than the real window holds.
             candidates = extractor.facts_in([first._replace(before=[])], [])
         with self._unless_changed(names, batch):
             self._withdraw(batch.exchanges, {one.fact.text for one in candidates})
@@ -187,8 +189,11 @@ class LearningRun:
         self._edits += reconciler.edits
 
     def _known_beside(self, names: Sequence[Named], batch: _Batch) -> list[str]:
-        """A lone message has no others to share the call that picks pairs, so it is read beside what is known."""
-        if len(batch.exchanges) > 1:
+        """A lone message has no others to share the call that picks pairs, so it is read beside what is known.
+
+        A local model is not, since its calls cost nothing and a small one mixes what is known into the new facts.
+        """
+        if len(batch.exchanges) > 1 or self._asker.local_window:
             return []
         with self._unless_changed(names, batch):
             known = Rivals(Knowledge(self._store, self._store.authors[2]), self._room).all_if_few()

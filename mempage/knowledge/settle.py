@@ -1,6 +1,6 @@
 """Settles new facts against the standing ones when they are written. Shown both later, a model picks the old one.
 
-A wrong ending hides the truth, so it takes two answers that agree: one picks the pairs that touch, and one for
+A wrong ending hides the truth, so it takes two steps that agree: one picks the pairs that touch, and one for
 each pair gives a verdict. In doubt, and whenever an answer cannot be used, both facts stand.
 """
 
@@ -42,7 +42,6 @@ class _Pairing(BaseModel):
 
 
 class _Comparison(BaseModel):
-    same_subject: bool = True
     verdict: str
 
 
@@ -62,20 +61,22 @@ class Reconciler:
         self.edits: list[MemoryEdit] = []
 
     def weigh(self) -> None:
-        for old, new in self._pairs(self._rivals.of([*self._new])) if self._rivals else ():
+        for old, new in self._pairs(self._rivals) if self._rivals else ():
             if old in self._successors or new in self._repeats or self._are_apart(old, new):
                 continue
             verdict = self._verdict(old, new)
             known, fresh = (old, new) if new in self._new else (new, old)
             if verdict == prompts.SAME and _adds_nothing(fresh, known):
                 self._repeats[fresh] = self._repeats.get(known, known)
-            elif verdict == prompts.REPLACED and _can_replace(old, new):
+            elif verdict == prompts.OUTDATED and _can_replace(old, new):
                 self._successors[old] = new
 
-    def _pairs(self, known: Sequence[StoredFact]) -> list[tuple[StoredFact, StoredFact]]:
+    def _pairs(self, rivals: Rivals) -> list[tuple[StoredFact, StoredFact]]:
         """Each has the earlier fact first, and they are in order of time, so a fact ends at its first change."""
         pairs, count = [], Counter[StoredFact]()
-        for one, new in self._touching(known):
+        # A small model picks pairs far worse than a search does.
+        is_local = self._asker.model.is_local
+        for one, new in rivals.likeliest([*self._new]) if is_local else self._touching(rivals.of([*self._new])):
             count[new] += one.text != new.text
             if one.text != new.text and count[new] <= prompts.PAIRS_OF_A_FACT:
                 pairs.append((new, one) if new.since < one.since and one.source != new.source else (one, new))
@@ -118,21 +119,29 @@ class Reconciler:
         said = "".join(found.row.entry["text"] for found in self._store.recall.by_name({fact.source}))
         if not fact.quote or (at := said.find(fact.quote)) < 0:
             return ""
-        return said[max(at - _AROUND_QUOTE_CHARS, 0) : at + len(fact.quote) + _AROUND_QUOTE_CHARS]
+        before, after = said[:at][-_AROUND_QUOTE_CHARS:], said[at + len(fact.quote) :][:_AROUND_QUOTE_CHARS]
+        # Or the change that another fact of the message tells would be put down to this one.
+        for other in (new.quote for new in self._new if new.source == fact.source and new.quote):
+            if (start := said.find(other)) >= 0 and start + len(other) <= at:
+                before = min(before, said[start + len(other) : at], key=len)
+            elif start >= at + len(fact.quote):
+                after = min(after, said[at + len(fact.quote) : start], key=len)
+        return before + fact.quote + after
 
     def _verdict(self, old: StoredFact, new: StoredFact) -> str:
         def dated(fact: StoredFact) -> str:
+            # A small model takes two dates for a sign of change.
+            if self._asker.local_window:
+                return fact.text
             times = (("said", fact.since), ("dated", fact.happened), ("over by", fact.lapses))
             return f"{fact.text} ({', '.join(f'{what} {self._store.local(at).date()}' for what, at in times if at)})"
 
+        asked = prompts.comparison(dated(old), dated(new), self._words_of(new), self._asker.local_window)
         try:
-            answer = self._asker.ask(prompts.comparison(dated(old), dated(new), self._words_of(new)), _Comparison)
+            return self._asker.ask(asked, _Comparison).verdict
         except BAD_ANSWER as error:
             log.warning("Two facts could not be compared, so both stand. %s", error)
             return prompts.BOTH_TRUE
-        # A small model denies it for half of the true changes, though it gave both facts the same subject.
-        is_same = answer.same_subject or old.subject.casefold() == new.subject.casefold() != ""
-        return answer.verdict if is_same else prompts.BOTH_TRUE
 
     def write(self) -> None:
         """Call this within `knowledge.changing`."""

@@ -37,11 +37,12 @@ def period_of(words: str, said: datetime, direction: Direction) -> Period | None
     """The days that the words of a time name, such as "last Friday", "in March" or "for two weeks".
 
     The direction settles what the words leave open. "Until Friday" and "since Friday" both give the Friday itself.
+    "Every Friday" names no one day.
     """
     text = unicodedata.normalize("NFKC", words[:200]).lower()
     text = re.sub(r"(?<=\d)t(?=\d\d:)", " ", in_digits(" ".join(text.split())))
     today = said.replace(hour=0, minute=0, second=0, microsecond=0)
-    phrases = phrases_in(text, today, direction)
+    phrases = [] if re.search(r"\b(?:every|each)\b", text) else phrases_in(text, today, direction)
     ranges = (found for phrase in phrases if (found := _range(text, phrase, today, direction)))
     if not (best := next(ranges, None) or next(iter(phrases), None)):
         return None

@@ -97,7 +97,7 @@ def _verdict(old: str, new: str) -> str:
     """One has only one name, home and job."""
     if _words(old) <= _words(new) or _words(new) <= _words(old):
         return "same"
-    return "replaced" if _topic(old) == _topic(new) != "other" else "both true"
+    return "outdated" if _topic(old) == _topic(new) != "other" else "both true"
 
 
 def _learned(asked: str) -> dict[str, Any]:

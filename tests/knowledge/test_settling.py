@@ -20,7 +20,7 @@ def every_pair(text):
     return {"pairs": [{"new": new, "other": other} for new in facts for other in facts]}
 
 
-EAGER = {"pair": every_pair, "compare": {"same_subject": True, "verdict": "replaced"}}
+EAGER = {"pair": every_pair, "compare": {"verdict": "outdated"}}
 
 
 def learn_each(agent, *messages):
@@ -105,7 +105,7 @@ def test_an_ended_fact_keeps_its_dates_and_marks_its_message(learner):
         {"pair": {"pairs": []}},
         {"pair": "They differ."},
         {"compare": "Yes."},
-        {"compare": {"same_subject": True, "verdict": "probably"}},
+        {"compare": {"verdict": "probably"}},
     ],
 )
 def test_in_doubt_both_stand(learner, steps):

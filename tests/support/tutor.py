@@ -36,7 +36,7 @@ def tutor(facts=(), ends=(), same=(), forbids=(), **steps):
 
     def verdict(old, new):
         if any(one in old and other in new for one, other in ends):
-            return "replaced"
+            return "outdated"
         return "same" if any((a in old and b in new) or (a in new and b in old) for a, b in same) else "both true"
 
     def touches(one, two):
