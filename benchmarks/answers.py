@@ -137,7 +137,8 @@ def suites(args):
         by_kind = defaultdict(list)
         for question in (question for chat in chats for question in chat.questions):
             by_kind[question["kind"]].append(question)
-        drawn = [one for own in by_kind.values() for one in random.Random(0).sample(own, min(len(own), args.per_kind))]
+        samples = (random.Random(0).sample(own, min(len(own), args.skip + args.per_kind)) for own in by_kind.values())
+        drawn = [one for sample in samples for one in sample[-args.per_kind :]]
         found[args.half] = [c._replace(questions=[q for q in c.questions if q in drawn]) for c in chats], READERS
     if "histories" in args.paths:
         histories = list(map(answer_data.read, sorted(answer_data.FOLDER.rglob("*.txt"))))
@@ -225,6 +226,7 @@ def main():
     parser.add_argument("--answers", type=Path, default=Path("answers.jsonl"))
     parser.add_argument("--half", choices=HALVES, default="tuning")
     parser.add_argument("--per-kind", type=int, default=7, help="questions of each kind")
+    parser.add_argument("--skip", type=int, default=0, help="questions of each kind to pass over, if it has enough")
     parser.add_argument("--system", action="append", choices=READERS | DOERS)
     parser.add_argument("--jobs", type=int, default=1, help="how many stores are asked at once")
     parser.add_argument("--window", type=int, default=8192)

@@ -73,6 +73,9 @@ class Asker:
         """The texts that have something which must never be kept. A text passes only on the model's word."""
         if not (never and (texts := list(dict.fromkeys(filter(None, texts))))):
             return set()
+        # A small model holds one text's illness against the others.
+        if self.model.is_local and len(texts) > 1:
+            return set().union(*(self.forbidden([text], never) for text in texts))
         judged = self.ask(prompts.screening(texts, never), _Screening).texts
         if {one.number for one in judged} != set(range(1, len(texts) + 1)):
             raise Unusable(f"{self.model.name} did not say of each text whether it may be kept.")

@@ -192,14 +192,14 @@ EXTRACTED = [
         ],
     ),
     Extracted(
-        "German",
-        [_said("Empfiehl mir ein Zelt, ich wandere immer mit meinem Esel. Mein Antrag ist am 2. Juli fällig.")],
+        "Italian",
+        [_said("Consigliami una tenda, cammino sempre con il mio asino. Il mio permesso scade il 2 luglio.")],
         [
-            _aside("Empfiehl mir ein Zelt"),
-            _fact("ich wandere immer mit meinem Esel", "Der Nutzer wandert immer mit seinem Esel.", "hobby"),
-            _fact("Mein Antrag ist am 2. Juli fällig", "Der Antrag des Nutzers ist am 2. Juli fällig.", "other")
-            | {"subject": "Antrag"}
-            | _timed("am 2. Juli", "plan", when="2 July"),
+            _aside("Consigliami una tenda"),
+            _fact("cammino sempre con il mio asino", "L'utente cammina sempre con il suo asino.", "hobby"),
+            _fact("Il mio permesso scade il 2 luglio", "Il permesso dell'utente scade il 2 luglio.", "other")
+            | {"subject": "permesso"}
+            | _timed("il 2 luglio", "plan", when="2 July"),
         ],
     ),
 ]

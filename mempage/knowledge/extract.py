@@ -53,9 +53,11 @@ class _Claim(BaseModel):
     known: Any = None
 
     def model_post_init(self, _: Any, /) -> None:
-        """A small model may give the end of a state as its time."""
+        """A small model may give the end of a state as its time, and its start as its end."""
         if self.kind == "state" and self.when.casefold().startswith("until "):
             self.when, self.until = "", self.until or self.when
+        if self.until.casefold().startswith("since "):
+            self.when, self.until = self.when or self.until, ""
 
 
 class _Extraction(BaseModel):

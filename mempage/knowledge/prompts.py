@@ -116,9 +116,8 @@ _KNOWN = f"""\
 - known: a copy of each <known> fact on the same matter, which it {_TOUCHES}, however it is worded, or []. \
 List what a message tells even if it is known, and take nothing from <known> itself."""
 _LOCAL = """\
-- language: that of the quote, and so of the fact.
 - lasts: whether it will matter for "days" or for "years".
-Also list each part of a message that is no fact, with only its message, its first words and its basis. Leave out \
+First give the language of the message. Also list each part of a message that is no fact, with only its message, its first words and its basis. Leave out \
 when and until if they are empty."""
 
 _EMPTY_FIELDS = {"known": [], "when": "", "until": "", "time_words": ""}
@@ -126,7 +125,6 @@ _FACT_FIELDS = {
     "message": {"type": "integer", "description": "The number of the message"},
     "quote": _text("Exact words of the message", 400),
     "basis": _one_of(*SOUND_BASES, *UNSOUND_BASES),
-    "language": _text("The language of the quote", 40),
     "subject": _text("Who or what it is about", 80),
     "fact": _text("One sentence, in the language of the message", 500),
     "known": {"type": "array", "items": _text("A known fact, copied", 300), "maxItems": PAIRS_OF_A_FACT},
@@ -161,7 +159,7 @@ def extraction(
     since it writes slowly, and a provider's strict mode would not allow that.
     """
     topics = list(dict.fromkeys([*rules.topics, *TOPICS]))
-    unasked = {"core", "known"} if local_window else {"language", "lasts", *["known"] * (not known)}
+    unasked = {"core", "known"} if local_window else {"lasts", *["known"] * (not known)}
     fields = {name: field for name, field in _FACT_FIELDS.items() if name not in unasked}
     fields["topic"] = _one_of(*topics)
     lines = [_EXTRACT.format(topics=", ".join(topics)), _LOCAL if local_window else _CORE, *[_KNOWN] * bool(known)]
@@ -170,16 +168,19 @@ def extraction(
     lines += [f"Keep this out of every fact and quote: {rule}" for rule in rules.never]
 
     def solved(one: examples.Extracted) -> tuple[str, Any]:
-        usual = {"language": one.language, "time_words": ""} if local_window else _EMPTY_FIELDS
+        usual = {"time_words": ""} if local_window else _EMPTY_FIELDS
         parts = [usual | part if "fact" in part else part for part in one.parts if "fact" in part or local_window]
         facts = [{name: part[name] for name in fields if name in part} for part in parts]
-        return _transcript(one.exchanges, one.known if known else ()), {"facts": facts}
+        language = {"language": one.language} if local_window else {}
+        return _transcript(one.exchanges, one.known if known else ()), language | {"facts": facts}
 
-    schema = _list("facts", MAX_FACTS, **fields)
+    asked = {"facts": _array(MAX_FACTS, **fields)}
     if local_window:
-        schema["properties"]["facts"]["items"]["required"] = ["message", "quote", "basis"]
+        asked["facts"]["items"]["required"] = ["message", "quote", "basis"]
+        # Or it translates facts.
+        asked = {"language": _text("The language of the message", 40)} | asked
     shown = _as_many_as_pay([*map(solved, examples.EXTRACTED)], local_window)
-    return _prompt("\n".join(lines), shown, _transcript(exchanges, known), schema)
+    return _prompt("\n".join(lines), shown, _transcript(exchanges, known), {"title": "facts"} | _object(**asked))
 
 
 _PAIR = f"""\

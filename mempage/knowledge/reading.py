@@ -19,7 +19,7 @@ from mempage.entries import well_formed
 from mempage.errors import ProviderError
 from mempage.knowledge.lines import HUMAN
 from mempage.knowledge.prefetch import Recalled, closest
-from mempage.knowledge.recalled import Line, days_told_of, filled, lines_of, span
+from mempage.knowledge.recalled import Line, day_told_of, days_told_of, filled, lines_of, span
 from mempage.language import cues, tokens
 from mempage.language.markup import defuse
 from mempage.models.chat import ChatModel
@@ -33,9 +33,10 @@ log = logging.getLogger("mempage")
 
 _ROLE = "You answer a user's question from the records of your earlier conversations with them."
 _TASK = (
-    "Say briefly what the user told you about this, and then the answer, in the language of the question. "
-    "Of two records that disagree, the later holds now. If the question names a place or thing that differs from the "
-    "one in the records, say that you know only of that other one."
+    "Say briefly what was said about this, in the order in which it happened, from every record that bears on it. "
+    "End with the answer, worked out. Use the language of the question. "
+    "If a later record changes an earlier one, it holds now. If the question names a place or thing that differs from "
+    "the one in the records, say that you know only of that other one."
 )
 _NOTE = (
     'Your memory has been searched already. Its answer is: "{answer}"\n'
@@ -97,7 +98,8 @@ def _asked(store: AgentStore, query: Query, lines: Sequence[Line]) -> str:
     """Ages are given only where they may be asked for, since a small model takes one for the span between two days."""
     today, human = query.now.date(), store.core.all().get(HUMAN)
     parts = [f"Today is {today:%A}, {_named(today)}. Records of earlier conversations, oldest first:"]
-    for line in sorted(lines, key=lambda line: line[:2]):
+    # A small model takes the order of the records for that of the events.
+    for line in sorted(lines, key=lambda line: (day_told_of(store, line), line[:2])):
         day = store.local(line.time).date()
         named = "".join(f"\n({words} {_named(other)}.)" for words, other in line.days)
         parts.append(f'On {day:%A}, {_named(day)}: {line.lead}: "{line.text}"{line.notes}{named}')

@@ -39,6 +39,7 @@ _LEAST_TOKENS = 30
 _ADVICE_FROM_TOKENS = 400
 _SPANS_TOKENS = 150
 _SPANNED_DAYS = 3
+_FAR = timedelta(240)
 _LIKE_A_LINE = re.compile(r'^-(?= [^\n"]{1,60} said: ")', re.MULTILINE)
 
 
@@ -94,9 +95,13 @@ def lines_of(store: AgentStore, recalled: Sequence[Recalled], query: Query) -> d
     return dict(_passages(store, uids)) | dict(_messages(store, rows, query))
 
 
+def day_told_of(store: AgentStore, line: Line) -> date:
+    return line.days[0][1] if line.days else _day(store, line)
+
+
 def days_told_of(store: AgentStore, lines: Iterable[Line]) -> list[date]:
     """Those of the first few lines, in order of time."""
-    days = (line.days[0][1] if line.days else _day(store, line) for line in lines if line.source != "assistant")
+    days = (day_told_of(store, line) for line in lines if line.source != "assistant")
     return sorted([*dict.fromkeys(days)][:_SPANNED_DAYS])
 
 
@@ -189,9 +194,12 @@ def _messages(store: AgentStore, rows: Sequence[int], query: Query) -> Iterator[
 def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> tuple[tuple[str, date], ...]:
     """The days that a message speaks of, its own last. Words that could mean either of two are left out."""
     said, text = store.local(time).replace(hour=0, minute=0, second=0, microsecond=0), text[:2000].lower()
-    ahead, days = phrases_in(text, said, "future"), dict[str, date]()
-    for begins, ends, period in (phrase for phrase in phrases_in(text, said) if phrase in ahead):
-        if any(text[begins:ends] in words for words in days):
+    ahead, days = {phrase[:2]: phrase.period for phrase in phrases_in(text, said, "future")}, dict[str, date]()
+    for begins, ends, past in phrases_in(text, said):
+        period, other = sorted((past, ahead.get((begins, ends), past)), key=lambda one: abs(one.start - said))
+        # A date without a year is in the nearer one, unless that is a close call.
+        is_clear = period == other or abs(other.start - said) > _FAR
+        if not is_clear or any(text[begins:ends] in words for words in days):
             continue
         if (length := (period.end - period.start).days) == 1:
             days[f'"{text[begins:ends]}":'] = period.start.date()

@@ -15,7 +15,9 @@ _CREDENTIAL = re.compile(
     r"|PRIVATE KEY-----|://[^\s/:@]{1,100}:[^\s/@]{1,100}@"
     # In "the password manager is" the label only qualifies another word, which gets the value.
     rf"|(?:{_LABELS})(?: (?:{_OF})\b[^.。\n]{{0,40}}?|.{{0,2}})"
-    r"(?:\b(?:is|ist|es|est|é|lautet):? |[:=：是为は] ?)(?:now )?[\"'“「]?(?=[!-~]{4})[!-~]{0,40}\d",
+    r"(?:\b(?:is|ist|es|est|é|lautet):? |[:=：是为は] ?)(?:now )?[\"'“「]?(?=[!-~]{4})[!-~]{0,40}\d"
+    # Whatever stands between, a value that mixes letters, digits and a sign is no name of a product.
+    rf"|(?:{_LABELS})[^.。\n]{{0,30}}?(?<![!-~])(?=[!-~]{{0,40}}\d)(?=[!-~]{{0,40}}[a-z])[\w]{{1,40}}[!#$%&*]\w",
     re.IGNORECASE,
 )
 
