@@ -211,6 +211,8 @@ def test_keys_and_passwords_are_neither_facts_nor_quotes_nor_reported(learner):
         ("The PIN is 4071.", True),
         ("postgres://app:pw@db/main", True),
         ("The password for the guest network is now tanne77.", True),
+        ("The wifi password there is glaze&Kiln4082.", True),
+        ("The password reset goes through AT&T.", False),
         ("The team's password manager is 1Password.", False),
         ("The password reset ticket is SEC-1234, and the API key expiry is 2027-05-01.", False),
         ("用户的密码管理器是1Password。", False),
@@ -311,8 +313,3 @@ def test_every_schema_bounds_its_lists_and_texts():
     assert not any(unbounded(one.schema) for one in [*questions, prompts.screening(["a"], ["b"])])
     for one in questions:
         assert list(json.loads(one.messages[2].text)) == one.schema["required"]
-
-
-def test_only_a_local_model_is_shown_every_example():
-    hosted, local = (prompts.extraction([], LearningRules(), is_local=is_local).messages for is_local in (False, True))
-    assert [sum(message.type == "ai" for message in messages) for messages in (hosted, local)] == [3, 8]

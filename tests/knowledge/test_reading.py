@@ -67,6 +67,15 @@ def test_days_are_counted_from_the_day_of_each_message_and_ages_are_given_only_i
     assert "27 days" not in between
 
 
+def test_records_stand_in_the_order_of_what_they_tell_and_a_date_without_a_year_is_the_nearer(reader):
+    history = said("I sowed my leeks on January 20th.", "2026-02-05"), said("I dug my leek bed in.", "2026-02-01")
+    agent, model = reader(*history, said("My leeks go to the show on March 2nd.", "2026-02-06"))
+    agent.send("What did I do first with my leeks?")
+    text = model.summary_requests[0].last.text
+    assert text.index("sowed") < text.index("dug") < text.index("show")
+    assert "From 20 January 2026 to 2 March 2026: 41 days" in text
+
+
 def test_what_a_tool_once_told_does_not_stand_in_for_a_new_call(reader):
     def order_status(order: str) -> str:
         """Look an order up."""

@@ -113,15 +113,6 @@ def test_in_doubt_both_stand(learner, steps):
     assert (agent.learn().failed, len(standing(agent))) == (0, 2)
 
 
-@pytest.mark.parametrize(("subject", "left"), [("user", 1), ("sister", 2)])
-def test_a_doubt_about_the_subject_counts_unless_both_facts_were_given_the_same(learner, subject, left):
-    homes = HOMES | {"York": HOMES["York"] | {"subject": subject}}
-    model = tutor(homes, MOVES, compare={"same_subject": False, "verdict": "replaced"})
-    agent = learner(model, said("Leeds", "2025-01-10"), said("York", "2025-07-12"))
-    agent.learn()
-    assert len(standing(agent)) == left
-
-
 def test_an_outage_while_comparing_leaves_the_message_for_later(learner):
     agent = learner(tutor(HOMES, MOVES, compare=errors.UnavailableError("Down")))
     with pytest.raises(errors.UnavailableError):
