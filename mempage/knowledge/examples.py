@@ -32,7 +32,7 @@ def _fact(quote: str, fact: str, topic: str, **other: Any) -> dict[str, Any]:
 
 def _timed(words: str, kind: str = "state", **english: str) -> dict[str, Any]:
     is_brief = kind != "state" or "until" in english
-    return {"kind": kind, "time_words": words, "lasts": "days" if is_brief else "years"} | english
+    return {"kind": kind, "time_words": words, "when": "", "lasts": "days" if is_brief else "years"} | english
 
 
 _COOK, _NIGHTLY = "The user is a cook at a hotel.", "Las copias se hacen cada noche."

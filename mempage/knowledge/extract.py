@@ -56,7 +56,7 @@ class _Claim(BaseModel):
         """A small model may give the end of a state as its time, and its start as its end."""
         if self.kind == "state" and self.when.casefold().startswith("until "):
             self.when, self.until = "", self.until or self.when
-        if self.until.casefold().startswith("since "):
+        if self.until and (self.lasts == "years" or self.until.casefold().startswith(("since ", "from "))):
             self.when, self.until = self.when or self.until, ""
 
 

@@ -117,8 +117,8 @@ _KNOWN = f"""\
 List what a message tells even if it is known, and take nothing from <known> itself."""
 _LOCAL = """\
 - lasts: whether it will matter for "days" or for "years".
-First give the language of the message. Also list each part of a message that is no fact, with only its message, its first words and its basis. Leave out \
-when and until if they are empty."""
+First give the language of the message. Also list each part of a message that is no fact, with only its message, \
+its first words and its basis. Leave out when and until if there is no time."""
 
 _EMPTY_FIELDS = {"known": [], "when": "", "until": "", "time_words": ""}
 _FACT_FIELDS = {

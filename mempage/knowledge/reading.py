@@ -1,7 +1,7 @@
-"""A first reading: the model answers a question about the past from a few memories, with nothing else in view.
+"""A first reading: the model answers from a few memories, with nothing else in view.
 
-Among instructions, tools and many memories, a small model searches again or passes over what it is shown. Asked alone
-it answers well, and in the turn itself it passes that answer on.
+Among instructions, tools and many memories, a small model searches again, passes over what it is shown, or answers a
+recalled request in place of the new one. Asked alone it answers well, and in the turn itself it passes that answer on.
 """
 
 import logging
@@ -15,7 +15,7 @@ from typing import NamedTuple
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
-from mempage.entries import well_formed
+from mempage.entries import StoredEntry, is_spoken, well_formed
 from mempage.errors import ProviderError
 from mempage.knowledge.lines import HUMAN
 from mempage.knowledge.prefetch import Recalled, closest
@@ -33,16 +33,22 @@ log = logging.getLogger("mempage")
 
 _ROLE = "You answer a user's question from the records of your earlier conversations with them."
 _TASK = (
-    "Say briefly what was said about this, in the order in which it happened, from every record that bears on it. "
-    "End with the answer, worked out. Use the language of the question. "
+    "Tell the user briefly what the two of you said about this, in the order in which it happened, from every record "
+    'that bears on it. End with the answer, worked out. Speak to them as "you", in the language of the question. '
     "If a later record changes an earlier one, it holds now. If the question names a place or thing that differs from "
     "the one in the records, say that you know only of that other one."
+)
+_ADVISE = (
+    "Answer this new request in at most four sentences, in its language. Begin with what the user told you earlier "
+    "that matters for it, by name, and give suggestions that build on that. Pass over records that have nothing to do "
+    "with it."
 )
 _NOTE = (
     'Your memory has been searched already. Its answer is: "{answer}"\n'
     "No further search is needed. Give the user this answer, unless another tool can tell better."
 )
 _ANSWER_TOKENS = 250
+_HEEDED = 6
 _NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?"
 _SUM = re.compile(
     rf"(?<![\w.,:/*×$€£-])(?<![\d)] [-+*/×x÷] )(?<!\d\s)"
@@ -66,18 +72,29 @@ class Reading(NamedTuple):
         return [stored for stored, one in chosen if not (self.note and one.row) or one.ref in self.refs]
 
 
-def is_worth_reading(store: AgentStore, query: Query, recalled: Sequence[str]) -> bool:
-    """What a tool once told may have changed, and memory must not stand in for a new call."""
-    if not query.asks_what_was_told or query.asks_about_last_time or query.asks_about_period:
-        return False
-    return all(line.source != "tool" for line in lines_of(store, [*map(Recalled.read, recalled)], query).values())
+def worth_reading(
+    store: AgentStore, query: Query, recalled: Sequence[str], rows: Sequence[StoredEntry]
+) -> list[Recalled]:
+    """The memories for a first reading, if the message that ends `rows` needs one."""
+    if not (query.asks_what_was_told or query.asks_advice) or query.asks_about_last_time or query.asks_about_period:
+        return []
+    chosen = [*map(Recalled.read, recalled)]
+    sources = {ref: line.source for ref, line in lines_of(store, chosen, query).items()}
+    # What a tool once told may have changed, and memory must not stand in for a new call.
+    if "tool" in sources.values():
+        return []
+    if query.asks_what_was_told:
+        return closest(store, query, rows[-1].row)
+    own = [one for one in chosen if sources.get(one.ref) in ("user", "")][:_HEEDED]
+    # "Which would you recommend?" means nothing without the exchange before it.
+    before = [Recalled("brief", row.ref) for row in rows[:-1] if is_spoken(row.entry)][-2:]
+    return before + own if own else []
 
 
 def first_reading(
-    store: AgentStore, query: Query, row: int, room: int, model: ChatModel, config: RunnableConfig
+    store: AgentStore, query: Query, hits: Sequence[Recalled], room: int, model: ChatModel, config: RunnableConfig
 ) -> Flow[Reading]:
-    """`row` is that of the question, and `room` is for the memories, in tokens."""
-    hits = closest(store, query, row)
+    """`room` is for the memories, in tokens."""
     if not (lines := filled(store, hits, lines_of(store, hits, query), query, room)):
         return Reading()
     messages = [SystemMessage(_ROLE), HumanMessage(defuse(_asked(store, query, [*lines.values()])))]
@@ -111,7 +128,7 @@ def _asked(store: AgentStore, query: Query, lines: Sequence[Line]) -> str:
         ages = [f"{_named(day)} was {span((today - day).days)} ago." for day in days if day < today]
         parts.append("\n".join(spans + ages * bool(cues.ASKS_AGE.search(query.text))))
     parts.append(f"The user now asks: {query.text}")
-    return "\n\n".join(filter(None, [*parts, _TASK]))
+    return "\n\n".join(filter(None, [*parts, _TASK if query.asks_what_was_told else _ADVISE]))
 
 
 def _named(day: date) -> str:

@@ -98,9 +98,18 @@ def test_every_example_quotes_its_message():
             assert words_like(part["quote"], text) and part.get("time_words", "") in text
 
 
-@pytest.mark.parametrize(("until", "stands"), [("Thursday", False), ("every Thursday", True), ("since the 1st", True)])
-def test_a_start_or_a_routine_that_is_given_as_an_end_does_not_lapse(learner, until, stands):
-    told = {"Review": lasting("Reviews are in room 4.", "work", until=until, time_words="Review")}
+@pytest.mark.parametrize(
+    ("until", "lasts", "stands"),
+    [
+        ("Thursday", "days", False),
+        ("every Thursday", "days", True),
+        ("since Thursday", "days", True),
+        ("from this month", "days", True),
+        ("February", "years", True),
+    ],
+)
+def test_a_start_or_a_routine_that_is_given_as_an_end_does_not_lapse(learner, until, lasts, stands):
+    told = {"Review": lasting("Reviews are in room 4.", "work", lasts, until=until, time_words="Review")}
     agent = learner(tutor(told), said("Review", "2026-01-05"))
     agent.learn()
     assert bool(standing(agent)) == stands

@@ -76,6 +76,24 @@ def test_records_stand_in_the_order_of_what_they_tell_and_a_date_without_a_year_
     assert "From 20 January 2026 to 2 March 2026: 41 days" in text
 
 
+def test_advice_is_drafted_from_the_users_own_words_and_the_exchange_before(reader):
+    history = (
+        said("My piano is a Petrof upright.", "2026-02-10"),
+        said("A piano needs care.", "2026-02-10", "assistant"),
+    )
+    agent, model = reader(*history)
+    agent.send("It rains a lot here.")
+    agent.send("Any tips for looking after my piano?")
+    [text] = [request.last.text for request in model.summary_requests]
+    assert ("Petrof" in text, "It rains" in text, "needs care" in text, "suggestions" in text) == (
+        True,
+        True,
+        False,
+        True,
+    )
+    assert READING in model.requests[-1].text
+
+
 def test_what_a_tool_once_told_does_not_stand_in_for_a_new_call(reader):
     def order_status(order: str) -> str:
         """Look an order up."""
