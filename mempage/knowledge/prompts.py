@@ -23,6 +23,7 @@ MAX_PAIRS = 24
 PAIRS_OF_A_FACT = 8
 _MOST_PARTS = 4
 _FEW_EXAMPLES = 3
+_RULES_AND_ANSWER_TOKENS = 1200
 TOPICS = (
     *("name", "home", "work", "health", "diet", "instruction", "preference", "family", "pets", "vehicle"),
     *("belongings", "money", "hobby", "books", "media", "travel", "other"),
@@ -71,9 +72,9 @@ def _prompt(rules: str, solved: Sequence[tuple[str, Any]], asked: str, schema: d
 
 
 def _as_many_as_pay(solved: list[tuple[str, Any]], local_window: int) -> list[tuple[str, Any]]:
-    """A provider charges for examples. A local server caches them, so there they may take about half the window."""
+    """A provider charges for examples. A local server caches them, so there they take what a message leaves."""
     sizes = accumulate(tokens.estimate(shown + _compact(answer)) for shown, answer in solved)
-    return solved[: max(_FEW_EXAMPLES, sum(size <= local_window * 0.55 for size in sizes))]
+    return solved[: max(_FEW_EXAMPLES, sum(size <= local_window * 0.7 - _RULES_AND_ANSWER_TOKENS for size in sizes))]
 
 
 def _numbered(heading: str, texts: Sequence[str]) -> str:

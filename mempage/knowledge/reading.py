@@ -33,8 +33,8 @@ log = logging.getLogger("mempage")
 
 _ROLE = "You answer a user's question from the records of your earlier conversations with them."
 _TASK = (
-    "Tell the user briefly what the two of you said about this, in the order in which it happened, from every record "
-    'that bears on it. End with the answer, worked out. Speak to them as "you", in the language of the question. '
+    "Say briefly what was said about this, in the order in which it happened, from every record that bears on it. "
+    "End with the answer, worked out. Use the language of the question. "
     "If a later record changes an earlier one, it holds now. If the question names a place or thing that differs from "
     "the one in the records, say that you know only of that other one."
 )
