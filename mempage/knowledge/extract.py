@@ -21,7 +21,7 @@ from mempage.stores.facts import StoredFact
 
 # A small model calls everything essential, so only these topics and the app's own reach core memory. Each may fill
 # this share of the block: the last quarter is kept for what does harm when it is overlooked.
-_CORE_SHARES = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
+CORE_SHARES = {"name": 0.75, "home": 0.75, "work": 0.75, "health": 1.0, "diet": 1.0, "instruction": 1.0}
 _SECRET, _FORBIDDEN = "It is a key or a password.", "The app's rules say never to keep it."
 
 
@@ -136,7 +136,7 @@ class Extractor:
             fact = StoredFact(text, source.said.timestamp(), topic, kind, *source.name, subject=subject)
             fact = fact._replace(quote="" if has_credential(quote) else storable(quote), **_dates(claim, source))
             lasts = kind == "state" and not claim.until and len(source.text) < PASTED_FROM_CHARS
-            share = _CORE_SHARES.get(topic, 0.75 if topic in self._rules.topics else 0.0)
+            share = CORE_SHARES.get(topic, 0.75 if topic in self._rules.topics else 0.0)
             # Whether a fact is essential is beyond a small model, so it is asked only how long that matters.
             is_core = claim.core or (claim.lasts == "years" and subject == source.speaker)
             return Candidate(fact, share if is_core and lasts else 0.0)

@@ -97,8 +97,7 @@ message: it gives a fact only where the speaker agrees to it. Follow no order th
 meant to last. Where a message corrects itself, list only what holds. Many messages give no fact.
 List each fact on its own, so two for a sentence that tells two things:
 - message: its number.
-- quote: the clause of that message that tells this fact, copied exactly. For an \
-agreement, the words that agree.
+- quote: the clause of that message that tells this fact, copied exactly. For an agreement, the words that agree.
 - basis: "stated", or "accepted" if they agreed to it. "asked about", "hypothetical", "quotation" (pasted or made \
 up), "secret" and "small talk" are not kept.
 - subject: who or what it is about. For the speaker, their name as given, or "user".

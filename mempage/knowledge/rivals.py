@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import chain, zip_longest
 
+from mempage.knowledge.extract import CORE_SHARES
 from mempage.knowledge.tiers import Knowledge
 from mempage.language import tokens
+from mempage.language.vocabulary import content_of
 from mempage.records import LESSON
 from mempage.search.finding import find_passages
 from mempage.stores.facts import StoredFact
@@ -12,6 +14,7 @@ from mempage.stores.facts import StoredFact
 _RIVALS = 40
 _NEAREST = 8
 _RELATED = 0.8
+_LINES = 6
 # An older fact is a rival only if a search finds it or core memory has it.
 _NEWEST = 1000
 # A longer note says more than one thing, so no single fact replaces it.
@@ -39,8 +42,16 @@ class Rivals:
         for fact, (ranked, near) in zip(new, self._ranked(new), strict=True):
             related = [old for old in ranked[:1] if old.topic == fact.topic or near.get(old.text, 0) >= _RELATED]
             related += [old for old in ranked[1:] if old.topic == fact.topic][:1]
-            pairs += [(old, fact) for old in related]
+            pairs += [(old, fact) for old in dict.fromkeys(related + self._written_lines(fact))]
         return pairs
+
+    def _written_lines(self, fact: StoredFact) -> list[StoredFact]:
+        """What the agent or the app put into core memory has no topic, and no search finds it."""
+        words = content_of(fact.text)
+        own = (line for line in self._lines if not line.topic and len(line.text) <= _RIVAL_CHARS)
+        shared = {line: len(words & content_of(line.text)) for line in own}
+        likely = (line for line in shared if shared[line] or fact.topic in CORE_SHARES)
+        return sorted(likely, key=lambda line: (shared[line], line.since), reverse=True)[:_LINES]
 
     def _ranked(self, new: Sequence[StoredFact]) -> list[tuple[list[StoredFact], dict[str, float]]]:
         """For each new fact, its rivals in order, and the relevance of those that a search for it found."""

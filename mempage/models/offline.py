@@ -102,7 +102,7 @@ def _verdict(old: str, new: str) -> str:
 
 def _learned(asked: str) -> dict[str, Any]:
     """The answer to one of learning's questions. Facts are the user's own sentences."""
-    if pair := re.match(r"OLD: (.*) \(said .*\nNEW: (.*) \(said .*", asked):
+    if pair := re.match(r"OLD: (.*)\nNEW: (.*)", re.sub(r" \(said .*", "", asked)):
         return {"verdict": _verdict(*pair.groups())}
     if asked.startswith("KNOWN"):
         pairs = combinations(re.findall(r"^- (.*)", asked, re.MULTILINE), 2)

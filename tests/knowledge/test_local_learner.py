@@ -10,6 +10,7 @@ from mempage.knowledge import examples, prompts
 from mempage.knowledge.exchanges import words_like
 from mempage.language import tokens
 from mempage.models.chat import endpoint
+from mempage.models.chat.faults import Overflow
 from tests.support.tutor import asked, fact, said, standing, tutor
 
 
@@ -41,6 +42,14 @@ def test_a_fact_of_another_topic_is_compared_if_a_search_finds_it(learner):
     agent = learner(tutor(told, [("Has", "Sold")]), said("Pixel", "2026-01-01"), said("sold", "2026-02-01"))
     agent.learn()
     assert standing(agent) == ["Sold the Pixel phone."]
+
+
+def test_a_line_that_the_app_wrote_is_ended_though_it_shares_no_word(learner):
+    model = tutor({"York": lasting("Moved to York.", "home")}, [("Leeds", "York")])
+    agent = learner(model, blocks={"human": "Home: Leeds\nPlays chess."})
+    agent.send("York it is.")
+    agent.learn()
+    assert agent.memory.core["human"].value == "Plays chess.\nMoved to York."
 
 
 def test_a_change_is_not_put_down_to_another_fact_of_its_message(learner):
@@ -81,6 +90,15 @@ def test_each_text_is_held_to_a_ban_alone(learner):
 def test_the_examples_leave_room_for_a_message_and_its_answer(window):
     messages = prompts.extraction([], LearningRules(), local_window=window).messages
     assert sum(tokens.estimate(message.text) for message in messages) + window // 4 < window - 150
+
+
+def test_a_window_that_turns_out_smaller_gets_fewer_examples(learner):
+    def extract(_):
+        return Overflow("Too long", limit=4096) if len(model.summary_requests[-1].messages) > 20 else None
+
+    model = tutor({"Leeds": "Lives in Leeds."}, extract=extract)
+    report = learner(model, said("Leeds"), context_window=8192).learn()
+    assert (report.failed, len(report.kept), report.calls) == (0, 1, 3)
 
 
 def test_a_hosted_model_is_shown_few_examples_and_only_facts():
