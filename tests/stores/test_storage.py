@@ -14,6 +14,7 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 
 from mempage import Memory, build_graph, errors
+from mempage.stores.checkpoints.values import Values
 from mempage.stores.vectors import SMALL
 from mempage.testing import FakeModel, call, say
 from tests.support.clocks import clock_ahead
@@ -158,6 +159,19 @@ def test_a_full_disk_is_a_clear_error_and_harms_nothing(make_agent, rounds):
     assert acknowledged
     agent.memory.reindex()
     assert set(acknowledged) <= {message.text for message in agent.memory.recall.messages()}
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt(), errors.StorageError("The server is gone.")])
+def test_what_stops_the_reading_of_a_checkpoint_is_raised_as_it_is(make_agent, monkeypatch, failure):
+    def fail(*_):
+        raise failure
+
+    agent = make_agent(model=FakeModel(default=say("Noted.")))
+    agent.send(FILLER)
+    monkeypatch.setattr(Values, "_body", fail)
+    with pytest.raises(type(failure)) as raised:
+        agent.memory.reindex()
+    assert raised.value is failure
 
 
 def test_a_damaged_database_is_named_and_left_as_it_is(make_memory, data_dir):

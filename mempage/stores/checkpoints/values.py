@@ -4,6 +4,7 @@ Long strings, messages and containers become rows, and their holders keep a refe
 """
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import ormsgpack
@@ -157,7 +158,7 @@ class Values:
         return self._read_ahead[row]
 
     def _loads(self, data: bytes) -> Any:
-        return ormsgpack.unpackb(data, ext_hook=self._resolve)
+        return _unpacked(data, self._resolve)
 
     def _resolve(self, tag: int, data: bytes) -> Any:
         if tag == _MESSAGE:
@@ -189,7 +190,26 @@ class Values:
                     return self._tagged(tag, self._serde.dumps_typed(changed))
             return ormsgpack.Ext(tag, inner)
 
-        return change(ormsgpack.unpackb(data, ext_hook=within))
+        return change(_unpacked(data, within))
+
+
+def _unpacked(data: bytes, hook: Callable[[int, bytes], Any]) -> Any:
+    """msgpack reports whatever its hook raises as a ValueError, even a lost connection or Ctrl-C."""
+    raised: list[BaseException] = []
+
+    def watched(tag: int, inner: bytes) -> Any:
+        try:
+            return hook(tag, inner)
+        except BaseException as error:
+            raised.append(error)
+            raise
+
+    try:
+        return ormsgpack.unpackb(data, ext_hook=watched)
+    except ValueError:
+        if raised:
+            raise raised.pop() from None
+        raise
 
 
 def _snapshot(value: Any) -> Snapshot | None:
