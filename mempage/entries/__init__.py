@@ -128,7 +128,8 @@ class StoredEntry:
 
 
 def new_id() -> str:
-    return secrets.token_urlsafe(12)
+    """With no hyphen, since a command line would take a leading one for an option."""
+    return secrets.token_urlsafe(12).replace("-", "_")
 
 
 def new_call_id() -> str:

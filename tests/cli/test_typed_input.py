@@ -11,6 +11,7 @@ import pytest
 from mempage.cli import main
 from mempage.cli.opening import piped_reader
 from mempage.cli.parser import parse
+from mempage.entries import new_id
 from mempage.errors import InputError
 from mempage.language.times import timestamp
 from tests.cli.test_cli import quick, run  # noqa: F401
@@ -101,3 +102,7 @@ def test_a_wrong_word_gets_the_commands_own_usage(run, capsys):
     with pytest.raises(SystemExit):
         main(["help", "reminders"])
     assert "set WHEN TEXT" in capsys.readouterr().out
+
+
+def test_no_message_id_looks_like_an_option():
+    assert not any(new_id().startswith("-") for _ in range(2000))
