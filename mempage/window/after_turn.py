@@ -20,6 +20,7 @@ from mempage.runtime.workers import before_exit
 from mempage.settings import AgentSettings
 from mempage.stores.lease import Lease
 from mempage.stores.recall.embedding import embed_later
+from mempage.stores.recall.marks import Named
 from mempage.window.conversation import Conversation
 
 _AGENTS_AT_ONCE = 8
@@ -37,6 +38,7 @@ class AfterTurn:
         # Keyed by agent, so a slow model holds up no other agent.
         self._learning = Background("mempage-learn", patience=0, at_once=_AGENTS_AT_ONCE)
         self._met: Lru[str, bool] = Lru(4096)
+        self._being_read: dict[str, set[Named]] = {}
         self._lessons_under_way: set[tuple[str, int]] = set()
         self.learning_model = ChatModel(settings.learning_model, settings) if settings.learning_model else None
         _open.add(self)
@@ -57,20 +59,25 @@ class AfterTurn:
 
     def _learn_later(self, conversation: Conversation) -> None:
         store = conversation.store
+        # Asked first, since a batch that ends between the two would seem to wait.
+        being_read = self._being_read.get(store.agent_id, set())
         if owed := store.marks.named("owed"):
             wait = _WAIT_SECONDS if self._met.get(store.agent_id) else _FIRST_WAIT_SECONDS
             self._met.put(store.agent_id, True)
             # Other threads know of waiting messages through prefetch alone, and should not have to for long.
-            is_due = (
-                len(owed) >= BATCH_MESSAGES or len({thread for thread, _ in owed}) > 1 or not self._settings.prefetch
-            )
+            threads = [thread for thread, _ in owed - being_read]
+            is_due = len(threads) >= BATCH_MESSAGES or len(set(threads)) > 1 or not self._settings.prefetch
             job = partial(self._learn_owed, store.agent_id, conversation.model, observers())
             self._learning.submit(store.agent_id, job, 0 if is_due else wait)
 
     def _learn_owed(self, agent_id: str, model: ChatModel, config: RunnableConfig) -> None:
         store = self._lease.store(agent_id)
         run = LearningRun(store, self.learning_model or model, self._settings.rules)
-        for_next_turn(store, run, run.of_turns, config)
+        self._being_read[agent_id] = store.marks.named("owed")
+        try:
+            for_next_turn(store, run, run.of_turns, config)
+        finally:
+            del self._being_read[agent_id]
 
     def _learn_lesson(self, conversation: Conversation) -> None:
         store, settings = self._lease.store(conversation.store.agent_id), self._settings

@@ -85,6 +85,25 @@ def test_messages_wait_for_a_batch_and_closing_learns_the_rest(learner, monkeypa
     assert [text.count("<message") for text in asked(model, "extract")] == [10, 3]
 
 
+def test_a_batch_that_the_model_is_reading_does_not_make_the_next_message_due(learner, monkeypatch):
+    monkeypatch.setattr(after_turn, "_FIRST_WAIT_SECONDS", 300)
+    calls, may_answer = threading.Semaphore(0), threading.Event()
+
+    def extract(_):
+        calls.release()
+        assert may_answer.wait(30)
+
+    with learner(model := tutor(extract=extract)) as agent:
+        for number in range(10):
+            agent.send(f"Message {number}")
+        assert calls.acquire(timeout=30)
+        agent.send("Message 10")
+        may_answer.set()
+        assert not calls.acquire(timeout=0.5)
+        agent.send("Message 11")
+    assert [text.count("<message") for text in asked(model, "extract")] == [10, 2]
+
+
 def test_a_new_thread_knows_what_waits_to_be_learned_and_ends_the_wait(learner, monkeypatch):
     monkeypatch.setattr(after_turn, "_FIRST_WAIT_SECONDS", 300)
     was_asked, chat = threading.Event(), FakeModel(default=say("Noted."))
