@@ -1,5 +1,6 @@
 """Runs the user's own LangChain tools."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -108,6 +109,8 @@ def side_by_side(flows: Sequence[Flow[Outcome]]) -> Flow[list[Outcome]]:
         return [cast(Any, task)(name="call_tool")(function)(at) for at in range(len(flows))]
 
     async def awaitable() -> list[Any]:
-        return [await future for future in start(arun)]
+        # asyncio would log as an error each later interrupt that was left unread.
+        await asyncio.gather(*(futures := start(arun)), return_exceptions=True)
+        return [future.result() for future in futures]
 
     return [Outcome(**fields) for fields in (yield Wait(lambda: [future.result() for future in start(run)], awaitable))]

@@ -1,5 +1,6 @@
 """Approval, events, shared memory and consolidation."""
 
+import gc
 import threading
 import time
 
@@ -264,7 +265,7 @@ def test_background_consolidation_delays_no_reply_and_overwrites_no_newer_edit(m
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
-async def test_parallel_tools_that_interrupt_each_get_their_own_answer(make_agent, ran, mode):
+async def test_parallel_tools_that_interrupt_each_get_their_own_answer(make_agent, ran, mode, caplog):
     @tool
     def ask(question: str, delay: float) -> str:
         """Asks."""
@@ -279,6 +280,9 @@ async def test_parallel_tools_that_interrupt_each_get_their_own_answer(make_agen
         answer = f"about {reply.interrupts[0]}"
         reply = agent.resume(answer) if mode == "sync" else await agent.aresume(answer)
     assert (reply.text, sorted(ran)) == ("Done", [("delete?", "about delete?"), ("mail?", "about mail?")])
+    # asyncio logs an exception that nobody read once its future is collected.
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 def test_a_pause_outlives_an_event_and_a_redaction(make_agent, tools, ran):
