@@ -3,10 +3,14 @@ import os
 from contextlib import ExitStack
 
 import pytest
+from hypothesis import settings
 
 import mempage
 from tests.support.embeddings import WordEmbeddings
 from tests.support.provider import Provider
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
 
 
 @pytest.hookimpl(tryfirst=True)

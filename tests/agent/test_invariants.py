@@ -174,8 +174,6 @@ def test_the_invariants_hold(caplog, turns):
     limits = settings(
         max_examples=4,
         stateful_step_count=min(turns // 2, 40),
-        deadline=None,
-        database=None,
         phases=[Phase.generate],
         suppress_health_check=list(HealthCheck),
     )

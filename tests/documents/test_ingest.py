@@ -141,7 +141,7 @@ def test_chunks_fit_and_lose_nothing(text):
     assert "".join("".join(found).split()) == "".join(text.split())
 
 
-@settings(deadline=None, max_examples=60)
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from(["\n", "\n\n", "# ", " " * 900, ". ", "。", "word ", "字" * 70, "x" * 700, "- "])))
 def test_chunks_of_any_text_join_to_give_it(parts):
     text = "".join(parts)

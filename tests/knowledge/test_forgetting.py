@@ -11,7 +11,8 @@ from mempage import MemoryMiddleware
 from mempage.testing import FakeModel, call, say
 from tests.support.tutor import fact, tutor
 
-PIN = "My locker code is 4821."
+# Too long to turn up by chance in an id or a time.
+PIN = "My locker code is 48213976."
 ODILE = "I'm Odile, I live at 14 Alder Row and I'm allergic to sesame."
 TOLD = {
     "I'm Odile": fact("The user's name is Odile.", "name"),
@@ -173,10 +174,10 @@ def test_a_later_reply_goes_if_it_drew_on_it_and_what_was_told_of_others_stays(a
     agent.send("I live in Bristol now.")
     agent.learn()
     agent.send("My aunt lives in Bristol now.")
-    model.then(say("You live in the big city on the Avon."))
+    model.then(say("You live in the big city on the estuary."))
     agent.send("Where do I live?", "other")
     agent.memory.forget(agent.memory.facts.list(topic="home"))
-    assert "Avon" not in all_shown(agent, model, "city")
+    assert "estuary" not in all_shown(agent, model, "city")
     assert known(agent) == ["The user's aunt lives in Bristol now"]
     assert agent.memory.recall.messages()[1].text == "So your aunt lives in Bristol now."
 
@@ -246,7 +247,9 @@ def test_a_reminder_goes_with_what_it_was_set_from(agent, model):
 def test_what_consolidation_made_of_a_message_goes_with_it(agent, model):
     agent.send(PIN, id="pin")
     agent.send("I keep bees on the roof.")
-    model.then([save("Locker code: 4821"), save("储物柜密码四八二一"), save("Keeps bees on the roof")], "Done.")
+    model.then(
+        [save("Locker code: 48213976"), save("储物柜密码四八二一三九七六"), save("Keeps bees on the roof")], "Done."
+    )
     agent.consolidate()
     agent.memory.forget(agent.memory.recall.get("pin"))
     assert agent.memory.core["human"].value == "Keeps bees on the roof"
@@ -268,19 +271,19 @@ def test_a_line_that_condensed_it_gives_way_to_the_others(agent, model):
 def test_a_turn_in_flight_cannot_bring_it_back(agent, model):
     def answer(_):
         agent.memory.forget(agent.memory.recall.get("pin"))
-        return [save("Locker: 4821"), save("Likes tea"), say("It is 4821.")]
+        return [save("Locker: 48213976"), save("Likes tea"), say("It is 48213976.")]
 
     agent.send(PIN, id="pin")
     model.then(answer)
     agent.send("I like tea. What is my code?")
-    assert "4821" not in all_shown(agent, model, "locker code")
+    assert "48213976" not in all_shown(agent, model, "locker code")
     assert known(agent) == ["Likes tea"]
 
 
 def test_a_turn_whose_own_message_is_forgotten_goes_on_and_its_answer_is_hidden(agent, model):
     def answer(_):
         agent.memory.forget(agent.memory.recall.get("pin"))
-        return [save("Gym: four eight two one"), say("Four eight two one, got it.")]
+        return [save("Gym: four eight two one three nine seven six"), say("Four eight two one, got it.")]
 
     model.then(answer, call("conversation_search", query="tea"), say("Anything else?"))
     assert agent.send(PIN, id="pin").stop_reason != "max_steps"
@@ -295,12 +298,12 @@ def test_a_turn_that_waits_for_approval_cannot_bring_it_back(make_agent, model):
 
     agent = make_agent(model=model, tools=[book], require_approval=["book"], learn=False, embeddings=False)
     agent.send(PIN, id="pin")
-    model.then([save("Locker: 4821"), call("book", note="4821")])
+    model.then([save("Locker: 48213976"), call("book", note="48213976")])
     agent.send("Book my locker.")
     agent.memory.forget(agent.memory.recall.get("pin"))
     model.requests.clear()
     agent.resume("approve")
-    assert "4821" not in model.requests[0].text + all_shown(agent, model, "locker")
+    assert "48213976" not in model.requests[0].text + all_shown(agent, model, "locker")
 
 
 @pytest.mark.parametrize("cut_short", [False, True])
@@ -310,8 +313,8 @@ def test_a_consolidation_in_flight_or_resumed_cannot_bring_it_back(agent, model,
             if cut_short:
                 raise KeyboardInterrupt
             agent.memory.forget(agent.memory.recall.get("pin"))
-            return save("Gym: four eight two one")
-        assert "4821" not in request.text
+            return save("Gym: four eight two one three nine seven six")
+        assert "48213976" not in request.text
         return save("Keeps bees")
 
     agent.send(PIN, id="pin")
@@ -376,14 +379,15 @@ def test_the_model_leaves_alone_what_others_have_attached(agent, model, make_age
 @pytest.mark.parametrize("paging", [True, False])
 def test_the_middlewares_model_forgets_too(storage, paging):
     model = FakeModel(
-        [save("Locker 4821"), "4821, noted.", call("memory_forget", about="4821"), "Done."], default="No idea."
+        [save("Locker 48213976"), "48213976, noted.", call("memory_forget", about="48213976"), "Done."],
+        default="No idea.",
     )
     middleware = MemoryMiddleware("ada", paging=paging, embeddings=False, **storage)
     app = create_agent(model, middleware=[middleware], checkpointer=InMemorySaver())
     try:
-        for text in (PIN, "Forget 4821.", "What is my locker code?"):
+        for text in (PIN, "Forget 48213976.", "What is my locker code?"):
             app.invoke({"messages": [text]}, {"configurable": {"thread_id": "t"}})
     finally:
         middleware.close()
     assert "You have forgotten it" in model.requests[-2].text
-    assert not any("4821" in request.text for request in model.requests[-2:])
+    assert not any("48213976" in request.text for request in model.requests[-2:])

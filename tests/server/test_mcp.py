@@ -116,7 +116,8 @@ async def test_it_offers_the_registry_and_core_memory(memory, make_memory):
             await client.read_resource("mempage://bob/core")
 
 
-async def test_a_conversation_is_recorded_once(memory):
+async def test_a_conversation_is_recorded_once(make_memory):
+    memory = make_memory(timezone="UTC")
     said = [
         {"role": "user", "content": "I sold the boat.", "time": "2025-03-14T09:30:00Z", "id": "1"},
         {"role": "assistant", "content": "To whom?", "id": "2"},

@@ -16,7 +16,7 @@ from tests.support.embeddings import WordEmbeddings
 from tests.support.stored import every_byte
 from tests.support.tutor import fact, said, standing, tutor
 
-LETTER = " ".join(f"Line {n} of the clinic letter mentions case zq7x{n:03}." for n in range(100))
+LETTER = " ".join(f"Line {n} of the clinic letter mentions case zq7xk9{n:03}." for n in range(100))
 
 
 @pytest.fixture
@@ -40,13 +40,13 @@ def saving(line, note):
 
 @pytest.fixture
 def talked(make_agent):
-    """All that starts with zq7x has come from the thread "private"."""
+    """All that starts with zq7xk9 has come from the thread "private"."""
     model = FakeModel(default=say("OK"))
     agent = make_agent(model=model)
     memory = agent.memory
     memory.archival.add("The ferry leaves at dawn")
-    model.then(saving("Keeps a falcon called zq7xline", "The zq7xnote flies at noon"), say("OK"))
-    agent.send("My falcon is zq7xsaid", "private")
+    model.then(saving("Keeps a falcon called zq7xk9line", "The zq7xk9note flies at noon"), say("OK"))
+    agent.send("My falcon is zq7xk9said", "private")
     model.then(saving("Likes tea", "The ferry leaves at dawn"), call("archival_memory_insert", content="Rows a boat"))
     agent.send("I like tea, and I row to the ferry", "private")
     model.then(call("archival_memory_insert", content="Owls hoot"))
@@ -55,7 +55,7 @@ def talked(make_agent):
     model.then(call("conversation_search", query="falcon"), call("archival_memory_search", query="flies noon"))
     model.then(call("archival_memory_insert", content="Rows a boat"))
     agent.send("Look up my bird. I row a boat.")
-    assert all(word in model.requests[-1].text for word in ("zq7xsaid", "zq7xnote", "zq7xline"))
+    assert all(word in model.requests[-1].text for word in ("zq7xk9said", "zq7xk9note", "zq7xk9line"))
     assert memory.archival.search("clinic letter") and memory.recall.search("falcon")
     return agent, model
 
@@ -68,15 +68,15 @@ def check_the_rest(agent, model):
     assert memory._store.scope().size == memory.reindex().messages
     for thread in ("main", "private"):
         assert agent.send("What is my falcon called?", thread).text == "OK"
-        assert "zq7x" not in model.requests[-1].text
+        assert "zq7xk9" not in model.requests[-1].text
 
 
 def test_a_thread_takes_along_what_came_from_it_alone(talked, traces):
     agent, model = talked
-    assert traces("zq7x")
+    assert traces("zq7xk9")
     report = agent.memory.delete_thread("private")
     assert (report.threads, report.messages > 5, report.passages > 2) == (1, True, True)
-    assert not traces("zq7x")
+    assert not traces("zq7xk9")
     check_the_rest(agent, model)
 
 
@@ -100,7 +100,7 @@ def test_a_deletion_that_is_cut_short_is_finished_by_whoever_opens_the_folder(
         agent.memory.delete_thread("private")
     assert agent.memory.threads() == ["main"] and db.row("SELECT 1 FROM erasures")
     make_memory("someone else")
-    assert not traces("zq7x")
+    assert not traces("zq7xk9")
     check_the_rest(agent, model)
 
 
@@ -121,15 +121,15 @@ def test_deleted_passages_leave_no_byte(make_agent, traces, monkeypatch, small):
     monkeypatch.setitem(SMALL, "archive", small)
     agent = make_agent(model=FakeModel([call("archival_memory_search", query="code")], default=say("OK")))
     archival = agent.memory.archival
-    one, two, three, _ = archival.add(["The code is zq7xone", "zq7xtwo", "zq7xthree", "Bees hum"], ["tag"])
-    agent.memory.core.set("human", "Name: Ada\nThe code is zq7xone")
+    one, two, three, _ = archival.add(["The code is zq7xk9one", "zq7xk9two", "zq7xk9three", "Bees hum"], ["tag"])
+    agent.memory.core.set("human", "Name: Ada\nThe code is zq7xk9one")
     agent.send("Look it up")
     archival.delete(one)
-    assert not traces("zq7xone") and agent.memory.core["human"].value == "Name: Ada"
+    assert not traces("zq7xk9one") and agent.memory.core["human"].value == "Name: Ada"
     with pytest.raises(NotFoundError):
         archival.delete([two, one])
     archival.delete([two, three])
-    assert not traces("zq7x")
+    assert not traces("zq7xk9")
     assert [hit.text for hit in archival.search("bees")] == ["Bees hum"]
 
 
@@ -162,7 +162,7 @@ def test_the_pieces_of_an_expired_paste_go_with_it(make_agent, traces, goes_on):
     model.then(call("archival_memory_search", query="clinic letter"))
     agent.send("Look it up", "main" if goes_on else "other")
     assert agent.memory.delete_messages(before=cutoff).passages > 1
-    assert (traces("zq7x"), agent.memory.archival.count()) == (False, 0)
+    assert (traces("zq7xk9"), agent.memory.archival.count()) == (False, 0)
 
 
 @folder_only
@@ -172,34 +172,34 @@ def test_expiry_over_all_agents_reads_the_file_once(make_memory, traces, monkeyp
         memory.recall.add(
             [
                 {"role": "user", "content": text, "time": day}
-                for text, day in [("zq7x", "2020-01-01"), ("New", "2025-01-01")]
+                for text, day in [("zq7xk9", "2020-01-01"), ("New", "2025-01-01")]
             ]
         )
     reads, real = [], gaps.Pages.unclean
     monkeypatch.setattr(gaps.Pages, "unclean", lambda *args: reads.append(1) or real(*args))
     report = memories[0].delete_messages(before="2024-01-01", all_agents=True)
-    assert (report.threads, report.messages, len(reads), traces("zq7x")) == (3, 3, 1, False)
+    assert (report.threads, report.messages, len(reads), traces("zq7xk9")) == (3, 3, 1, False)
     assert [hit.text for memory in memories for hit in memory.recall.search()] == ["New"] * 3
 
 
 @pytest.fixture
 def taught(make_agent):
     facts = {
-        "I live in zq7xtown": fact("Lives in zq7xtown.", "home"),
-        "Zq7xaunt has a parrot": fact("An aunt has a parrot.", subject="Zq7xaunt"),
+        "I live in zq7xk9town": fact("Lives in zq7xk9town.", "home"),
+        "Zq7xk9aunt has a parrot": fact("An aunt has a parrot.", subject="Zq7xk9aunt"),
         "I keep bees": fact("Keeps bees.", "work"),
     }
     agent = make_agent(learning_model=tutor(facts))
     agent.memory.recall.add([said(f"{words}.", "2024-01-01") for words in facts], "private")
     agent.memory.recall.add([said("I keep bees.", "2025-01-01")], "main")
     agent.learn()
-    assert len(standing(agent)) == 3 and "zq7xtown" in agent.memory.core["human"].value
+    assert len(standing(agent)) == 3 and "zq7xk9town" in agent.memory.core["human"].value
     return agent
 
 
 def test_learned_facts_go_with_their_thread_unless_another_told_them_too(taught, traces):
     taught.memory.delete_thread("private")
-    assert not traces("q7x")
+    assert not traces("q7xk9")
     assert [(one.text, one.thread) for one in taught.memory.facts.list()] == [("Keeps bees.", "main")]
     assert standing(taught) == taught.memory.core["human"].value.splitlines() == ["Keeps bees."]
 
@@ -209,7 +209,7 @@ def test_a_fact_loses_its_quote_when_its_message_is_redacted_or_expires(taught, 
     def quotes():
         return sorted(one.quote for one in taught.memory._store.facts.all() if one.quote)
 
-    taught.memory.redact("zq7xaunt")
-    assert not traces("q7xaunt") and quotes() == ["I keep bees", "I keep bees", "I live in zq7xtown"]
+    taught.memory.redact("zq7xk9aunt")
+    assert not traces("q7xk9aunt") and quotes() == ["I keep bees", "I keep bees", "I live in zq7xk9town"]
     taught.memory.delete_messages(before="2024-06-01")
     assert quotes() == ["I keep bees"] and len(standing(taught)) == 3

@@ -40,14 +40,14 @@ def test_neighbours_in_a_pool_stay_apart_and_outlast_an_erasure(make_memory, dat
     monkeypatch.setattr(pools, "SEATS", 3)
     memories = [make_memory(f"user {number}") for number in range(4)]
     for number, memory in enumerate(memories):
-        memory.archival.add([f"Secret zq{number}x", "The same for all"])
-    memories[1].archival.delete(memories[1].archival.add("Deleted zq1y"))
+        memory.archival.add([f"Secret zqseat{number}x", "The same for all"])
+    memories[1].archival.delete(memories[1].archival.add("Deleted zqseat1y"))
     embedded = [len(memory._store.embedder._model.embedded) for memory in memories]
     assert collections(data_dir) == ["pool", "pool"]
     memories[1].erase()
-    assert b"zq1" not in every_byte(data_dir)
+    assert b"zqseat1" not in every_byte(data_dir)
     for number in (0, 2, 3):
-        assert in_chroma(memories[number]) == [f"Secret zq{number}x", "The same for all"]
+        assert in_chroma(memories[number]) == [f"Secret zqseat{number}x", "The same for all"]
         assert len(by_meaning(memories[number], "archive", "same")) == 2
         memories[number].erase()
     assert [len(memory._store.embedder._model.embedded) for memory in memories] == embedded
