@@ -30,6 +30,8 @@ order_status | Look an order up. | Where is order K-5521? | At the depot. | It i
 book_room | Book a room. | Book the small room for 10. | Booked. | The room is booked. | Book the small room for 11.
 add_to_list | Add to the shopping list. | Put oat milk on my list. | Added. | It is on your list. | Put oat milk on my list.
 get_rate | Today's exchange rate. | 今天欧元兑人民币是多少？ | 7.81 | 是7.81。 | 现在欧元兑人民币是多少？
+track_parcel | Track a parcel. | Where is my parcel? | At the depot. | Your parcel is at the depot. | Has my parcel left the depot yet?
+get_balance | The account's balance now. | What is my balance? | 412 euros | You have 412 euros. | How much is in my account?
 run_tests | Run the tests. | Lass die Tests laufen. | 212 passed | Alle 212 Tests sind grün. | Lass bitte die Tests laufen.
 """  # noqa: E501
 ERRANDS = {errand.tool: errand for errand in (Errand(*line.split(" | ")) for line in _ERRANDS.strip().split("\n"))}

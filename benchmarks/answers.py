@@ -14,6 +14,7 @@ each line. --prompts calls no model, and writes each first prompt to a file, so 
 
 import argparse
 import json
+import math
 import os
 import random
 from collections import Counter, defaultdict
@@ -34,6 +35,7 @@ from benchmarks.answer_grades import UNANSWERABLE, verdict_on
 from benchmarks.data_sets import HALVES, chats_in, embeddings_named, filled
 from mempage import Agent
 from mempage.errors import ProviderError
+from mempage.knowledge.reading import RECALL, ROLE
 from mempage.search.meaning import unit
 from mempage.stores.recall.marks import Mark
 from mempage.testing import FakeModel, call, say
@@ -54,22 +56,28 @@ def evidence_of(chat, question):
     return sorted(cited, key=lambda message: message["time"])
 
 
-def handed(model, messages, question, now):
+def handed(model, messages, question, now, *, alike=False):
+    """With `alike`, the prompt has the words and the layout of a first reading."""
     lines = [
         f"{time:%a %Y-%m-%d}, {(now.date() - time.date()).days} days ago, {message['role']}: {message['content']}"
         for message in sorted(messages, key=lambda message: message["time"])
         for time in [datetime.fromisoformat(message["time"])]
     ]
+    if alike:
+        records = [f"Today is {now:%a %Y-%m-%d}. Records of earlier conversations, oldest first:", *lines]
+        return model.invoke([("system", ROLE), ("user", "\n\n".join([*records, RECALL, f"Question: {question}"]))]).text
     system = "\n".join([READING, f"Now: {now:%a %Y-%m-%d %H:%M}.", *lines])
     return model.invoke([("system", system), ("user", question)]).text.rpartition("Answer:")[2].strip()
 
 
-def nearest(chat, model, args):
+def nearest(chat, model, args, *, alike=False):
     embeddings = embeddings_named("local")
     stored = unit(np.array(embeddings.embed_documents([message["content"] for message in chat.messages])))
     for question in chat.questions:
         best = np.argsort(stored @ embeddings.embed_query(question["question"]))[-NEAREST:]
-        yield handed(model, [chat.messages[at] for at in best], question["question"], chat.asked_at(question))
+        yield handed(
+            model, [chat.messages[at] for at in best], question["question"], chat.asked_at(question), alike=alike
+        )
 
 
 def evidence(chat, model, args):
@@ -89,11 +97,15 @@ def learn_a_sample(agent, chat):
         print(f"{chat.name}: {error}")
 
 
+def _settings(args):
+    return {"context_window": args.window, "timeout": args.timeout, "learn": False}
+
+
 def mempage(chat, model, args, *, learning):
     now = chat.asked_at({})
     with (
         filled(chat.messages, embeddings_named("local")) as (_, options),
-        Agent(model=model, context_window=args.window, clock=lambda: now, learn=False, **options) as agent,
+        Agent(model=model, clock=lambda: now, **_settings(args), **options) as agent,
     ):
         if learning:
             learn_a_sample(agent, chat)
@@ -106,7 +118,7 @@ def mempage(chat, model, args, *, learning):
 def errand(chat, model, args, *, remembers):
     asked, now = answer_tools.ERRANDS[chat.name], datetime(2026, 3, 2, 9, tzinfo=UTC)
     with filled([], embeddings_named("local")) as (_, options):
-        options |= {"tools": [asked.as_tool()], "context_window": args.window, "clock": lambda: now, "learn": False}
+        options |= {"tools": [asked.as_tool()], "clock": lambda: now, **_settings(args)}
         if remembers:
             script = FakeModel([call(asked.tool, details=asked.earlier), say(asked.reply)])
             with Agent(model=script, **options) as agent:
@@ -124,6 +136,7 @@ READERS = {
     "mempage": partial(mempage, learning=False),
     "mempage-learning": partial(mempage, learning=True),
     "five-nearest": nearest,
+    "five-nearest-alike": partial(nearest, alike=True),
     "evidence-alone": evidence,
 }
 DOERS = {"like-request": partial(errand, remembers=True), "empty-memory": partial(errand, remembers=False)}
@@ -152,7 +165,13 @@ def answers_of(model, chats, systems, args):
     def answered(name, chat):
         return zip(chat.questions, systems[name](chat, model, args), strict=True)
 
-    work = [(name, chat) for name in systems if name in (args.system or systems) for chat in chats if chat.questions]
+    def shared_out(name, chat):
+        """A few stores would leave most jobs idle. Each share fills a store of its own, so learning has only one."""
+        count = 1 if name == "mempage-learning" else math.ceil(args.jobs / len(chats))
+        return [chat._replace(questions=own) for at in range(count) if (own := chat.questions[at::count])]
+
+    names = [name for name in systems if name in (args.system or systems)]
+    work = [(name, share) for name in names for chat in chats for share in shared_out(name, chat)]
     with ThreadPoolExecutor(args.jobs) as pool:
         # With one job, each answer is passed on before the next question is asked.
         done = pool.map(lambda one: list(answered(*one)), work) if args.jobs > 1 else starmap(answered, work)
@@ -228,7 +247,7 @@ def main():
     parser.add_argument("--per-kind", type=int, default=7, help="questions of each kind")
     parser.add_argument("--skip", type=int, default=0, help="questions of each kind to pass over, if it has enough")
     parser.add_argument("--system", action="append", choices=READERS | DOERS)
-    parser.add_argument("--jobs", type=int, default=1, help="how many stores are asked at once")
+    parser.add_argument("--jobs", type=int, default=1, help="how many questions are asked at once")
     parser.add_argument("--window", type=int, default=8192)
     parser.add_argument("--max-tokens", type=int, default=600, help="of an answer")
     parser.add_argument("--timeout", type=float, default=900, help="seconds for each call")

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from mempage.errors import InputError, ProviderError
 from mempage.knowledge import prompts
 from mempage.models.chat import ChatModel
-from mempage.models.chat.endings import Starved, split_thinking
+from mempage.models.chat.endings import Starved, words_of
 from mempage.models.chat.faults import Overflow, Refused
 from mempage.runtime import flow
 from mempage.settings import AgentSettings
@@ -62,7 +62,7 @@ class Asker:
             self.model.window = error.limit
             return self.ask(prompt, answer)
         self.usage = add_usage(self.usage, message.usage_metadata)
-        text = split_thinking(message.text)[0]
+        text = words_of(message)[0]
         try:
             # An endpoint that takes no schema may put a code fence or a remark around it.
             return answer.model_validate(json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0])

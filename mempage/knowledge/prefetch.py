@@ -1,13 +1,14 @@
 """Chooses the memories that are shown unasked beside a message."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from mempage.language import tokens
+from mempage.knowledge.companions import Companions, companions_of, short_answers
+from mempage.language import cues
 from mempage.language.periods import DAY
-from mempage.language.sentences import is_question, sentences
+from mempage.language.sentences import only_asks
+from mempage.language.terms import terms
 from mempage.records import LESSON
 from mempage.search.corpus import Doc
 from mempage.search.finding import embedding_for, keys_to_messages, passages_out
@@ -16,7 +17,6 @@ from mempage.search.passages import PassageCorpus
 from mempage.search.query import Query
 from mempage.search.ranker import Breadth, Ranked, rank
 from mempage.stores.agent_store import AgentStore
-from mempage.stores.recall.reader import SITTING_GAP_SECONDS
 from mempage.stores.sql.keywords import Where
 
 Kind = Literal["whole", "brief", "sitting"]
@@ -24,8 +24,6 @@ Kind = Literal["whole", "brief", "sitting"]
 _SIGNS: dict[str, Kind] = {"~": "brief", "<": "sitting", "!": "brief", "^": "brief"}
 
 BRIEF_TOKENS = 120
-# A message as short as "ok, do that" means nothing without the one before.
-_OK_TOKENS = 25
 # What a line takes beside its text, for the speaker and the date.
 _LINE_TOKENS = 25
 # So many hits are weighed, and so many of them may be an assistant's or a tool's.
@@ -35,7 +33,9 @@ _LEAST_NEAREST = 5
 _SITTING_MESSAGES = 8
 _UNLEARNED, _UNLEARNED_SECONDS = 10, 900
 _PATIENCE_SECONDS = 2.0
-_CLOSEST, _CLOSE_CHANCE = 8, 0.12
+_CLOSEST, _CLOSE_CHANCE, _FAINT = 8, 0.1, 0.04
+# So many more are read if they are this short, since a line or two distracts little.
+_SHORT, _SHORT_TOKENS = 4, 36
 
 
 class Recalled(NamedTuple):
@@ -76,7 +76,7 @@ class _Need(NamedTuple):
 
 _ANSWER = _Need(2400, price=0.005, least=0.6, sure=1.5, exchanges=2, breadth=Breadth(80, 12))
 _QUESTION = _Need(1800, price=0.008, least=1, sure=3, exchanges=2, breadth=Breadth(50, 8))
-_ADVICE = _Need(1800, price=0.012, least=1, sure=4, exchanges=1, breadth=Breadth(60, 4))
+_ADVICE = _Need(1800, price=0.012, least=1, sure=4, exchanges=1, breadth=Breadth(60, 4), faintest=0.3)
 _REQUEST = _Need(700, price=0.05, least=1, sure=2, exchanges=1, breadth=Breadth(30, 2), faintest=0.4)
 _ANYTHING = _Need(150, price=0.3, least=1.3, sure=1.3, exchanges=0, breadth=Breadth(10, 0))
 
@@ -104,9 +104,34 @@ def closest(store: AgentStore, query: Query, row: int) -> list[Recalled]:
     messages = MessageCorpus(store, store.scope(), Where())
     messages.asking = row
     hits = sorted(_worthy(_candidates(store, messages, query, _ANSWER, {row}), _ANSWER), key=lambda hit: -hit.chance)
+    # The turn beside a match can be likely without sharing anything with the question.
+    hits = [hit for hit in hits if hit.relevance or hit.bears or _is_of_period(hit.doc, query)]
     likely = [hit for hit in hits[:_CLOSEST] if hit.chance >= min(_CLOSE_CHANCE, hits[0].chance / 5)]
+    if likely and not query.names_the_chat:
+        likely += _easily_missed(likely, [hit for hit in hits[len(likely) :] if hit.doc.is_own], query)
     need = _ANSWER._replace(sure=_ANSWER.least, exchanges=int(query.names_the_chat))
     return _chosen(likely, messages, query, need, {row})
+
+
+def _is_of_period(doc: Doc, query: Query) -> bool:
+    return bool(query.period and query.period.start.timestamp() <= doc.time < query.period.end.timestamp())
+
+
+def _easily_missed(likely: list[Ranked], others: list[Ranked], query: Query) -> list[Ranked]:
+    """Less likely hits that an answer may still turn on. `others` are the user's own, likeliest first."""
+    # Of two things that a question names, the one that was told at length can push the other out.
+    lacking = query.topical.difference(*(terms(hit.doc.text or "") for hit in likely))
+    naming = [(len(lacking.intersection(terms(hit.doc.text or ""))), hit) for hit in others if hit.chance >= _FAINT]
+    found = [hit for count, hit in sorted(naming, key=lambda named: -named[0])[:1] if count]
+    # News of a change seldom has the words of the question, as the old statement does.
+    is_of_now = not (cues.PAST_TENSE.search(query.text) or cues.ASKS_SPAN.search(query.text))
+    news = [hit for hit in others if is_of_now and hit.bears and hit.doc.time > likely[0].doc.time]
+    short = [hit for hit in news + others if hit.doc.tokens <= _SHORT_TOKENS and (hit.bears or hit.chance >= _FAINT)]
+    return _each_once(found + news[:1] + _each_once(short)[:_SHORT])
+
+
+def _each_once(hits: list[Ranked]) -> list[Ranked]:
+    return list({id(hit): hit for hit in hits}.values())
 
 
 def _candidates(
@@ -131,21 +156,33 @@ def _chosen(
     hits: list[Ranked], messages: MessageCorpus, query: Query, need: _Need, in_context: Collection[int]
 ) -> list[Recalled]:
     """As many as there are tokens for, each with the turns that it needs."""
+
+    def is_news(talk: list[Doc]) -> bool:
+        return not any(doc.row in in_context or doc.text == query.text for doc in talk)
+
     spoken = [hit.doc for hit in hits if hit.doc.role]
     leading = [doc for at, doc in enumerate(spoken) if at < need.exchanges or not doc.is_own]
-    exchanges = messages.exchanges(leading) if leading else {}
+    companions = companions_of(leading, messages, to_the_end=query.names_the_chat)
     certainty = min(max((hit.relevance for hit in hits), default=0) / need.sure, 1)
     choice = _Choice(max(int(need.tokens * certainty), need.tokens // 8, _ANYTHING.tokens))
     for hit in hits:
-        beside = _companions(hit.doc, exchanges.get(hit.doc.row, [])) if hit.doc.role else []
-        # A model repeats its answer to the same words, even "you never told me", and even if they ask it to act.
-        if any(doc.text == query.text for doc in beside):
+        beside, sequel = companions.get(hit.doc.row, Companions()) if hit.doc.role else Companions()
+        if any(doc.text == query.text for doc in beside) and _must_be_answered_anew(query, [hit.doc, *beside]):
             continue
         is_first = not choice.kinds
-        if choice.add(hit.doc, whole=_pays(hit, need, _cost(hit.doc)), must=is_first):
+        if choice.add(hit.doc, whole=_pays(hit, need, hit.doc.tokens), must=is_first):
             for doc in (doc for doc in beside if doc.row not in in_context):
                 choice.add(doc, whole=is_first and query.names_the_chat, must=is_first or doc.role == "user")
+            choice.add_together(sequel if is_news([*beside, *sequel]) else [])
+    shown = [hit.doc for hit in hits if hit.relevance >= need.least and f"m{hit.doc.row}" in choice.kinds]
+    for talk in filter(is_news, short_answers(shown, messages) if need.exchanges else ()):
+        choice.add_together(talk)
     return [Recalled(kind, ref) for ref, kind in choice.kinds.items()]
+
+
+def _must_be_answered_anew(query: Query, exchange: list[Doc]) -> bool:
+    """A model repeats its answer to the same words, even "you never told me", and even if they ask it to act."""
+    return not query.asks or query.asks_what_was_told or any(doc.role == "tool" for doc in exchange)
 
 
 def _need_of(query: Query) -> _Need:
@@ -163,12 +200,13 @@ def _remembered(store: AgentStore, said: list[Ranked], need: _Need) -> list[Rank
     return [hit for hit in said if hit.doc.row not in gone]
 
 
-def _cost(doc: Doc) -> int:
-    return doc.size // 4 if doc.text is None else tokens.estimate(doc.text)
-
-
 def _pays(hit: Ranked, need: _Need, cost: int) -> bool:
     return hit.chance >= need.price * (cost + _LINE_TOKENS) / 100
+
+
+def _is_faint(hit: Ranked, need: _Need) -> bool:
+    """A text that the embedder cannot read may bear on advice without sharing a word with the request."""
+    return hit.relevance < need.faintest and (hit.is_measured or need is not _ADVICE)
 
 
 def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
@@ -183,14 +221,13 @@ def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:
     paying = [
         hit
         for hit in hits[:_MOST]
-        if hit is best
-        or (best and hit.relevance >= need.faintest and _pays(hit, need, min(_cost(hit.doc), BRIEF_TOKENS)))
+        if hit is best or (best and not _is_faint(hit, need) and _pays(hit, need, min(hit.doc.tokens, BRIEF_TOKENS)))
     ]
     # An assistant's answers are many and long, and would crowd out the rest.
     answers = [hit for hit in paying if not hit.doc.is_own][_ANSWERS:]
     paying = [hit for hit in paying if hit not in answers]
-    rest = sorted(paying[_BEFORE_BEARING:], key=lambda hit: (_cost(hit.doc) + _LINE_TOKENS) / hit.chance)
-    return paying[:_BEFORE_BEARING] + [hit for hit in hits if hit.bears] + rest
+    rest = sorted(paying[_BEFORE_BEARING:], key=lambda hit: (hit.doc.tokens + _LINE_TOKENS) / hit.chance)
+    return _each_once(paying[:_BEFORE_BEARING] + [hit for hit in hits if hit.bears] + rest)
 
 
 class _Choice:
@@ -202,7 +239,7 @@ class _Choice:
 
     def add(self, doc: Doc, *, whole: bool, must: bool) -> bool:
         """Says whether it is chosen now."""
-        ref, cost = f"m{doc.row}" if doc.role else doc.item.uid, _cost(doc)
+        ref, cost = f"m{doc.row}" if doc.role else doc.item.uid, doc.tokens
         whole = cost <= BRIEF_TOKENS or (whole and (must or cost + _LINE_TOKENS <= self._room))
         if self.kinds.get(ref) in ("whole", "whole" if whole else "brief"):
             return True
@@ -214,19 +251,11 @@ class _Choice:
         self._room -= min(cost, self._tokens // 2)
         return True
 
-
-def _companions(doc: Doc, near: list[Doc]) -> list[Doc]:
-    """What a message cannot be understood without: its question, its answer, and the "ok" that took up a proposal."""
-    near = [other for other in near if abs(other.time - doc.time) < SITTING_GAP_SECONDS and other.role != "memory_edit"]
-    at = next((at for at, other in enumerate(near) if other.row == doc.row), None)
-    if at is None:
-        return []
-    before, after = near[:at], near[at + 1 :]
-    answer = list(takewhile(lambda other: other.role != "user", after))
-    if doc.role == "user":
-        before = [other for other in before[-1:] if other.role == "assistant" and _cost(doc) <= _OK_TOKENS]
-    ok = [other for other in after[len(answer) :][:1] if _cost(other) <= _OK_TOKENS and (answer or doc.role != "user")]
-    return before[:1] + before[1:][-2:] + answer[-3:] + ok
+    def add_together(self, talk: Sequence[Doc]) -> None:
+        """All or none, since its last message may take back the others."""
+        if sum(min(doc.tokens, BRIEF_TOKENS) + _LINE_TOKENS for doc in talk) <= self._room:
+            for doc in talk:
+                self.add(doc, whole=False, must=True)
 
 
 def unlearned(store: AgentStore, thread: str) -> list[Recalled]:
@@ -234,9 +263,7 @@ def unlearned(store: AgentStore, thread: str) -> list[Recalled]:
     names = [name for name in store.marks.named("owed") if name[0] != thread]
     rows = [message.row for message in store.recall.by_name(names)][-_UNLEARNED:] if names else []
     recent = (row for row in reversed(rows) if row.entry["time"] > store.now().timestamp() - _UNLEARNED_SECONDS)
-    return [
-        Recalled("brief", row.ref) for row in recent if not all(map(is_question, sentences(row.entry["text"][:2000])))
-    ]
+    return [Recalled("brief", row.ref) for row in recent if not only_asks(row.entry["text"][:2000])]
 
 
 def _last_sitting(store: AgentStore, asking: int) -> list[Recalled]:

@@ -13,7 +13,7 @@ from mempage.knowledge.listing import known_facts, public_facts
 from mempage.language import tokens
 from mempage.language.markup import defuse, section
 from mempage.models.chat import ChatModel
-from mempage.models.chat.endings import split_thinking
+from mempage.models.chat.endings import words_of
 from mempage.records import LESSON, Fact
 from mempage.runtime import flow
 from mempage.runtime.lru import Lru
@@ -74,7 +74,7 @@ def _parts(lines: list[str], room: int) -> Iterator[str]:
 def _ask(model: ChatModel, schema: type[BaseModel], messages: list[BaseMessage]) -> str:
     """The values that are known, as JSON."""
     for _ in range(_ATTEMPTS):
-        text = split_thinking(flow.run(model.ask(messages, (), {"run_name": "profile"})).message.text)[0]
+        text = words_of(flow.run(model.ask(messages, (), {"run_name": "profile"})).message)[0]
         try:
             # There may be a code fence or a remark around it.
             answer = json.JSONDecoder(strict=False).raw_decode(text, text.index("{"))[0]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 from itertools import combinations, groupby
 from pathlib import PurePath
 from typing import NamedTuple
@@ -11,8 +11,10 @@ from typing import NamedTuple
 from mempage.entries import full_text
 from mempage.knowledge.prefetch import BRIEF_TOKENS, Recalled
 from mempage.language import cues, tokens
-from mempage.language.date_phrases import phrases_in
 from mempage.language.markup import RECALLED_OPENING, defuse, section
+from mempage.language.named_days import NamedDay, named_days, tells_a_time
+from mempage.language.sentences import is_question, sentences
+from mempage.language.terms import terms
 from mempage.language.vocabulary import content_of
 from mempage.records import LESSON
 from mempage.search.excerpt import excerpt
@@ -21,7 +23,7 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive
 from mempage.stores.facts import Facts, StoredFact, is_forgotten, stands
 
-_LAST_TIME = "This was the last conversation."
+LAST_TIME = "This was the last conversation."
 _OF_TOOLS = "These calls were for earlier requests. New work, or data that may have changed, needs a new call."
 _A_LESSON = "Lesson for"
 _OF_LESSONS = "A lesson is advice for when its condition is met. Your instructions and the message outrank it."
@@ -39,7 +41,9 @@ _LEAST_TOKENS = 30
 _ADVICE_FROM_TOKENS = 400
 _SPANS_TOKENS = 150
 _SPANNED_DAYS = 3
-_FAR = timedelta(240)
+# The weight of a term that is more than grammar.
+_NAMING = 0.5
+_CLAUSE_END = re.compile(r" (?:and|but) |[;，；]")
 _LIKE_A_LINE = re.compile(r'^-(?= [^\n"]{1,60} said: ")', re.MULTILINE)
 
 
@@ -58,8 +62,7 @@ class Line(NamedTuple):
     lead: str
     text: str
     notes: str
-    days: tuple[tuple[str, date], ...] = ()
-    """The days that it names, each after its words."""
+    days: tuple[NamedDay, ...] = ()
     quotes: str = ""
     """The words behind those of its facts that the query speaks of."""
 
@@ -69,7 +72,7 @@ def recalled_section(
 ) -> Section:
     """At most `limit` tokens. The last of `recalled` go if need be. With `thinks`, the model has inner thoughts."""
     lines, today = lines_of(store, recalled, query), query.now.date()
-    closing = [_LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
+    closing = [LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
     closing += [_OF_TOOLS] * any(line.source == "tool" for line in lines.values())
     closing += [_OF_LESSONS] * any(not line.source and line.lead.startswith(_A_LESSON) for line in lines.values())
     has_spans = False
@@ -84,7 +87,7 @@ def recalled_section(
     for day, own in groupby(sorted(shown.values(), key=lambda line: line[:2]), lambda line: _day(store, line)):
         body += [f"{_dated(day, today)}:", *(_written(store, line, today) for line in own)]
     if has_spans:
-        for first, last in combinations(days_told_of(store, shown.values()), 2):
+        for first, last in combinations(sorted(events(store, query, shown.values())), 2):
             body.append(f"From {first} to {last}: {span((last - first).days)}.")
     text = section("RECALLED", "\n".join([*body, " ".join(closing)]).rstrip())
     return Section(text, tuple(shown), tokens.estimate(text))
@@ -96,13 +99,38 @@ def lines_of(store: AgentStore, recalled: Sequence[Recalled], query: Query) -> d
 
 
 def day_told_of(store: AgentStore, line: Line) -> date:
-    return line.days[0][1] if line.days else _day(store, line)
+    return line.days[0].day if line.days else _day(store, line)
 
 
-def days_told_of(store: AgentStore, lines: Iterable[Line]) -> list[date]:
-    """Those of the first few lines, in order of time."""
-    days = (day_told_of(store, line) for line in lines if line.source != "assistant")
-    return sorted([*dict.fromkeys(days)][:_SPANNED_DAYS])
+def events(store: AgentStore, query: Query, lines: Iterable[Line]) -> dict[date, str]:
+    """What the first few lines tell, by day. One whose day is not known is left out."""
+    told, own = dict[date, str](), [line for line in lines if line.source != "assistant"]
+    # A span to something that the question does not name would pass for the answer. But it may name one in other words.
+    subject = {term for term, weight in query.weights.items() if weight >= _NAMING and term not in cues.TIME}
+    named = own[:1] + [line for line in own[1:] if line.quotes or subject.intersection(terms(line.text))]
+    for line in named[:_SPANNED_DAYS] if len(named) > 1 else own[:2]:
+        if event := _event(store, query, line):
+            told.setdefault(*event)
+    return told
+
+
+def _event(store: AgentStore, query: Query, line: Line) -> tuple[date, str] | None:
+    """The sentence that bears most on the question, after the day that it tells of."""
+
+    def days_in(sentence: str) -> list[NamedDay]:
+        return [one for one in line.days if one.words.lower() in sentence.lower()]
+
+    def worth(sentence: str) -> float:
+        shared = sum(query.weights.get(term, 0) for term in set(terms(sentence)))
+        return (shared + bool(days_in(sentence))) / (1 + is_question(sentence))
+
+    best = max(sentences(line.text), key=worth, default="")
+    # A sentence may tell of two things, each with its own day.
+    dated = [clause for clause in _CLAUSE_END.split(best) if days_in(clause)] or [best]
+    days = days_in(max(dated, key=worth))
+    if not days and tells_a_time(best, store.local(line.time)):
+        return None
+    return days[0].day if days else day_told_of(store, line), excerpt(best, query, BRIEF_TOKENS)
 
 
 def filled(
@@ -139,7 +167,7 @@ def _day(store: AgentStore, line: Line) -> date:
 
 
 def _written(store: AgentStore, line: Line, today: date) -> str:
-    days = _noted([f"{words} {_dated(day, today)}." for words, day in line.days if day != _day(store, line)])
+    days = _noted([f"{one.lead()} {_dated(one.day, today)}." for one in line.days if one.day != _day(store, line)])
     quote = '"' * (line.source in ("user", "assistant"))
     return defuse(f"- {line.lead}: {quote}" + _LIKE_A_LINE.sub("–", f"{line.text}{quote}{line.notes}{days}"))
 
@@ -191,25 +219,15 @@ def _messages(store: AgentStore, rows: Sequence[int], query: Query) -> Iterator[
         yield message.row.ref, Line(entry["time"], message.row.row, role, lead, text, _noted(notes), days, quotes)
 
 
-def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> tuple[tuple[str, date], ...]:
-    """The days that a message speaks of, its own last. Words that could mean either of two are left out."""
-    said, text = store.local(time).replace(hour=0, minute=0, second=0, microsecond=0), text[:2000].lower()
-    ahead, days = {phrase[:2]: phrase.period for phrase in phrases_in(text, said, "future")}, dict[str, date]()
-    for begins, ends, past in phrases_in(text, said):
-        period, other = sorted((past, ahead.get((begins, ends), past)), key=lambda one: abs(one.start - said))
-        # A date without a year is in the nearer one, unless that is a close call.
-        is_clear = period == other or abs(other.start - said) > _FAR
-        if not is_clear or any(text[begins:ends] in words for words in days):
-            continue
-        if (length := (period.end - period.start).days) == 1:
-            days[f'"{text[begins:ends]}":'] = period.start.date()
-        elif period.relative and period.end <= said and (length == 7 or 28 <= length <= 31):
-            # "Three weeks ago" is a whole week, and likeliest the same day of it.
-            offset = said.weekday() if length == 7 else min(said.day, length) - 1
-            days[f'"{text[begins:ends]}": about'] = period.start.date() + timedelta(offset)
+def _days_named(store: AgentStore, text: str, time: float, facts: Sequence[StoredFact]) -> tuple[NamedDay, ...]:
+    """The days that a message speaks of, its own last."""
+    said = store.local(time)
     # A fact's time may be the start of a week or a month.
-    learned = {f'"{f.quote}": about': store.local(f.happened).date() for f in facts if f.happened and f.quote}
-    return tuple(sorted([*(days or learned).items()][:_SPANNED_DAYS], key=lambda named: named[1] == said.date()))
+    learned = {
+        f.quote: NamedDay(f.quote, store.local(f.happened).date(), "about") for f in facts if f.happened and f.quote
+    }
+    days = (named_days(text, said) or [*learned.values()])[:_SPANNED_DAYS]
+    return tuple(sorted(days, key=lambda named: named.day == said.date()))
 
 
 def _passages(store: AgentStore, uids: list[str]) -> Iterator[tuple[str, Line]]:

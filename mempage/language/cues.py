@@ -28,6 +28,7 @@ SELF = SELF_IN_CUES.union(
 LISTENER = frozenset(terms("you your u 你 您"))
 FIRST_PERSON = _cue(r"\b(?:i|my|mine|our|user)\b", "我|私|僕", r"\b(?:내|제|나는)\b")
 ROLE = _cue(r"\b(?:the )?(user|assistant)(?:(['’]s)\b|\b(?<=the user)|\b(?<=the assistant))")
+POINTS_BACK = _cue(r"\b(?:it|that|they|them|those|these)\b|[它这那]|そ[れのこ]")
 GREETING = r"\b(?i:hi|hey|hello|thanks|thank you|morning|about you),? "
 
 # What a message asks for.
@@ -47,19 +48,25 @@ PERSONAL = _cue(
     r"\byou (?:said|told)\b|我|记得|上次|私|僕|うちの|覚え|\b(?:내|제|우리)|기억",
 )
 ASSISTANT_SAID = _cue(
-    r"\b(?:did|have|had) you|\byour (?:advice|suggestion|recommendation|answer)",
+    r"\b(?:wh(?:at|ich|o|ere|en)|how m\w+)\b[^.!?]{0,80}\b(?:did|had) you\b",
+    r"\b(?:did|have|had) you (?:\w+ )?(?:sa[iy]|t[eo]l|suggest|recommend|mention|promis|propos|advis)",
+    r"\b(?:(?:was|were|of|repeat) your|your (?:last|earlier|previous)) (?:advice|suggestion|recommendation|answer)",
+    r"\byour \w+ again\b",
     r"\byou (?:said|told|gave|wrote|suggested|recommended|mentioned|promised|proposed|provided|listed)",
     "你(?:之前|上次)?(?:说|推荐|建议)",
 )
 EARLIER_CHAT = _cue(
-    r"\b(?:(?:last|previous|earlier|recent) (?:time|chat|conversation|discussion|session)|do you (?:remember|recall))",
-    r"\bwe (?:talked|discussed|spoke|decided|agreed|chose)|\bdid we\b|上次|上回|之前|记得|前回|覚えて|지난번|기억",
+    r"\b(?:last|previous|earlier|recent) (?:time|chat|conversation|discussion)|\bour \w+ session",
+    r"\bdo you (?:remember|recall)|\bwe (?:talked|discussed|spoke|decided|agreed|chose)|\bdid we\b",
+    r"上次|上回|(?:^|[我你们，。])之前|记得|前回|覚えて|지난번|기억",
 )
-OF_THE_CHAT = _cue(r"\b(?:we|i (?:say|talk))\b|我们")
+OF_THE_CHAT = _cue(r"\b(?:we|i (?:say|talk|tell))\b|我们")
+ERRAND = _cue(r"\b(?:plan|book|order|find|pick|choose) (?:me|us|a|an|my|our|some)\b", "帮我[订选挑找点]")
 ADVICE = _cue(
+    ERRAND.pattern,
     r"\b(?:recommend(?:ations?)?|suggest(?:ions?)?|ideas|advi[cs]e|tips|recipes?|(?:should|shall) (?:i|we)"
-    r"|(?:plan|book|order|find|pick|choose) (?:me|us|a|an|my|our|some)|what (?:to|(?:can|could) (?:i|we)))\b",
-    "推荐|建议|(?:[吃喝买做玩送点](?:点|些|个)?(?:什么|啥)|去哪)(?!了|的|工作|职业)|菜谱|食谱|帮我[订选挑找点]|我们?应?该|该不该",
+    r"|what (?:to|(?:can|could) (?:i|we)))\b",
+    "推荐|建议|(?:[吃喝买做玩送点](?:点|些|个)?(?:什么|啥)|去哪)(?!了|的|工作|职业)|菜谱|食谱|我们?应?该|该不该",
     r"\b(?:empf[ei]|vorschl|recomi?end[aeo]|recommand|conseil|consigli|sugi?er|посовет|рекоменд)|おすすめ|お勧め|추천",
 )
 # These ask for advice only if they have a subject: "can I have sushi?", but not "can I ask something?".
@@ -82,14 +89,17 @@ ASKS_WHEN = _cue(
     r"^when\b|什么时候|哪[天年]|多久|いつ|언제",
 )
 ASKS_SPAN = _cue(
-    r"\b(?:how (?:long|many (?:days|weeks|months|years))|ago|between|since|first|order|earli|later)",
+    r"\b(?:how (?:long|many (?:days|weeks|months|years))|ago|between|since|first|earli(?!er (?:chat|conv|disc))|later)",
+    r"\b(?:(?:in|what|which|chronological) order|order (?:of|in which))\b",
     r"多久|[几少](?:天|周|个月|年)|先|何日|며칠|얼마나|\b(?:wie lange|tage|combien de|cu[aá]ntos|quant[io]|сколько)",
 )
 ASKS_AGE = _cue(r"\b(?:ago|since|vor|seit|il y a|depuis|hace|fa|назад)\b", "前|以来|전")
 ASKS_NAME = _cue(r"\b(?:where|which|who|names?|called)\b|^what (?!is|was|did|does|do|has|are)")
 SUMS_UP = _cue(r"\b(?:summar(?:y|i[sz]e)|recap|sum up)\b|总结|回顾|概括")
 
-_TALKING = r"\b(?:talk|chat|discuss|sp[eo][ak]|conversation|session|cover|say|said|t[eo]l|ask|work|going over|topic)"
+_TALKING = (
+    r"\b(?:talk|chat|discuss|sp[eo][ak]|conversation|session|cover|say|said|t[eo]l|ask|work\w* on|going over|topic)"
+)
 _EARLIER = rf"\b(?:(?:last|previous|most recent) (?:time|thing|{_TALKING})|last\W*$|previously|the other day|earlier)"
 _BEFORE = "上次|上回|上一次|前一次|之前|最近一次|刚才"
 LAST_TIME = _cue(
@@ -97,6 +107,18 @@ LAST_TIME = _cue(
     r"\bwhere (?:were we|did we (?:leave|stop|get|end))",
     r"\b(?:we|i) left off|\bwhat were we\b|\b(?:recap|remind me|catch me up|continue|pick up).{0,30}\blast time",
     f"(?:{_BEFORE}).{{0,8}}(?:聊|说|谈|讨论|讲|对话|话题)|(?:聊|说|讲|谈)到哪",
+)
+# In the languages that have no finer cues: that we talked, and all else that such a question is made of.
+WE_TALKED = _cue(
+    r"\b(?:[bg]esprochen|geredet|stehen ?geblieben|hablamos|hablábamos|falamos|conversamos|parlé|discuté|parlato)\b",
+    r"говорили|обсуждали|話し(?:まし)?た(?!い)|(?:얘기|이야기) ?했",
+)
+YESTERDAY = _cue(r"\b(?:gestern|(?<!antes de )(?:ayer|ontem)|(?<=(?:parl|scut)e )hier|(?<!altro )ieri|вчера)\b")
+OF_OUR_TALK = _cue(
+    WE_TALKED.pattern,
+    YESTERDAY.pattern,
+    r"\b(?:worüber|waren|zuletzt|letzte\w?|[uú]ltima|derni[eè]re|fois|hier|quoi|abbiamo|scorsa|volta)\b",
+    r"прошлый|前回|昨日|何|[\u3040-\u309f]|지난번에?|어제|무슨",
 )
 # What such a question is made of when it names no subject.
 OF_LAST_TIME = _cue(
@@ -115,12 +137,28 @@ TIME = frozenset(
         november december"""
     )
 ) | {*"年月周週号년월", "昨天", "今天", "明天", "前天", "昨日", "今日", "星期", "어제", "오늘", "내일", "지난"}
+TELLS_AGE = _cue(
+    r"\b(?:ago|yesterday|gestern|vorgestern|ayer|ontem|ieri|вчера|назад|il y a|hace)\b",
+    r"\bvor \w+ (?:tag|woche|monat|jahr)|[天周週月年日]前",
+)
+# Times that are named by a feast or by another event, and so by no date.
+OCCASION = _cue(
+    r"\b(?:christmas|xmas|easter\b|new year|thanksgiving|hallowe|ramadan|eid\b|diwali|hanukkah|passover)",
+    r"\b(?:on \w+['’]s (?:day|eve)|during|back (?:in|when)|when (?:i|we) w(?:as|ere)|as a (?:child|kid|teen))",
+    "时候|期间|[春秋午明庆诞]节|过年|元旦|[寒暑]假|正月|クリスマス|の[時頃]|설날|추석",
+)
+TELLS_OF_PAST = _cue(
+    r"\b(?:(?<!\bis )(?<!\bare )\w\w+[^\We]ed|was|were|did|had|got|went|came|made|took|met|saw|left|began|won|broke)\b",
+    r"\b(?:\w+ought|sold|paid|ran|lost|since)\b|了",
+)
+TELLS_OF_FUTURE = _cue(r"\b(?:will|is|are|going to|upcoming|until|due|\w+(?:es|ts|ns|ds) on)\b|['’]ll\b|要|将")
 # A statement with one of these terms limits what advice will do.
 CONSTRAINTS = frozenset(
     terms(
         """allergic allergy intolerant intolerance vegetarian vegan pescatarian celiac coeliac gluten halal kosher
         diabetic diabetes pregnant asthma sober wheelchair injury injured afraid terrified phobia diet dislike hate
-        avoid aversion allergisch allergique alérgico alérgica vegetariano vegetariana végétarienne аллергия"""
+        avoid aversion allergisch allergie vegetarier vegetarierin vegetarisch veganer veganerin allergique végétarien
+        végétarienne alérgico alérgica vegetariano vegetariana vegano vegana allergico allergica аллергия"""
     )
 ) | {*"过敏 過敏 素食 吃素 忌口 不吃 不喝 清真 糖尿 怀孕 哮喘 轮椅 受伤 恐高 讨厌 苦手 アレ 채식 알레".split()}
 RULES_OUT = re.compile(

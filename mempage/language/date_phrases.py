@@ -160,7 +160,7 @@ _SEASON = "(spring|summer|autumn|fall|winter)"
 _UNIT = r"(day|week|month|year)s?\b"
 _NUMBER = f"([0-9{words.HAN_DIGITS}]{{1,4}})"
 _CJK_UNIT = words.any_of(unit for unit in UNITS if not unit.isascii())
-_CJK_COUNT = f"([0-9{words.HAN_DIGITS[2:]}]{{1,3}}|几|幾) ?[个個ヶか]?({_CJK_UNIT})"
+_CJK_COUNT = f"(?<![0-9百千])([0-9{words.HAN_DIGITS[2:]}]{{1,3}}|几|幾) ?[个個ヶか]?({_CJK_UNIT})"
 # In 上周三次 (three times last week), the number counts something.
 _ZH_DAY = "([一二三四五六日天末])(?![次个個共直起般些样气]|(?<=天)天)"
 
@@ -206,7 +206,10 @@ def _rules(to_come: bool) -> list[_Rule]:
         (rf"{week}(?:,? on|['’]s|,)? {_WEEKDAY}", lambda c, w, day: _of_week(c.named(w), day)),
         (rf"{week}(end\b|末)", lambda c, w, day: _of_week(c.named(w), day)),
         (rf"{week}[の ]?([月火水木金土日월화수목금토일])(?:曜日?|요일)", lambda c, w, day: _of_week(c.named(w), day)),
-        (rf"\b({words.COUNT}) (?:of )?{_UNIT} ago", lambda c, count, unit: c.shifted(UNITS[unit], -number(count))),
+        (
+            rf"\b(?<!\d[.,])({words.COUNT}) (?:of )?{_UNIT} ago",
+            lambda c, count, unit: c.shifted(UNITS[unit], -number(count)),
+        ),
         (rf"\b(?:past|last(?= (?:{words.COUNT}) )) (?:({words.COUNT}) )?{_UNIT}(?! of)", _Calendar.stretch),
         (rf"(?:最近|过去|過去|近|[这這]|지난 ?|최근 ?)的?{_CJK_COUNT}", _Calendar.stretch),
         ("前(?:几|幾|两|兩)[个個]?(天|周|月|年)", lambda c, unit: c.stretch("7" if unit == "天" else "3", unit)),
@@ -267,18 +270,18 @@ _OF_A_KNOWN_TIME: list[_Rule] = [
 
 
 @cache
-def _compiled(is_time: bool) -> list[tuple[re.Pattern[str], Callable[..., Period]]]:
-    return [(re.compile(pattern, re.ASCII), read) for pattern, read in _rules(is_time) + _OF_A_KNOWN_TIME * is_time]
+def _compiled(to_come: bool, is_time: bool) -> list[tuple[re.Pattern[str], Callable[..., Period]]]:
+    return [(re.compile(pattern, re.ASCII), read) for pattern, read in _rules(to_come) + _OF_A_KNOWN_TIME * is_time]
 
 
-def phrases_in(text: str, today: datetime, direction: Direction | None = None) -> list[Phrase]:
+def phrases_in(text: str, today: datetime, direction: Direction | None = None, *, is_time: bool = True) -> list[Phrase]:
     """The dates in a lower-case text, longest first, so that 上上周 is not taken for the 上周 inside it.
 
-    A direction says that the text gives a time, and which way to look for a "Friday". Without one the text may be
-    about anything, as a query is, so only plain mentions of the past and the present count.
+    A direction says which way to look for a "Friday", and with `is_time` that the text gives a time. Without one the
+    text may be about anything, as a query is, so only plain mentions of the past and the present count.
     """
     calendar, phrases = _Calendar(today, direction == "future"), []
-    for pattern, read in _compiled(direction is not None):
+    for pattern, read in _compiled(bool(direction), is_time and bool(direction)):
         for found in pattern.finditer(text):
             # Such as the 31st of February.
             with suppress(ValueError, OverflowError):

@@ -14,7 +14,8 @@ _SHORTENED = re.compile(r"(?:\b(?:Mrs?|Ms|Drs?|Prof|S[rt]|Sra|Jr|Mt|vs|[A-HJ-Z])
 _UNMARKED_QUESTION = re.compile(
     r"^(?:(?:what|who|where|when|which|why|how)(?:['’]?s| (?:is|are|was|were|do|does|did|can|should|many|much))"
     r"|(?:do|did|can|could|would|are|have) you)\b[^.!,]*$"
-    r"|(?:吗|嗎|ですか|ますか)。?$|(?<![没不])(?:什么|什麼|哪[里儿个]|谁|多少)(?![^，]{0,3}[都也])[^，。！]{0,20}$",
+    r"|(?:吗|嗎|ですか|ますか|([行好对是要])不\1)。?$"
+    r"|(?<![没不])(?:什么|什麼|哪[里儿个]|谁|多少)(?![^，]{0,3}[都也])[^，。！]{0,20}$",
     re.IGNORECASE,
 )
 
@@ -48,3 +49,8 @@ def is_question(sentence: str) -> bool:
     if sentence.rstrip(f" .!！{_CLOSERS}").endswith(tuple(_ASKING)):
         return True
     return len(sentence) <= 200 and _UNMARKED_QUESTION.search(sentence.strip()) is not None
+
+
+def only_asks(text: str) -> bool:
+    """It states nothing."""
+    return all(map(is_question, sentences(text)))

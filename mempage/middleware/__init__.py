@@ -25,7 +25,7 @@ from mempage.errors import ConfigError, InputError
 from mempage.events import Learning
 from mempage.knowledge.asking import Screen
 from mempage.knowledge.profile import Profile, profile_of
-from mempage.middleware.calls import light, paged
+from mempage.middleware.calls import described, light, paged
 from mempage.middleware.history import AppLog
 from mempage.middleware.thread import KEPT, AppThread, note_refusal
 from mempage.models.chat import ChatModel
@@ -178,9 +178,8 @@ class MemoryMiddleware(AgentMiddleware[MemoryState, Any]):
         thread = self._open(request.state, request.runtime, model)
         conversation = thread.conversation
         self._model_of.put(conversation.store.agent_id, model)
+        conversation.tools = {name: about for name, about in map(described, request.tools) if name not in MEMORY_TOOLS}
         if self._settings.lessons:
-            offered = (tool for tool in request.tools if isinstance(tool, BaseTool) and tool.name not in MEMORY_TOOLS)
-            conversation.tools = {tool.name: tool.description for tool in offered}
             self._tools_met |= conversation.tools
         self._initial_memory.give(conversation.store, conversation.log.thread.agent)
         call = paged(request, handler, thread, self._summariser) if self._paging else light(request, handler, thread)

@@ -11,6 +11,7 @@ from langchain.agents.middleware.types import (
 )
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 
@@ -42,6 +43,15 @@ class Called(NamedTuple):
     page_tokens: int
 
 
+def described(tool: Any) -> tuple[str, str]:
+    """Its name and description. One that the provider runs is a dict, and may have only a type."""
+    if isinstance(tool, BaseTool):
+        return tool.name, tool.description
+    schema = tool if isinstance(tool, dict) else convert_to_openai_tool(tool)
+    fields = schema.get("function", schema)
+    return fields.get("name") or fields.get("type", ""), fields.get("description", "")
+
+
 def _cost(tool: Any) -> int:
     known = _tool_tokens.get(id(tool))
     return (known or _tool_tokens.put(id(tool), (tool, schema_tokens([convert_to_openai_tool(tool)]))))[1]
@@ -59,7 +69,7 @@ def _ask(
 def light(request: ModelRequest[Any], handler: Callable[..., Any], thread: AppThread) -> flow.Flow[Called]:
     thread.prepare(request.messages, paging=False)
     conversation, messages = thread.conversation, thread.veiled(thread.without_refused(request.messages))
-    yield from conversation.read_first(get_config())
+    yield from conversation.read_first(get_config(), request.system_prompt or "")
     view = conversation.view()
     if (at := max((at for at, message in enumerate(messages) if message.type == "human"), default=None)) is None:
         messages.insert(0, HumanMessage(view.notes))
@@ -92,7 +102,7 @@ def paged(
     added = min(sum(tokens.estimate(m.text) + tokens.MESSAGE_OVERHEAD for m in history.added), spare)
     originals = Originals(request.messages, room := (spare - added) // 2)
     conversation.overhead = replace(overhead, reserved=own + added + originals.tokens)
-    yield from conversation.read_first(get_config())
+    yield from conversation.read_first(get_config(), request.system_prompt or "")
     for attempt in count(1):
         if (view := conversation.view()).must_compact:
             yield from conversation.compact(summariser, get_config())

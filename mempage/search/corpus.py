@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mempage.language.tokens import estimate
 from mempage.models.embeddings import Matrix
 from mempage.search.meaning import unit
 from mempage.stores.agent_store import AgentStore
@@ -46,6 +47,10 @@ class Doc:
     ordinal: int | None = None
     """Its place in the public conversation of its thread."""
     key: Key | None = None
+
+    @property
+    def tokens(self) -> int:
+        return self.size // 4 if self.text is None else estimate(self.text)
 
     @property
     def is_own(self) -> bool:

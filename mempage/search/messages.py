@@ -105,13 +105,15 @@ class MessageCorpus(Corpus):
             )
         ]
 
-    def exchanges(self, docs: Sequence[Doc]) -> dict[int, list[Doc]]:
-        """By row, what was said just before and after each of these, with the results of tools, in order."""
+    def exchanges(self, docs: Sequence[Doc], after: int) -> dict[int, list[Doc]]:
+        """By row, the message before each of these and that many after it, with the results of tools, in order."""
+        if not docs:
+            return {}
         pairs = self.store.db.rows(
             "SELECT d.id, n.id FROM messages d CROSS JOIN messages n WHERE d.id IN (*) AND n.thread = d.thread "
             "AND n.imported IN (0, 1) AND n.position BETWEEN d.position - ? AND d.position + ? AND n.live = 1 "
-            "AND n.searchable = 1 AND n.ordinal BETWEEN d.ordinal - 1 AND d.ordinal + 2 ORDER BY n.position",
-            *([doc.row for doc in docs], _STEPS_OF_A_TURN, _STEPS_OF_A_TURN),
+            "AND n.searchable = 1 AND n.ordinal BETWEEN d.ordinal - 1 AND d.ordinal + ? ORDER BY n.position",
+            *([doc.row for doc in docs], _STEPS_OF_A_TURN, _STEPS_OF_A_TURN + 2 * after, after),
         )
         loaded = {doc.row: doc for doc in self.load([row for _, row in pairs])}
         return {doc.row: [loaded[row] for of, row in pairs if of == doc.row and row in loaded] for doc in docs}

@@ -23,8 +23,11 @@ _CHATTY = 0.6
 _SMALL = 0.2
 _MAX_EXACT = 4
 _SHORT_TOKENS = 36
+_PASTED_TOKENS = 400
 
 _QUOTED = re.compile(r'"([^"]{2,200})"|“([^”]{2,200})”|「([^」]{1,200})」|`([^`]{2,200})`')
+_MATERIAL = re.compile(r"```|:(?!\d)\s*(?:\S+\s+){4}")
+_QUOTED_QUESTION = re.compile(r"[:：]\s*[\"“「][^\"”」]*[?？][\"”」]")
 _JOINED = re.compile(r"[a-z0-9]+(?:[-_./:@#+][a-z0-9]+)*")
 _NOT_A_CODE = re.compile(r"\d{1,3}|(?:19|20)\d\d(?:s|[-/.]\d\d?){0,2}|\d+(?:st|nd|rd|th|am|pm|s|k)|\d\d?[:.]\d\d?")
 
@@ -79,6 +82,20 @@ class Query:
             for said in self._sentences
         )
 
+    @property
+    def wants_suggestions(self) -> bool:
+        """It asks for advice outright, and neither tells of a plan nor hands over an errand."""
+        is_outright = self.asks or cues.ADVICE.search(self.text)
+        return bool(self.asks_advice and is_outright and not cues.ERRAND.search(self.text))
+
+    @cached_property
+    def brings_material(self) -> bool:
+        """It holds a text, some code or a quoted question to be worked on."""
+        told = " ".join(said for said in self._sentences[:-1] if not is_question(said))
+        return tokens.estimate(self.text) > _PASTED_TOKENS or bool(
+            _MATERIAL.search(told) or _QUOTED_QUESTION.search(self.text)
+        )
+
     @cached_property
     def names_the_chat(self) -> bool:
         """It speaks of an earlier conversation, or of what the assistant said."""
@@ -91,7 +108,8 @@ class Query:
             return True
         # A question that is followed by more is about that.
         ends_asking = not self.asks or any(map(is_question, self._sentences[-1:]))
-        return self.asks_about_self and ends_asking and not (self.asks_advice or cues.WANTS_HELP.search(self.text))
+        wants_work = self.asks_advice or self.brings_material or cues.WANTS_HELP.search(self.text)
+        return self.asks_about_self and ends_asking and not wants_work
 
     @cached_property
     def is_foreign(self) -> bool:
@@ -104,14 +122,24 @@ class Query:
     @property
     def asks_about_period(self) -> bool:
         """As in "what did we talk about yesterday?", where the date is all there is to go by."""
-        return bool(self.period and not self.topical and cues.ASKS_WHAT.search(self.text))
+        return bool(self.period and ((not self.topical and cues.ASKS_WHAT.search(self.text)) or self._is_only_of_talk))
 
     @property
     def asks_about_last_time(self) -> bool:
         """As in "where did we leave off?", but not "what did we say of Rome last time?"."""
-        if self.period or not cues.LAST_TIME.search(self.text):
+        if self.period:
             return False
-        return not content_of(cues.OF_LAST_TIME.sub(" ", self.text))
+        is_of_last = cues.LAST_TIME.search(self.text) and not content_of(cues.OF_LAST_TIME.sub(" ", self.text))
+        return bool(is_of_last) or self._is_only_of_talk
+
+    @property
+    def _is_only_of_talk(self) -> bool:
+        """In a language with no finer cues, it asks what we talked about and names no subject."""
+        if not (self.asks and cues.WE_TALKED.search(self.text)):
+            return False
+        # Shorter words are grammar.
+        rest = _topical(cues.OF_OUR_TALK.sub(" ", self.text)) - self.small_words
+        return not any(len(term) > 3 or is_pair(term) for term in rest)
 
     @cached_property
     def is_remark(self) -> bool:
@@ -151,6 +179,9 @@ def parse(text: str, now: datetime) -> Query:
         text = f"{text[: MAX_QUERY_CHARS // 2 - 1]}\n{text[-MAX_QUERY_CHARS // 2 :]}"
     text = well_formed(text)
     plain = normalised(text)
+    if cues.WE_TALKED.search(text):
+        # Only here is it sure to be the day, and neither a name nor another language's word.
+        plain = cues.YESTERDAY.sub("yesterday", plain)
     period, undated = find_period(plain, now)
     exact = [" ".join("".join(groups).split()) for groups in _QUOTED.findall(plain)]
     codes = list(filter(_is_code, _JOINED.findall(plain)))

@@ -57,6 +57,8 @@ class Ranked(NamedTuple):
     """That it is needed for the answer."""
     bears: bool
     """The user said it of themselves, and it may bear on what they ask, though it shares little with that."""
+    is_measured: bool
+    """Its meaning was compared with the query's."""
 
 
 def rank(
@@ -76,7 +78,7 @@ def rank(
     best = _order(signals, scores, skip)
     columns = [scores[best], relevance(signals, query)[best], signals.similarity[best], chances(signals, scores, best)]
     docs = [signals.docs[at] for at in best]
-    return list(map(Ranked, docs, *(column.tolist() for column in columns), bears[best].tolist()))
+    return list(map(Ranked, docs, *(column.tolist() for column in [*columns, bears[best], signals.measured[best]])))
 
 
 def gather(

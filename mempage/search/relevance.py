@@ -39,7 +39,10 @@ def relevance(signals: Signals, query: Query) -> Array:
     if query.asks_advice:
         meaning_needed = np.where(signals.users_own, _MAY_BEAR, meaning_needed)
     by_meaning = np.maximum(_nearness(signals) - _CHANCE, 0) / (meaning_needed - _CHANCE)
-    if signals.wanted.speakers.names or query.asks_about_self or query.is_foreign or cues.PERSONAL.search(query.text):
+    # "What was the total?" asks about the chat, whereas a question of history has a name in it.
+    asks_back = cues.PAST_TENSE.search(query.text) and not cues.PROPER_NOUN.search(query.text)
+    is_personal = query.asks_about_self or cues.PERSONAL.search(query.text) or asks_back
+    if signals.wanted.speakers.names or query.is_foreign or is_personal:
         words_needed: Array | float = _FEW_WORDS
     else:
         # Of the pairs in an unspaced script, every other one is no word.
@@ -99,12 +102,20 @@ def _nearness_needed(doc: Doc, reading: Reading, query: Query) -> float:
     if doc.role not in ("user", ""):
         return np.inf
     is_of_speaker = reading.tells_of_speaker or doc.key
-    if query.asks_what_was_told and (is_of_speaker or reading.constrains):
+    # In a language without cues, any request may be one for advice.
+    if reading.constrains and query.is_foreign:
+        return _RULES_OUT
+    # "Our chat about Rome" names its subject, whereas "what is my job?" may be answered in any words.
+    is_open = query.asks_what_was_told and (query.asks_about_self or not query.names_the_chat)
+    if is_open and (is_of_speaker or reading.constrains):
         return MAY_TELL
     if reading.asked and not (reading.constrains or (is_of_speaker and query.asks_advice)):
         return np.inf
     needed = _RULES_OUT if reading.constrains else _OF_THE_SPEAKER if is_of_speaker else _STATED
-    return needed + _UNASKED * (not query.asks_advice)
+    if query.asks_advice:
+        return needed
+    # An order is carried out, so a constraint that was missed does more harm there than beside a question.
+    return needed + _UNASKED / (2 if reading.constrains and query.may_ask and not query.asks else 1)
 
 
 def _nearness(signals: Signals) -> Array:

@@ -13,12 +13,12 @@ from starlette.routing import Route
 
 from mempage.agent import Agent
 from mempage.agent.turns import Turn
-from mempage.entries import Entry, is_model_step, new_id, storable, well_formed
+from mempage.entries import Entry, is_model_step, new_id, storable
 from mempage.entries.convert import sent_args, split_content
 from mempage.errors import InputError, MempageError
 from mempage.events import Retract, Text
 from mempage.language import tokens
-from mempage.models.chat.endings import split_thinking, was_cut_off
+from mempage.models.chat.endings import was_cut_off, words_of
 from mempage.models.chat.listener import NO_RETRACTING, SEPARATOR
 from mempage.nodes.run import FORK_AT
 from mempage.runtime import flow
@@ -119,7 +119,7 @@ async def _plain(agent: Agent, request: Completion) -> Parts:
     asking = model.ask(request.history, request.tool_schemas, {}, schema=schema, sampling=request.sampling)
     message = (await flow.arun(asking)).message
     usage: Any = message.usage_metadata or {}
-    yield (text := well_formed(split_thinking(message.text)[0]))
+    yield (text := words_of(message)[0])
     spent = usage.get("input_tokens", 0), usage.get("output_tokens", 0)
     yield Answer(text, message.tool_calls, *spent, is_cut_off=was_cut_off(message))
 

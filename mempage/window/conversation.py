@@ -15,6 +15,7 @@ from mempage.events import Compaction
 from mempage.knowledge.forget import catch_up
 from mempage.knowledge.lessons import lessons_for
 from mempage.knowledge.pasted import file_pasted
+from mempage.knowledge.reading import App
 from mempage.models.chat import ChatModel
 from mempage.models.chat.caching import cached_tokens
 from mempage.models.chat.faults import Overflow, Refused
@@ -26,6 +27,7 @@ from mempage.tools.outcome import receipt_key
 from mempage.window import calibration, prompt
 from mempage.window.intake import Intake, fingerprint, take_in
 from mempage.window.overhead import PromptOverhead
+from mempage.window.prompt import MEMORY_GUIDE
 from mempage.window.render import NO_RESULT
 from mempage.window.summary import summarise
 from mempage.window.view import Pager, View
@@ -136,11 +138,13 @@ class Conversation:
         if window.rows and self.overhead.prefetching:
             self.recalled += self.pager.prefetch(window, self.began)
 
-    def read_first(self, config: RunnableConfig) -> Flow[None]:
+    def read_first(self, config: RunnableConfig, system_prompt: str = "") -> Flow[None]:
         """Before a turn's first step, the model may answer from memory alone, in a call of its own."""
         is_wanted = self.model.is_local if self.overhead.reads_first is None else self.overhead.reads_first
         if is_wanted and self.overhead.prefetching and self.recalled and self.began is not None:
-            yield from self.pager.read_first(self.window(), self.recalled, self.began, self.model, config)
+            own = f"{system_prompt}\n{self.overhead.instructions.partition(MEMORY_GUIDE)[2]}".strip()
+            app = App(own, bool(self.tools))
+            yield from self.pager.read_first(self.window(), self.recalled, self.began, self.model, config, app)
 
     def _lessons(self) -> list[str]:
         if not (self.wait_for_lessons and self.tools):

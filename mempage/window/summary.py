@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
 
-from mempage.entries import Entry, new_id, well_formed
+from mempage.entries import Entry, new_id
 from mempage.errors import ProviderError
 from mempage.language import tokens
 from mempage.language.markup import defuse, section
 from mempage.models.chat import ChatModel
-from mempage.models.chat.endings import split_thinking
+from mempage.models.chat.endings import words_of
 from mempage.models.chat.faults import Overflow
 from mempage.runtime.flow import Flow
 from mempage.stores.recall.log import Window
@@ -137,7 +137,7 @@ def _merge(model: ChatModel, summary: str, lines: str, cap: int, config: Runnabl
     request = f"{section('SUMMARY', _within(summary, cap))}\n{section('TRANSCRIPT', lines)}"
     messages = [SystemMessage(prompt.summary_instructions(cap // 2)), HumanMessage(request)]
     answer = yield from model.ask(messages, (), {**config, "run_name": "summarise"})
-    text = split_thinking(well_formed(answer.message.text))[0].removeprefix("[SUMMARY]").removesuffix("[/SUMMARY]")
+    text = words_of(answer.message)[0].removeprefix("[SUMMARY]").removesuffix("[/SUMMARY]")
     if not text.strip():
         raise ProviderError(f"{model.name} returned an empty summary.")
     return text.strip(), usage["total_tokens"] if (usage := answer.message.usage_metadata) else 0

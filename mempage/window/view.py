@@ -12,7 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from mempage.entries import Shown, is_model_step, newest_turn, opening_of
 from mempage.knowledge.forget import forgotten_in
 from mempage.knowledge.prefetch import Recalled, prefetch, unlearned
-from mempage.knowledge.reading import Reading, first_reading, worth_reading
+from mempage.knowledge.reading import App, Reading, first_reading, worth_reading
 from mempage.knowledge.recalled import Section, recalled_section
 from mempage.language import tokens
 from mempage.models.chat import ChatModel
@@ -131,16 +131,18 @@ class Pager:
         return [one.stored() for one in found + unlearned(self.store, self.log.thread.name)]
 
     def read_first(
-        self, window: Window, recalled: Sequence[str], began: float, model: ChatModel, config: RunnableConfig
+        self, window: Window, recalled: Sequence[str], began: float, model: ChatModel, config: RunnableConfig, app: App
     ) -> Flow[None]:
         opening, *rest = newest_turn(window.rows)
         key, query = self._turn_key(window, began), self._query(window, began)
         is_due = opening.entry["role"] == "user" and not any(is_model_step(row.entry) for row in rest)
         if not is_due or _readings.get(key) is not None:
             return
-        if hits := worth_reading(self.store, query, recalled, window.rows[: opening_of(window.rows) + 1]):
+        rows = window.rows[: opening_of(window.rows) + 1]
+        if hits := worth_reading(self.store, query, recalled, rows, has_tools=app.has_tools):
             room = self.budget.recalled(self.budget.free)
-            _readings.put(key, (yield from first_reading(self.store, query, hits, room, model, config)))
+            reading = yield from first_reading(self.store, query, hits, room, model, config)
+            _readings.put(key, reading.followed_by(app.instructions))
 
     def _turn_key(self, window: Window, began: float | None) -> Hashable:
         """It changes when anything is forgotten, corrected, redacted or erased."""

@@ -276,17 +276,17 @@ def test_context_and_credentials_reach_tools_and_no_checkpoint(make_agent, memor
         got.extend([runtime.context, config["configurable"]["jwt"]])
         return "ok"
 
-    model, context = FakeModel([call("whoami"), "Done"]), {"token": "sk-1", "agent_id": "ada"}
-    config = {"configurable": {"thread_id": "t", "jwt": "sk-2", "user_id": "7"}, "metadata": {"note": "Visible"}}
+    model, context = FakeModel([call("whoami"), "Done"]), {"token": "sk-secret-1", "agent_id": "ada"}
+    config = {"configurable": {"thread_id": "t", "jwt": "sk-secret-2", "user_id": "7"}, "metadata": {"note": "Visible"}}
     if form == "agent":
         context |= {"agent_id": "eve", "model": "the app's own"}
         make_agent(model=model, tools=[whoami]).send("Go", context=context, config=config)
     else:
         graph = build_graph(model=model, tools=[whoami], checkpointer=memory.checkpointer, **options)
         graph.invoke({"messages": ["Go"]}, config, context=context)
-    assert got == [context, "sk-2"]
+    assert got == [context, "sk-secret-2"]
     saved = list(memory.checkpointer.list(None, filter={"user_id": "7"}))
-    assert "sk-" not in repr(saved)
+    assert "sk-secret" not in repr(saved)
     assert memory.redact("Visible").checkpoints == len(saved) > 0
     assert memory.redact("Visible").checkpoints == 0
 

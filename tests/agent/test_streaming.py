@@ -1,10 +1,16 @@
 """A reply in plain text streams, and text that turns out to be a thought does not stay."""
 
+import asyncio
 import re
 import threading
+from contextlib import aclosing, suppress
 
 import pytest
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGenerationChunk
 
+from mempage import errors
+from mempage.testing import FakeModel
 from tests.support.provider import Raw, call, say
 from tests.support.turns import turn
 
@@ -54,7 +60,11 @@ def test_text_before_a_call_is_taken_back_as_a_thought_and_not_shown_the_next_ti
     "content",
     [
         f"<think>\nPrivate musing, at length.\n</think>\n\n{WORDS}\n",
-        f"{WORDS}<thinking>Private musing, at length.",
+        f"{WORDS}\n<thinking>Private musing, at length.</thinking>",
+        Raw({"content": f"{WORDS}\n<thinking>Private musing, at len"}, "length"),
+        f"{WORDS}\n<think>Private musing.</think>\n",
+        f"\n <think>Private</think><think>musing.</think>{WORDS}",
+        f'```xml\n<tool_call>{{"name": "send_message", "arguments": {{"message": "{WORDS}"}}}}</tool_call>\n```',
         f'<tool_call>\n{{"name": "send_message", "arguments": {{"message": "{WORDS}"}}}}\n</tool_call>',
     ],
 )
@@ -81,11 +91,48 @@ def test_a_copy_of_the_prompts_sections_is_never_shown(agent, provider):
         "[STATUS]\nATL-1 done\nATL-2 blocked",
         "From memory:\n- Postgres 16\n- Fly.io (id m4)",
         "```\n[MEMORY]\nsize = 4\n```\n[RECALLED]",
+        "Strip it:\n```python\nre.sub(r'<think>.*?</think>', '', out)\n```\nDone.",
+        "```\n<thinking>\nPlan here.\n</thinking>\n```",
+        "It starts with a `<think>` tag. Show the rest.",
+        "Split on `</think>` and keep the last part.",
+        "Split on </think> and keep the last part.",
+        "DeepSeek 会先输出<think>标签，按</think>切分即可。",
+        "It opens with **<think>**.\n<think> is all that you see at first.",
+        '{"prompt": "Reason first.\\n<thinking>...</thinking>", "n": 2}',
+        "Reason inside <thinking></thinking> tags, then answer.",
+        "<think> is the tag that opens its reasoning.",
+        "<think>标签里是推理过程。",
+        "Use this template.\n\n<thinking>\nList the facts.\n</thinking>\n<answer>\nOne line.\n</answer>",
+        "Add this to your prompt:\n\n<thinking>\nList the facts.\n</thinking>",
+        "输出如下：\n<think>\n先算总数。\n</think>",
+        "<entry><thought>I always fail</thought></entry>",
+        'So:\n```\n<tool_call>{"name": "core_memory_save", "arguments": {"section": "human", "memory": "Bob"}}\n```',
+        "Each call stands in a <tool_call> tag.",
+        "Each call begins with <tool_call>",
+        'send_message({"chat_id": 42, "text": "hi"})',
+        "    return x + 1",
     ],
 )
-def test_brackets_that_are_not_the_prompts_stay(agent, provider, content):
+def test_markup_that_the_reply_only_shows_or_speaks_of_stays(agent, provider, content):
     provider.script = [content]
     assert "".join(texts(agent)) == content
+    assert agent.memory.core["human"].value == ""
+
+
+@pytest.mark.parametrize(
+    "musing", ["<think>\nPrivate musing", "<think>Private musing", Raw({"content": "<think>so, Private"}, "length")]
+)
+def test_reasoning_that_never_ends_is_no_reply(agent, provider, musing):
+    provider.script = [musing, "Four."]
+    with suppress(errors.ProviderError):
+        agent.send("Hello")
+    assert not any("Private" in message.text for message in agent.memory.recall.messages())
+
+
+@pytest.mark.parametrize("musing", ["Musing. </think> ", 'I will say "it"</think>', "No ``` fences\n</think>\n\n"])
+def test_reasoning_without_an_opening_tag_is_no_part_of_the_reply(agent, provider, musing):
+    provider.script = [f"{musing}Four."]
+    assert agent.send("Hello").text == "Four."
 
 
 def test_reasoning_without_an_opening_tag_is_taken_back_once_and_then_held(agent, provider):
@@ -104,3 +151,25 @@ def test_a_stream_that_cannot_take_words_back_gets_no_thought(agent, provider, c
 def test_plain_text_that_breaks_off_is_taken_back_also_after_an_earlier_message(agent, provider):
     provider.script = [say("Wait.", request_heartbeat=True), Raw({"content": WORDS}, drop_after=4), "Done."]
     assert turn(agent, "Hello", "stream").text == "Wait.\n\nDone."
+
+
+def test_a_stop_ends_the_answer_even_if_the_models_client_loses_the_cancel(make_agent):
+    written, waits = [], asyncio.Event()
+
+    class Deaf(FakeModel):
+        async def _astream(self, *_, **__):
+            for number in range(50):
+                written.append(number)
+                yield ChatGenerationChunk(message=AIMessageChunk("word "))
+                if not number:
+                    with suppress(asyncio.CancelledError):
+                        waits.set()
+                        await asyncio.Event().wait()
+
+    async def stop():
+        async with aclosing(make_agent(model=Deaf(), embeddings=False).astream("Hello")) as events:
+            await anext(events)
+            await waits.wait()
+
+    asyncio.run(stop())
+    assert written == [0, 1]

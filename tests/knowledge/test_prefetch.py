@@ -23,6 +23,10 @@ def daily(texts):
     return [{"role": "user", "content": text, "time": f"2025-01-{day:02}"} for day, text in enumerate(texts, 1)]
 
 
+def in_turns(*texts):
+    return [("assistant" if at % 2 else "user", text) for at, text in enumerate(texts)]
+
+
 @pytest.fixture
 def shown(make_agent):
     """Which markers reach the model beside a message, on a thread of its own."""
@@ -151,7 +155,7 @@ def test_an_acquaintances_constraint_is_not_the_users(shown):
 def test_a_preference_comes_with_a_request_in_any_words_and_with_no_other(shown):
     said = ["I get dizzy on high ladders and cliffs.", "I'm pregnant.", "I only read paperbacks."]
     ask = shown(daily(said), ["dizzy", "pregnant"], embeddings="local")
-    assert ask("Put together a day of rock climbing.") == ["dizzy"]
+    assert ask("Put together a day of rock climbing.") == ["dizzy", "pregnant"]
     assert ask("Should we add an index on orders.created_at?") == []
 
 
@@ -196,10 +200,139 @@ def test_an_answer_comes_with_its_question_and_a_proposal_with_its_ok(shown):
         "Done.",
         "Who wrote Emma?",
     ]
-    history = [("assistant" if at % 2 else "user", text) for at, text in enumerate(chat)]
-    ask = shown(history, ["should we", "Celery on", "ok, do that"])
+    ask = shown(in_turns(*chat), ["should we", "Celery on", "ok, do that"])
     assert ask("What did we decide for background jobs?") == ["should we", "Celery on", "ok, do that"]
     assert ask("Why Celery and Redis?") == ["should we", "Celery on", "ok, do that"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "day"),
+    [
+        ("No, that one is far too dear, and half of us cannot get there by train, so let us take the old mill.", "01"),
+        ("ok, do that", "02"),
+        ("Can you book it?", "03"),
+    ],
+)
+def test_a_proposal_comes_with_a_long_refusal_or_a_late_ok(shown, reply, day):
+    history = [
+        {"role": "user", "content": "Which venue suits the offsite?", "time": "2025-03-01T17:00"},
+        {"role": "assistant", "content": "I suggest the Bellevue as the venue.", "time": "2025-03-01T17:01"},
+        {"role": "user", "content": reply, "time": f"2025-03-{day}T17:02"},
+    ]
+    assert shown(history, ["Bellevue", reply])("Which venue did we choose?") == ["Bellevue", reply]
+
+
+def test_a_proposal_comes_with_the_verdict_that_follows_some_questions(shown):
+    talk = ["Which van suits the move?", "I suggest the Ducato.", "How wide is it?", "Two metres.", "And how high?"]
+    talk += ["Nearly three.", "No good. Get the Trafic.", "Booked.", "Who wrote Emma?", "Austen."]
+    ask = shown(in_turns(*talk), ["Ducato", "Trafic", "Austen"])
+    assert ask("Which van is it for the move?") == ask("Cancel the van for the move.") == ["Ducato", "Trafic"]
+
+
+def test_other_questions_that_follow_an_answer_stay_out(shown):
+    talk = [
+        "Which van suits the move?",
+        "I suggest the Ducato.",
+        "Who wrote Emma?",
+        "Austen.",
+        "And Ulysses?",
+        "Joyce.",
+    ]
+    assert shown(in_turns(*talk), ["Ducato", "Austen", "Joyce"])("Cancel the van for the move.") == ["Ducato"]
+
+
+def test_a_statement_after_a_new_subject_is_no_verdict(shown):
+    talk = in_turns("Which van suits the move?", "The Ducato.", "Is aspirin safe with wine?", "No.", "I am in debt.")
+    assert shown(talk, ["Ducato", "debt"])("Cancel the van for the move.") == ["Ducato"]
+
+
+def test_an_answer_is_not_shown_without_its_retraction(shown):
+    talk = in_turns("How often is the filter changed?", "Weekly.", "Are you sure?", "No, monthly.")
+    history = [{"role": role, "content": text, "time": "2025-02-01"} for role, text in talk]
+    assert shown(history, ["Weekly", "monthly"])("Should I change my filter?") == ["Weekly", "monthly"]
+    more = daily(["My filter should be changed.", "I should change my filter.", "I will change my filter."])
+    assert shown(more, ["Weekly", "monthly"])("Should I change my filter?") == ["Weekly", "monthly"]
+
+
+def test_an_earlier_run_of_the_same_errand_is_no_sequel(make_agent):
+    def send_email() -> str:
+        """Send it."""
+        return "Delivered"
+
+    model = FakeModel([say("Please pay."), call("send_email"), say("It has gone.")], default=say("."))
+    agent = make_agent(model=model, tools=[send_email])
+    for text in ("Draft a rent reminder.", errand := "Can you email that rent reminder?", "Thanks"):
+        agent.send(text, "first")
+    agent.send(errand, "second")
+    assert [words for words in ("Please pay", "Delivered", "has gone") if words in model.requests[-1].text] == [
+        "Please pay"
+    ]
+
+
+def test_a_chat_that_is_named_comes_beyond_its_opening(shown):
+    talk = ["Let's look at sourdough.", "Wheat or rye?", "Rye.", "Good.", "How long in the oven?", "Fifty minutes."]
+    assert shown(in_turns(*talk), ["Fifty"])("Sum up our earlier chat about sourdough.") == ["Fifty"]
+
+
+def test_each_old_question_comes_with_its_short_answer(shown):
+    answers = {"big": "Forty rooms.", "old": "From 1890.", "dear": "Ninety euros.", "far": "Six miles."}
+    history = [
+        {"role": role, "content": text, "time": f"2025-03-0{day}"}
+        for day, (word, answer) in enumerate(answers.items(), 1)
+        for role, text in in_turns(f"How {word} is the hostel?", answer)
+    ]
+    assert shown(history, answers.values())("What do I know about the hostel?") == [*answers.values()]
+
+
+def test_a_question_in_the_past_tense_may_be_about_the_chat(shown):
+    answer = "The boiler is serviced, the flue is clear and the radiators are bled (invoice 7731)."
+    ask = shown(in_turns("Is the heating done?", answer), ["7731"], embeddings="local")
+    assert (ask("What was the invoice number?"), ask("Why did Nelson keep the line clear?")) == (["7731"], [])
+
+
+def test_advice_is_not_padded_with_what_is_merely_short(shown):
+    others = ["I sold my old skis.", "I painted the fence.", "I am learning Danish.", "I lost my umbrella."]
+    ask = shown(daily(["My daughter is scared of cats.", *others]), ["scared", *others], embeddings="local")
+    assert ask("Which pet should I get for my daughter?") == ["scared"]
+
+
+def test_a_question_of_a_later_day_is_no_late_ok(shown):
+    history = [
+        {"role": role, "content": text, "time": "2025-03-01"} for role, text in in_turns("Which van?", "A Ducato.")
+    ]
+    history += [{"role": "user", "content": "Who wrote Emma?", "time": "2025-03-03"}]
+    assert shown(history, ["Ducato", "Emma"])("Which van did I want?") == ["Ducato"]
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Worüber haben wir gestern geredet?",
+        "De quoi avons-nous parlé hier ?",
+        "¿De qué hablamos el día de ayer?",
+        "昨日は何を話しましたか？",
+    ],
+)
+def test_yesterdays_talk_is_not_the_last_one(shown, question):
+    days = {"Bees": "2025-03-02T10:00", "Hens": "2025-03-11T10:00"}
+    ask = shown(
+        [{"role": "user", "content": text, "time": time} for text, time in days.items()], days, embeddings=False
+    )
+    ask.memory.recall.add([{"role": "user", "content": "Goats", "time": "2025-03-12T00:00"}], "today")
+    assert ask(question) == ["Hens"]
+
+
+def test_a_question_that_is_asked_again_brings_the_only_record_of_its_answer(shown):
+    ask = shown([("user", question := "What is the door code?"), ("assistant", "The door code is 4471.")], ["4471"])
+    assert ask(question) == ["4471"]
+
+
+def test_a_constraint_comes_with_an_order_and_with_a_request_in_another_language(shown):
+    history = daily(["I'm allergic to shellfish.", "Ich bin Vegetarierin und esse keinen Fisch.", "The toner is out."])
+    ask = shown(history, ["shellfish", "Vegetarierin"], embeddings="local")
+    assert ask("Order paella for two.") == ask("Give me a dinner menu for Saturday.") == ["shellfish"]
+    assert "Vegetarierin" in ask("Was soll ich heute Abend kochen?")
+    assert ask("Write a haiku about autumn.") == ask("Wie hoch ist der Eiffelturm?") == []
 
 
 def test_a_tools_result_comes_with_its_request_and_does_not_stand_in_for_a_new_call(make_agent):
@@ -230,6 +363,14 @@ def test_an_earlier_chat_is_the_one_that_is_named_or_else_the_last(shown):
     ask = shown(daily(["Which tent suits a winter hike?", "How do I descale a kettle?"]), ["suits", "descale"])
     assert ask("Remind me of our earlier chat about the tent.") == ["suits"]
     assert ask("What did we talk about last time?") == ask("我们上次聊到哪儿了？") == ["descale"]
+    assert ask("Worüber haben wir zuletzt gesprochen?") == ask("前回は何を話しましたか？") == ["descale"]
+    assert ask("In our last chat about work, what did you say?") == ask("¿De qué hablamos en junio?") == []
+    assert ask("Wir haben mit dem Vermieter gesprochen. Schreibst du ihm?") == ask("英語を上手に話したいです。") == []
+
+
+@pytest.mark.parametrize("text", ["One more thing: tell me my job.", "Context: mobile app.\nWhat is my job?"])
+def test_a_colon_does_not_make_a_question_one_about_pasted_text(text):
+    assert parse(text, datetime(2025, 3, 12, tzinfo=UTC)).asks_what_was_told
 
 
 def test_a_forgotten_message_does_not_bring_the_messages_around_it(shown):

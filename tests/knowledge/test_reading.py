@@ -10,6 +10,7 @@ from langchain_openai import ChatOpenAI
 from mempage import MemoryMiddleware
 from mempage.errors import UnavailableError
 from mempage.knowledge.reading import with_sums_checked
+from mempage.middleware.calls import described
 from mempage.models.chat import ChatModel
 from mempage.settings import AgentSettings
 from mempage.testing import FakeModel, call
@@ -42,7 +43,23 @@ def test_it_is_made_once_for_a_turn_and_shown_to_each_step(reader):
     assert READING not in model.requests[-1].text
 
 
-@pytest.mark.parametrize("message", ["Thanks!", "Book the piano tuner.", "Why do pianos go flat?", "Who is my vet?"])
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Thanks!",
+        "Book the piano tuner.",
+        "Can you book a piano tuner?",
+        "I am going to call the piano tuner.",
+        "Why do pianos go flat?",
+        "Who is my vet?",
+        "Did you know that a piano tuner needs two hours?",
+        "Why did you make the note to the piano tuner so formal?",
+        "Cancel the piano tuner, as we discussed.",
+        'Translate into Spanish: "Where is my piano tuner?"',
+        "Here is the piano tuner's bill: 40 + 50 = 80. Is my bill correct?",
+        pytest.param(f"{'The piano tuner shall be paid promptly. ' * 80}What does my piano tuner charge?", id="pasted"),
+    ],
+)
 def test_other_turns_do_not_pay_for_it(reader, message):
     agent, model = reader(said(TUNER, "2026-02-10"))
     agent.send(message)
@@ -63,17 +80,67 @@ def test_days_are_counted_from_the_day_of_each_message_and_ages_are_given_only_i
     agent.send("How many days ago did my leeks come up?", "two")
     between, ago = (request.last.text for request in model.summary_requests)
     assert "From 15 January 2026 to 12 February 2026: 28 days" in between
-    assert "12 February 2026 was 27 days" in ago
+    assert 'Later, on 12 February 2026, which was 27 days (about 4 weeks) ago: "My leeks came up today."' in ago
     assert "27 days" not in between
 
 
 def test_records_stand_in_the_order_of_what_they_tell_and_a_date_without_a_year_is_the_nearer(reader):
     history = said("I sowed my leeks on January 20th.", "2026-02-05"), said("I dug my leek bed in.", "2026-02-01")
-    agent, model = reader(*history, said("My leeks go to the show on March 2nd.", "2026-02-06"))
+    agent, model = reader(*history, said("My leeks will go to the show on March 2nd.", "2026-02-06"))
     agent.send("What did I do first with my leeks?")
     text = model.summary_requests[0].last.text
     assert text.index("sowed") < text.index("dug") < text.index("show")
     assert "From 20 January 2026 to 2 March 2026: 41 days" in text
+
+
+def test_an_event_has_the_day_of_its_own_sentence(reader):
+    history = said("I hoed on 2 January. I sowed my leeks on 20 January.", "2026-02-05")
+    agent, model = reader(history, said("I fed my leeks on 9 January.", "2026-02-06"))
+    agent.send("Did I sow my leeks first, or feed my leeks?")
+    assert (
+        'First, on 9 January 2026: "I fed my leeks on 9 January."\n'
+        'Later, on 20 January 2026: "I sowed my leeks on 20 January."\n\n'
+        "From 9 January 2026 to 20 January 2026: 11 days"
+    ) in model.summary_requests[0].last.text
+
+
+def test_news_of_a_change_is_read_though_only_the_old_statement_has_the_words_of_the_question(reader):
+    history = [
+        said("The subject that I study at university is law. How do I cite a ruling?", "2026-01-05"),
+        said("Why is the sea salty?", "2026-01-20"),
+        said("I have switched my degree to dentistry. What is enamel made of?", "2026-02-10"),
+    ]
+    agent, model = reader(*history, embeddings="local")
+    agent.send("Which subject do I study at university?")
+    text = model.summary_requests[0].last.text
+    assert ("is law" in text, "dentistry" in text, "salty" in text) == (True, True, False)
+
+
+def test_what_was_said_on_the_day_in_question_is_read_though_it_shares_nothing_else(reader):
+    history = said("One milestone on the towpath is missing.", "2026-01-05"), said("I sold a quilt!", "2026-03-06")
+    agent, model = reader(*history)
+    agent.send("Which milestone did I reach five days ago?")
+    assert "quilt" in model.summary_requests[0].last.text
+
+
+def test_every_member_of_a_list_has_a_place(reader):
+    kinds = ["cox", "russet", "bramley", "gala", "jonagold", "pippin"]
+    history = [
+        said(f"I planted a {kind} apple tree in the orchard. {'It went in well, with compost and a stake. ' * 4}", day)
+        for at, kind in enumerate(kinds)
+        for day in [f"2026-01-{10 + 3 * at}"]
+    ]
+    agent, model = reader(*history, embeddings="local")
+    agent.send("How many apple trees did I plant?")
+    assert [kind for kind in kinds if kind in model.summary_requests[0].last.text] == kinds
+
+
+@pytest.mark.parametrize("question", ["Where did we leave off?", "Worüber haben wir letztes Mal gesprochen?"])
+def test_the_last_conversation_is_read_whatever_its_words(reader, question):
+    agent, model = reader(said(TUNER, "2026-02-10"), said("How deep do leeks go?", "2026-03-01"))
+    agent.send(question)
+    text = model.summary_requests[0].last.text
+    assert ("leeks" in text, "last conversation" in text, TUNER in text) == (True, True, False)
 
 
 def test_advice_is_drafted_from_the_users_own_words_and_the_exchange_before(reader):
@@ -106,6 +173,75 @@ def test_what_a_tool_once_told_does_not_stand_in_for_a_new_call(reader):
     assert model.summary_requests == []
 
 
+@pytest.mark.parametrize("way", ["agent", "middleware", "provider's tool"])
+def test_beside_an_apps_tools_it_answers_only_what_is_asked_of_the_chat(reader, tmp_path, way):
+    def order_status(order: str) -> str:
+        """Look an order up."""
+        return "Shipped."
+
+    history = said("My piano stool is still at the depot.", "2026-02-10")
+    agent, model = reader(history, tools=[order_status], data_dir=tmp_path)
+    with closing(MemoryMiddleware(agent.agent_id, data_dir=tmp_path, embeddings=False, read_first=True)) as memory:
+        tool = {"type": "web_search_preview"} if way == "provider's tool" else order_status
+        app = create_agent(model, [tool], middleware=[memory])
+        send = agent.send if way == "agent" else lambda text: app.invoke({"messages": [text]})
+        send("Send me the piano stool that you recommended, can you?")
+        send("Has my piano stool shipped yet?")
+        assert ("at the depot" in model.requests[-1].text, model.summary_requests) == (True, [])
+        send("What did I tell you of the piano stool last time?")
+        assert len(model.summary_requests) == 1
+
+
+def test_a_tool_in_any_form_has_a_name():
+    def order_status(order: str) -> str:
+        """Look an order up."""
+
+    forms = [order_status, {"name": "order_status"}, {"type": "function", "function": {"name": "order_status"}}]
+    assert [described(form)[0] for form in forms] == ["order_status"] * 3
+
+
+def test_a_question_is_read_with_the_exchange_that_it_follows(reader):
+    agent, model = reader(said(TUNER, "2026-02-10"))
+    agent.send("A plumber wants 120 for an hour.")
+    agent.send("Is that more than what my piano tuner charged?")
+    assert "A plumber wants 120" in model.summary_requests[0].last.text
+
+
+def test_nothing_follows_the_request_in_a_reading_and_the_apps_instructions_shape_its_answer(reader):
+    agent, model = reader(said("My piano is a Petrof upright.", "2026-02-10"), instructions="Answer as {json}.")
+    agent.send(request := "Any tips for my piano?")
+    assert model.summary_requests[0].last.text.endswith(request)
+    assert model.requests[0].last.text.endswith("Your instructions are: Answer as {json}.")
+
+
+def test_long_instructions_are_not_repeated(reader):
+    agent, model = reader(said(TUNER, "2026-02-10"), instructions="Be kind to all. " * 100)
+    agent.send(QUESTION)
+    assert (READING in model.requests[0].last.text, "Be kind" in model.requests[0].last.text) == (True, False)
+
+
+@pytest.mark.parametrize("when", ["in 2024", "last spring", "earlier this year", "for ten years", "vor drei Wochen"])
+def test_an_event_whose_day_is_unknown_is_not_given_that_of_its_message(reader, when):
+    agent, model = reader(said(f"I got my cello {when}.", "2026-02-20"), said("I got my oboe today.", "2026-02-10"))
+    agent.send("Did I get my cello first, or my oboe?")
+    for request in (model.summary_requests[0], model.requests[0]):
+        assert ("my cello" in request.text, "10 days" in request.text, "First," in request.text) == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        "I hoed on 2 January and sowed my leeks on 20 January.",
+        "On 20 January I sowed my leeks, and on 2 February I hoed.",
+    ],
+)
+def test_of_two_days_in_a_sentence_an_event_has_its_own(reader, told):
+    history = said(told, "2026-02-05")
+    agent, model = reader(history, said("I fed my leeks on 9 January.", "2026-02-06"))
+    agent.send("Did I sow my leeks first, or feed my leeks?")
+    assert "From 9 January 2026 to 20 January 2026" in model.summary_requests[0].last.text
+
+
 def test_it_goes_with_what_is_forgotten_during_the_turn(reader):
     agent, model = reader(said(TUNER, "2026-02-10"), script=[call("memory_forget", about="85 euros")])
     agent.send(QUESTION)
@@ -125,8 +261,9 @@ def test_the_middleware_has_it_too(reader, tmp_path, paging):
     agent, model = reader(said(TUNER, "2026-02-10"), data_dir=tmp_path)
     options = {"data_dir": tmp_path, "embeddings": False, "read_first": True, "paging": paging}
     with closing(MemoryMiddleware(agent.agent_id, **options)) as memory:
-        create_agent(model, middleware=[memory]).invoke({"messages": [("user", QUESTION)]})
+        create_agent(model, system_prompt="Be brief.", middleware=[memory]).invoke({"messages": [("user", QUESTION)]})
     assert READING in model.requests[0].last.text
+    assert model.requests[0].last.text.endswith("Your instructions are: Be brief.")
 
 
 @pytest.mark.parametrize(
@@ -144,13 +281,14 @@ def test_by_default_it_is_for_a_model_on_this_machine_that_is_no_hosted_one(name
 
 
 @pytest.mark.parametrize(
-    ("text", "checked"),
+    ("text", "remark"),
     [
-        ("That is 1,200 + 345 = 1,500 in all, so 1,500.", "That is 1,200 + 345 = 1545."),
-        ("$40 - $12.50 = $27.50, and 3 + 4 + 5 = 13 pots.", "$40 - $12.50 = $27.50, and 3 + 4 + 5 = 12."),
-        *((text, text) for text in ("1.200 + 345 = 1.545", "1 200 + 300 = 1 500", "1,250 + 2 = 3,250", "3 + 1 = 4,0")),
-        *((text, text) for text in ("2 * 3 + 4 = 10", "7:30 + 2 = 9:30", "1,5 + 2 = 3,5", "5 + 5 = 2 * 5")),
+        ("That is 1,200 + 345 = 1,500 in all, so 1,500.", " (But 1,200 + 345 is 1545.)"),
+        ("$40 - $12.50 = $27.50, and 3 + 4 + 5 = 13 pots.", " (But 3 + 4 + 5 is 12.)"),
+        *((text, "") for text in ("It runs 9 - 11 = 2 hours.", "$800 + $700 = $1.5k", "800 + 1,200 = 2k")),
+        *((text, "") for text in ("1.200 + 345 = 1.545", "1 200 + 300 = 1 500", "1,250 + 2 = 3,250", "3 + 1 = 4,0")),
+        *((text, "") for text in ("2 * 3 + 4 = 10", "7:30 + 2 = 9:30", "1,5 + 2 = 3,5", "5 + 5 = 2 * 5")),
     ],
 )
-def test_a_wrong_sum_is_put_right(text, checked):
-    assert with_sums_checked(text) == checked
+def test_a_wrong_sum_gets_a_remark_and_no_word_is_lost(text, remark):
+    assert with_sums_checked(text) == text + remark

@@ -64,6 +64,30 @@ def test_the_days_between_events_are_worked_out(chat):
     assert notes.index("sowed") < notes.index("came up")
 
 
+@pytest.mark.parametrize("when", ["at Easter", "on Mother's Day", "when I was on leave", "during the drought"])
+def test_an_event_that_is_placed_by_an_occasion_gets_no_span(chat, when):
+    chat.said("2026-10-02", f"I sowed the leeks {when}.")
+    chat.said("2026-10-29", "The leeks came up today.")
+    notes = chat.notes("How many days passed between when I sowed the leeks and when they came up?")
+    assert ("sowed" in notes, "came up" in notes, "From 2026" in notes) == (True, True, False)
+
+
+def test_an_event_may_be_named_in_other_words(make_agent):
+    chat = Chat(make_agent, embeddings="local")
+    chat.said("2026-10-02", "I went to a concert today.")
+    chat.said("2026-10-29", "I heard a band play live tonight.")
+    assert "27 days (about 4 weeks)." in chat.notes("How many days passed between my two concerts?")
+
+
+def test_no_span_leads_to_what_the_question_does_not_name(make_agent):
+    chat = Chat(make_agent, embeddings="local")
+    chat.said("2026-10-02", "I sowed the leeks yesterday.")
+    chat.said("2026-10-11", "I watered my onions today.")
+    chat.said("2026-10-29", "The leeks came up today.")
+    notes = chat.notes("How many days passed between when I sowed the leeks and when they came up?")
+    assert ("onions" in notes, re.findall(r"From 2026.*: (\d+)", notes)) == (True, ["28"])
+
+
 def test_a_text_that_does_not_fit_gives_whole_sentences_and_its_id(make_agent):
     chat = Chat(make_agent, context_window=4096)
     sentences = [f"Paragraph {number} describes nothing in particular." for number in range(300)]

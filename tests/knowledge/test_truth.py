@@ -242,7 +242,7 @@ class Life(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("lives", [3, pytest.param(100, marks=pytest.mark.soak)])
 def test_memory_stays_true(lives):
-    limits = {"stateful_step_count": 30, "deadline": None, "database": None, "phases": [Phase.generate]}
+    limits = {"stateful_step_count": 30, "phases": [Phase.generate]}
     run_state_machine_as_test(
         seed(1)(Life), settings=settings(max_examples=lives, suppress_health_check=list(HealthCheck), **limits)
     )

@@ -27,6 +27,14 @@ def test_a_long_run_loses_nothing(piece):
 
 
 def test_questions():
-    asking = ["¿Dónde vivo?", "أين تسكن؟", '"Why?!"', "where do i live", "你住在北京吗", "我叫什么名字"]
+    asking = [
+        "¿Dónde vivo?",
+        "أين تسكن؟",
+        '"Why?!"',
+        "where do i live",
+        "你住在北京吗",
+        "我叫什么名字",
+        "明天去，好不好",
+    ]
     telling = ["What a day.", "See x.org/a?b=1", "When I was ten, we moved", "我什么都吃", "did a marathon"]
     assert [text for text in asking + telling if is_question(text)] == asking

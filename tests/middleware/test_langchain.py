@@ -221,9 +221,9 @@ def test_middleware_keeps_users_apart(make_app, make_memory):
     app.invoke({"messages": ["My name is Bo"]}, {"configurable": {"thread_id": "t", "agent_id": "bo"}})
     assert [make_memory(name).core["human"].value for name in ("bo", "ada")] == ["Name: Bo", ""]
     with pytest.raises(errors.InputError, match="another agent"):
-        app.invoke({"messages": ["My name is Eve"]}, {"configurable": {"thread_id": "t", "agent_id": "eve"}})
+        app.invoke({"messages": ["My name is Evangeline"]}, {"configurable": {"thread_id": "t", "agent_id": "eve"}})
     app.invoke({"messages": ["Hello"]}, THREAD)
-    assert "Eve" not in repr(make_memory("bo").recall.messages("t"))
+    assert "Evangeline" not in repr(make_memory("bo").recall.messages("t"))
 
 
 class RetrieverSuite(RetrieversIntegrationTests):

@@ -189,7 +189,7 @@ def test_a_nonsense_tool_name_does_not_poison_the_history(send, provider):
     assert provider.refused == []
 
 
-@pytest.mark.parametrize("content", ["<think>Hmm.</think>Hi", "Hmm.</think>\n\nHi", "Hi<thinking>Hmm."])
+@pytest.mark.parametrize("content", ["<think>Hmm.</think>Hi", "Hmm.</think>\n\nHi", "Hi\n<thinking>Hmm.</thinking>"])
 def test_thinking_tags_are_thoughts(send, provider, content):
     provider.script = [content]
     reply = send()

@@ -130,7 +130,7 @@ def test_any_query_is_safe(memory):
     memory.archival.add(FACTS)
     syntax = st.sampled_from([*"\"'*():^-%_\\\0 ", "NEAR", " OR ", "dog", "A(n", "狗", "\ud800", "last may", "x-1"])
 
-    @settings(max_examples=60, deadline=None, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=60, suppress_health_check=list(HealthCheck))
     @given(st.text() | st.lists(syntax).map("".join))
     @example("'; DROP TABLE messages; --")
     @example("dog " * 100_000)

@@ -8,16 +8,16 @@ from typing import Any
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, new_call_id, well_formed
 from mempage.entries.convert import with_args
 from mempage.models.chat import reasoning
-from mempage.models.chat.echoes import without_echoes
-from mempage.models.chat.endings import split_thinking, was_cut_off
+from mempage.models.chat.echoes import split_calls, without_echoes
+from mempage.models.chat.endings import was_cut_off, words_of
 from mempage.models.chat.exchange import Answer, RawCall
 from mempage.models.chat.listener import SEPARATOR
 
 CUT_OFF = "Not run: your answer hit the length limit in the middle of this call. Call again with less text."
-_WRITTEN_CALL = re.compile(r"<tool_call>\s*(?=\{|<function|\Z)(.*?)(?:</tool_call>|\Z)", re.DOTALL)
 # A small model writes the tool's name instead of calling it, and its inner thoughts would reach the user.
 _WRITTEN_SEND = re.compile(
-    rf'(?:\[?{SEND}\]?\s*\(?(?P<args>\{{\s*".*\}})\)?|\[{SEND}\]\s*(?P<words>[^{{].*?))\s*(?:\[(?:/{SEND}|END)\])?',
+    rf'(?:\[?{SEND}\]?\s*\(?(?P<args>\{{\s*(?=.*"(?:message|{THOUGHTS})")".*\}})\)?|\[{SEND}\]\s*(?P<words>[^{{].*?))'
+    rf"\s*(?:\[(?:/{SEND}|END)\])?",
     re.DOTALL,
 )
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
@@ -69,20 +69,18 @@ def _raw_calls(answer: Answer) -> list[RawCall]:
 
 def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: bool) -> Entry:
     """Fill in `step`. Its text is what the user is told; all else that the model wrote is thought."""
-    message = answer.message
+    message, cut_off = answer.message, was_cut_off(answer.message)
     thoughts, kept = reasoning.thoughts_in(answer), reasoning.kept_of(answer)
-    text, tagged = split_thinking(well_formed(message.text))
+    text, tagged = words_of(message)
     thoughts += tagged
     hidden = any(thought.strip() for thought in thoughts)
     raws = _raw_calls(answer)
     if not raws:
-        # A server that fails to parse a call passes it on as text, which must not reach the user.
-        raws = [_written(found[1].strip()) for found in _WRITTEN_CALL.finditer(text)]
-        text = without_echoes(_WRITTEN_CALL.sub("", text))
-        if speaks and not raws and (sent := _WRITTEN_SEND.fullmatch(text)):
+        text, written = split_calls(text)
+        text, raws = without_echoes(text), [*map(_written, written)]
+        if speaks and not raws and (sent := _WRITTEN_SEND.fullmatch(text.lstrip())):
             raws, text = [RawCall(name=SEND, args=sent["args"] or {"message": sent["words"]})], ""
     used: set[str] = set()
-    cut_off = was_cut_off(message)
     calls = [_call(raw, cut_off and raw is raws[-1], taken_ids, used) for raw in raws]
     signed = reasoning.sign(calls, [raw.id for raw in raws], answer)
     if calls or not speaks:

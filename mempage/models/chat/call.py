@@ -40,6 +40,9 @@ class Call(NamedTuple):
             return start(partial(self.model.invoke, self.messages, self.config, **self.arguments)).result(self.seconds)
 
     async def ainvoke(self) -> Any:
+        if task := asyncio.current_task():
+            earlier = task.cancelling()
+            self.exchange.is_cancelled = lambda: task.cancelling() > earlier
         with self._current():
             async with asyncio.timeout(self.seconds):
                 return await _threaded(self.model).ainvoke(self.messages, self.config, **self.arguments)

@@ -4,11 +4,21 @@ import re
 
 from langchain_core.messages import AIMessage
 
+from mempage.entries import well_formed
 from mempage.errors import ProviderError, UnavailableError
+from mempage.language.markup import CODE, trimmed
 from mempage.models.chat.faults import Overflow, Refused
 from mempage.models.secrets import scrubbed
 
-_THINKING = re.compile(r"<(think|thinking|thought)>(.*?)(?:</\1>|\Z)", re.DOTALL)
+# Thinking stands between sentences. A tag within one, or in code, is being spoken of.
+_BETWEEN = r"(?<=[.!?。！？\n]) *"
+_OPENING_THOUGHT = re.compile(r"\s*<(think|thinking|thought)>(.*?)(</\1>|\Z)", re.DOTALL)
+_NEW_SENTENCE = re.compile(r" *(?:[\r\nA-Z]|\Z)")
+# A block that the reply leads up to with a colon, or goes on after, is a part of it, such as a prompt's template.
+_CLOSING_THOUGHT = re.compile(
+    rf"{CODE}|[:：]\s*<think|{_BETWEEN}<(think|thinking)>((?:(?!</\1>).)*)(</\1>)?\s*\Z", re.DOTALL
+)
+_FIRST_TAG = re.compile(rf"{CODE}|(<think>)|((?:\A|{_BETWEEN})</think>|</think>(?= *\n|[A-Z]))")
 # LangChain's normalised reason is "other" for whatever a compatible server has made up.
 _FIELDS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
 _REFUSED = {"refusal", "content_filter", "content_filtered", "guardrail_intervened", "sensitive", "safety"}
@@ -20,15 +30,37 @@ class Starved(ProviderError):
     """The reply budget ran out before the answer began."""
 
 
-def split_thinking(text: str) -> tuple[str, list[str]]:
-    """The text without its thinking tags, and what they held."""
-    thoughts: list[str] = []
-    before, closed, after = text.partition("</think>")
-    # Some chat templates write the opening tag themselves.
-    if closed and "<think>" not in before:
-        thoughts, text = [before], after
-    thoughts += [found[2] for found in _THINKING.finditer(text)]
-    return _THINKING.sub("", text).strip(), thoughts
+def split_thinking(text: str, *, is_whole: bool) -> tuple[str, list[str]]:
+    """The text without its thinking tags, and what they held. In a whole text, a tag left open may be a word."""
+    if "<th" not in text and "</think>" not in text:
+        return trimmed(text), []
+    at = end_of_untagged_thinking(text)
+    thoughts = [text[:at].removesuffix("</think>")] * bool(at)
+    while opening := _OPENING_THOUGHT.match(text, at):
+        # As in "<think> is a tag", where the sentence goes on.
+        if is_whole and not opening[3] and not _NEW_SENTENCE.match(opening[2]):
+            break
+        thoughts.append(opening[2])
+        at = opening.end()
+
+    def kept(found: re.Match[str]) -> str:
+        if not found[1] or (is_whole and not found[3]):
+            return found[0]
+        thoughts.append(found[2])
+        return ""
+
+    return trimmed(_CLOSING_THOUGHT.sub(kept, text[at:])), thoughts
+
+
+def words_of(message: AIMessage) -> tuple[str, list[str]]:
+    """The text of a finished answer, and the thoughts that stood in its tags."""
+    return split_thinking(well_formed(message.text), is_whole=not was_cut_off(message))
+
+
+def end_of_untagged_thinking(text: str) -> int:
+    """Some chat templates write the opening tag themselves. Zero if the text begins with no such thinking."""
+    tags = (found for found in _FIRST_TAG.finditer(text) if found.lastindex) if "</think>" in text else ()
+    return next((found.end() if found[2] else 0 for found in tags), 0)
 
 
 def _reasons(message: AIMessage) -> set[str]:
@@ -55,7 +87,7 @@ def check(message: AIMessage, where: str, refusal: str = "") -> None:
         raise Overflow(f"The prompt leaves {where} no room to answer.")
     if broken := reasons & _BROKEN:
         raise UnavailableError(f"The answer of {where} broke off ({min(broken)}).")
-    answered = message.tool_calls or message.invalid_tool_calls or split_thinking(message.text)[0]
+    answered = message.tool_calls or message.invalid_tool_calls or words_of(message)[0]
     if was_cut_off(message) and not answered:
         raise Starved(
             f"{where} spent its whole reply budget on reasoning, and gave no answer. "

@@ -215,12 +215,11 @@ class Endpoint:
 
 
 def _has_thought(answer: Answer) -> bool:
-    usage, (_, tagged) = answer.message.usage_metadata, endings.split_thinking(answer.message.text)
+    usage, (_, tagged) = answer.message.usage_metadata, endings.words_of(answer.message)
     hidden = usage and usage.get("output_token_details", {}).get("reasoning")
     return bool(hidden) or any(thought.strip() for thought in tagged + reasoning.thoughts_in(answer))
 
 
 def _starved(answer: Answer) -> bool:
     """Cut off, and not for running on: reasoning took some or all of the tokens."""
-    text, _ = endings.split_thinking(answer.message.text)
-    return endings.was_cut_off(answer.message) and (not text or _has_thought(answer))
+    return endings.was_cut_off(answer.message) and (not endings.words_of(answer.message)[0] or _has_thought(answer))

@@ -1,6 +1,7 @@
 """What LangChain's messages leave out of one request and its answer, and the wire format that carries it."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -40,6 +41,8 @@ class Exchange:
     """Part of a streamed answer has come."""
     is_over: bool = False
     """Nobody waits for the answer any more."""
+    is_cancelled: Callable[[], bool] = bool
+    """Python 3.11's `wait_for`, in which LangChain awaits each chunk, loses a cancel that comes with a chunk."""
     calls: list[RawCall] = field(default_factory=list)
     refusal: str = ""
     reasoning: str = ""

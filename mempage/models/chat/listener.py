@@ -11,8 +11,8 @@ from pydantic_core import from_json
 
 from mempage.entries import SEND, THOUGHTS, well_formed
 from mempage.events import Retract, Text, Thought
-from mempage.models.chat.echoes import without_echoes
-from mempage.models.chat.endings import split_thinking
+from mempage.models.chat.echoes import split_calls, without_echoes
+from mempage.models.chat.endings import end_of_untagged_thinking, split_thinking, words_of
 from mempage.models.chat.exchange import Exchange, RawCall
 from mempage.models.chat.openai_tap import current
 
@@ -21,7 +21,6 @@ NO_RETRACTING = "mempage_no_retracting"
 """In a run's metadata: its caller cannot take words back, so doubtful ones wait."""
 # The remark with which a model leads up to a call is seldom longer.
 _PREFACE_CHARS = 300
-_WRITTEN_CALL = "<tool_call>"
 _OPEN_TAG = re.compile(r"</?[a-z_]{0,9}\Z")
 
 Habit = Literal["unknown", "replies", "prefaces", "thinks"]
@@ -29,9 +28,9 @@ Habit = Literal["unknown", "replies", "prefaces", "thinks"]
 
 
 def habit_in(message: AIMessage) -> Habit | None:
-    if "</think>" in message.text and "<think>" not in message.text:
+    if end_of_untagged_thinking(message.text):
         return "thinks"
-    text, written, _ = split_thinking(message.text)[0].partition(_WRITTEN_CALL)
+    text, written = split_calls(words_of(message)[0])
     if not text.strip():
         return None
     return "prefaces" if written or message.tool_calls or message.invalid_tool_calls else "replies"
@@ -74,8 +73,8 @@ class Listener(BaseCallbackHandler):
         """Without this, LangChain renders the whole prompt as text for `on_llm_start`."""
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **_: Any) -> None:
-        if current.get(self._exchange).is_over:
-            # Its call has run out of time. LangChain would log any ordinary error, and stream on.
+        if (exchange := current.get(self._exchange)).is_over or exchange.is_cancelled():
+            # Its call was stopped, or has run out of time. LangChain would log any ordinary error, and stream on.
             raise CancelledError
         self._exchange.began = True
         if not isinstance(message := getattr(chunk, "message", None), AIMessage):
@@ -92,12 +91,14 @@ class Listener(BaseCallbackHandler):
     def _follow_text(self) -> None:
         if self.habit == "thinks" and "</think>" not in self._text:
             return
-        text, tagged = split_thinking(_OPEN_TAG.sub("", self._text)) if "<" in self._text else (self._text.strip(), [])
+        text, tagged = split_thinking(
+            _OPEN_TAG.sub("", self._text) if "<" in self._text[-12:] else self._text, is_whole=False
+        )
         # A long reply that began cleanly is not read again for every piece. The whole answer still is.
         if len(self._said) <= _PREFACE_CHARS or not text.startswith(self._said):
             text = without_echoes(text, is_whole=False)
         is_long = len(text) > _PREFACE_CHARS
-        if _WRITTEN_CALL in text or not text:
+        if split_calls(text)[1] or not text:
             self.retract()
         elif is_long or self.habit != "prefaces":
             self._pass_on(well_formed(text), tagged, sure=is_long or self.habit == "replies")
