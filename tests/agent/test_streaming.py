@@ -101,7 +101,7 @@ def test_a_copy_of_the_prompts_sections_is_never_shown(agent, provider):
         '{"prompt": "Reason first.\\n<thinking>...</thinking>", "n": 2}',
         "Reason inside <thinking></thinking> tags, then answer.",
         "<think> is the tag that opens its reasoning.",
-        "<think>标签里是推理过程。",
+        "<think> открывает рассуждение.",
         "Use this template.\n\n<thinking>\nList the facts.\n</thinking>\n<answer>\nOne line.\n</answer>",
         "Add this to your prompt:\n\n<thinking>\nList the facts.\n</thinking>",
         "输出如下：\n<think>\n先算总数。\n</think>",
@@ -119,8 +119,27 @@ def test_markup_that_the_reply_only_shows_or_speaks_of_stays(agent, provider, co
     assert agent.memory.core["human"].value == ""
 
 
+@pytest.mark.parametrize("method", ["send", "stream"])
 @pytest.mark.parametrize(
-    "musing", ["<think>\nPrivate musing", "<think>Private musing", Raw({"content": "<think>so, Private"}, "length")]
+    "content",
+    ["<think>标签里是推理过程。", "<think> Tags stehen vorn.", "It looks like this.\n<think>\nAdd up.\n</think>"],
+)
+def test_a_tag_that_the_user_asks_about_is_a_word_unless_it_encloses_the_opening(agent, provider, content, method):
+    provider.script = [content, f"<think>Private musing.</think>{content}"]
+    assert [turn(agent, "And <think>?", method).text for _ in range(2)] == [content] * 2
+
+
+def test_reasoning_that_is_wedged_between_two_sentences_is_a_thought(agent, provider):
+    provider.script = ["好的。<think>Private musing.</think>完成了。"]
+    assert turn(agent, "Hello", "stream").text == "好的。完成了。"
+
+
+@pytest.mark.parametrize(
+    "musing",
+    [
+        *(f"<think>{start}Private musing" for start in ("", "\n", " ", "so, ", "嗯，", "Итак, ", " Итак, ")),
+        Raw({"content": "<think> so, Private"}, "length"),
+    ],
 )
 def test_reasoning_that_never_ends_is_no_reply(agent, provider, musing):
     provider.script = [musing, "Four."]

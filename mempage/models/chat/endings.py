@@ -1,8 +1,9 @@
 """Reads how an answer ended. Providers report many failures with status 200."""
 
 import re
+from collections.abc import Sequence
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, BaseMessage
 
 from mempage.entries import well_formed
 from mempage.errors import ProviderError, UnavailableError
@@ -13,11 +14,14 @@ from mempage.models.secrets import scrubbed
 # Thinking stands between sentences. A tag within one, or in code, is being spoken of.
 _BETWEEN = r"(?<=[.!?。！？\n]) *"
 _OPENING_THOUGHT = re.compile(r"\s*<(think|thinking|thought)>(.*?)(</\1>|\Z)", re.DOTALL)
-_NEW_SENTENCE = re.compile(r" *(?:[\r\nA-Z]|\Z)")
+_NEXT_WORD = re.compile(r" +(\S)")
 # A block that the reply leads up to with a colon, or goes on after, is a part of it, such as a prompt's template.
 _CLOSING_THOUGHT = re.compile(
     rf"{CODE}|[:：]\s*<think|{_BETWEEN}<(think|thinking)>((?:(?!</\1>).)*)(</\1>)?\s*\Z", re.DOTALL
 )
+# One that no blank space parts from the sentences around it was not written to be read.
+_WEDGED_THOUGHT = re.compile(rf"{CODE}|(?<=[.!?。！？])<(think)>((?:(?!</think>).)*)(</think>)(?=\w)", re.DOTALL)
+_TAG_IS_SUBJECT = "mempage_tag_is_subject"
 _FIRST_TAG = re.compile(rf"{CODE}|(<think>)|((?:\A|{_BETWEEN})</think>|</think>(?= *\n|[A-Z]))")
 # LangChain's normalised reason is "other" for whatever a compatible server has made up.
 _FIELDS = ("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason")
@@ -30,15 +34,20 @@ class Starved(ProviderError):
     """The reply budget ran out before the answer began."""
 
 
-def split_thinking(text: str, *, is_whole: bool) -> tuple[str, list[str]]:
+def note_subject(message: AIMessage, asked: Sequence[BaseMessage]) -> None:
+    """If the user has just written a thinking tag, the answer's own are likely to be about it."""
+    if "<th" in message.text and re.search("</?think", next((m.text for m in asked[::-1] if m.type == "human"), "")):
+        message.response_metadata[_TAG_IS_SUBJECT] = True
+
+
+def split_thinking(text: str, *, is_whole: bool, is_subject: bool = False) -> tuple[str, list[str]]:
     """The text without its thinking tags, and what they held. In a whole text, a tag left open may be a word."""
     if "<th" not in text and "</think>" not in text:
         return trimmed(text), []
     at = end_of_untagged_thinking(text)
     thoughts = [text[:at].removesuffix("</think>")] * bool(at)
     while opening := _OPENING_THOUGHT.match(text, at):
-        # As in "<think> is a tag", where the sentence goes on.
-        if is_whole and not opening[3] and not _NEW_SENTENCE.match(opening[2]):
+        if is_whole and not opening[3] and _goes_on(opening[2], is_subject=is_subject):
             break
         thoughts.append(opening[2])
         at = opening.end()
@@ -49,12 +58,22 @@ def split_thinking(text: str, *, is_whole: bool) -> tuple[str, list[str]]:
         thoughts.append(found[2])
         return ""
 
-    return trimmed(_CLOSING_THOUGHT.sub(kept, text[at:])), thoughts
+    return trimmed(
+        text[at:] if is_subject else _CLOSING_THOUGHT.sub(kept, _WEDGED_THOUGHT.sub(kept, text[at:]))
+    ), thoughts
+
+
+def _goes_on(rest: str, *, is_subject: bool) -> bool:
+    """Whether the tag before `rest` is the first word of a sentence, as in "<think> is a tag"."""
+    if is_subject:
+        return bool(rest.partition("\n")[0].strip())
+    return bool((word := _NEXT_WORD.match(rest)) and not word[1].isupper())
 
 
 def words_of(message: AIMessage) -> tuple[str, list[str]]:
     """The text of a finished answer, and the thoughts that stood in its tags."""
-    return split_thinking(well_formed(message.text), is_whole=not was_cut_off(message))
+    is_subject = _TAG_IS_SUBJECT in message.response_metadata
+    return split_thinking(well_formed(message.text), is_whole=not was_cut_off(message), is_subject=is_subject)
 
 
 def end_of_untagged_thinking(text: str) -> int:

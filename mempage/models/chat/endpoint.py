@@ -161,6 +161,7 @@ class Endpoint:
                 else:
                     return self._failure(fault, error, exchange)
                 continue
+            endings.note_subject(answer.message, question.messages)
             by_app = question.sampling.max_tokens and _has_thought(answer)
             if (by_app or (question.schema and not self.reply_cap)) and Quirk.REASONS not in known and _starved(answer):
                 self._quirks.add(Quirk.REASONS)
