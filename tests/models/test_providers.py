@@ -153,6 +153,8 @@ def test_an_answer_that_llama_cpp_cannot_stream_is_asked_for_whole(make_agent, p
     [
         ('send_message {"inner_thoughts": "They are dull.", "message": "Hi"}', "Hi"),
         ('[send_message]\n{"inner_thoughts": "They are dull.", "message": "Hi"}\n[END]', "Hi"),
+        ('"Hi"\n\n[send_message]\n{"inner_thoughts": "They are dull.", "message": "Hi"}\n[send_message]', "Hi"),
+        2 * ('So:\n```\n[send_message]\n{"inner_thoughts": "Hm.", "message": "Hi"}\n```',),
         ('send_message({"message": "Hi"})', "Hi"),
         ("[send_message] Hi [/send_message]", "Hi"),
         ("send_message takes a text.", "send_message takes a text."),

@@ -7,6 +7,7 @@ from typing import Any
 
 from mempage.entries import HEARTBEAT, SEND, THOUGHTS, Call, Entry, new_call_id, well_formed
 from mempage.entries.convert import with_args
+from mempage.language.markup import CODE
 from mempage.models.chat import reasoning
 from mempage.models.chat.echoes import split_calls, without_echoes
 from mempage.models.chat.endings import was_cut_off, words_of
@@ -17,9 +18,11 @@ CUT_OFF = "Not run: your answer hit the length limit in the middle of this call.
 # A small model writes the tool's name instead of calling it, and its inner thoughts would reach the user.
 _WRITTEN_SEND = re.compile(
     rf'(?:\[?{SEND}\]?\s*\(?(?P<args>\{{\s*(?=.*"(?:message|{THOUGHTS})")".*\}})\)?|\[{SEND}\]\s*(?P<words>[^{{].*?))'
-    rf"\s*(?:\[(?:/{SEND}|END)\])?",
+    rf"\s*(?:\[(?:/?{SEND}|END)\])?",
     re.DOTALL,
 )
+# Or it says its words first. Then only the name in brackets on a line of its own, with inner thoughts, is no example.
+_AFTER_WORDS = re.compile(rf'{CODE}|(?m:^)(?=\[{SEND}\]\s*\{{\s*"{THOUGHTS}")()')
 _FENCE = re.compile(r"\A```(?:json)?|```\Z")
 _VALID_ID = re.compile(r"[\w.:-]{1,40}", re.ASCII)
 
@@ -41,6 +44,14 @@ def _written(text: str) -> RawCall:
         name = re.search(r'"name"\s*:\s*"([^"]*)"|<function=([\w.-]+)', text)
         return RawCall(name=name[1] or name[2] or "" if name else "", args=text or "{")
     return RawCall(name=str(found.get("name", "")), args=found.get("arguments", found.get("parameters")))
+
+
+def _split_send(text: str) -> tuple[str, list[RawCall]]:
+    """The words before a message that is written under the tool's name, and that message as a call."""
+    at = next((found.start() for found in _AFTER_WORDS.finditer(text) if found.lastindex), 0)
+    if sent := _WRITTEN_SEND.fullmatch(text[at:].lstrip()):
+        return text[:at], [RawCall(name=SEND, args=sent["args"] or {"message": sent["words"]})]
+    return text, []
 
 
 def _call(raw: RawCall, cut_off: bool, taken: Container[str], used: set[str]) -> Call:
@@ -78,8 +89,8 @@ def step_of(answer: Answer, step: Entry, taken_ids: Container[str], *, speaks: b
     if not raws:
         text, written = split_calls(text)
         text, raws = without_echoes(text), [*map(_written, written)]
-        if speaks and not raws and (sent := _WRITTEN_SEND.fullmatch(text.lstrip())):
-            raws, text = [RawCall(name=SEND, args=sent["args"] or {"message": sent["words"]})], ""
+        if speaks and not raws:
+            text, raws = _split_send(text)
     used: set[str] = set()
     calls = [_call(raw, cut_off and raw is raws[-1], taken_ids, used) for raw in raws]
     signed = reasoning.sign(calls, [raw.id for raw in raws], answer)
