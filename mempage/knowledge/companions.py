@@ -7,7 +7,7 @@ from typing import NamedTuple
 from mempage.language import cues
 from mempage.language.periods import DAY
 from mempage.language.sentences import is_question, only_asks, sentences
-from mempage.language.vocabulary import content_of, is_pair
+from mempage.language.vocabulary import content_of, is_short, word_count
 from mempage.search.corpus import Doc
 from mempage.search.messages import MessageCorpus
 from mempage.stores.recall.reader import SITTING_GAP_SECONDS
@@ -38,7 +38,7 @@ def short_answers(docs: Sequence[Doc], messages: MessageCorpus) -> Iterator[list
     for doc in asked:
         after = _around(doc, near[doc.row])[1]
         talk = list(takewhile(lambda other: other.role != "user" or _leans_back(other), after))
-        if talk and all(other.role != "tool" and other.tokens <= _SHORT_ANSWER_TOKENS for other in talk):
+        if talk and all(other.role != "tool" and _is_short(other, _SHORT_ANSWER_TOKENS) for other in talk):
             yield talk
 
 
@@ -53,7 +53,7 @@ def _among(doc: Doc, near: list[Doc], *, to_the_end: bool) -> Companions:
     before, after = _around(doc, near)
     answer = list(takewhile(lambda other: other.role != "user", after))
     if doc.role == "user":
-        before = [other for other in before[-1:] if other.role == "assistant" and doc.tokens <= _OK_TOKENS]
+        before = [other for other in before[-1:] if other.role == "assistant" and _is_short(doc, _OK_TOKENS)]
     later = after[len(answer) :] if answer or doc.role != "user" else []
     talk = list(takewhile(lambda other: other.role != "user" or _reacts(other), later))
     sequel = [other for other in (talk if to_the_end else _up_to_a_verdict(talk))[1:] if other.role != "tool"]
@@ -71,7 +71,7 @@ def _up_to_a_verdict(talk: list[Doc]) -> list[Doc]:
 
 def _is_in_reach(doc: Doc, other: Doc) -> bool:
     """A proposal may wait a weekend for its "ok"."""
-    may_wait = other.role == "user" and other.time > doc.time and other.tokens <= _OK_TOKENS // 3
+    may_wait = other.role == "user" and other.time > doc.time and _is_short(other, _OK_TOKENS // 3)
     may_wait = may_wait and (_leans_back(other) or not _only_asks(other))
     return abs(other.time - doc.time) < (4 * DAY if may_wait else SITTING_GAP_SECONDS)
 
@@ -79,17 +79,19 @@ def _is_in_reach(doc: Doc, other: Doc) -> bool:
 def _leans_back(doc: Doc) -> bool:
     """It points at what came before, or has too few words to begin a subject of its own."""
     text = doc.text or ""
-    # In an unspaced script a word has about two characters.
-    words = sum(0.5 if len(term) == 1 else 1 for term in content_of(text) if not is_pair(term))
-    return doc.tokens <= _OK_TOKENS and (words <= 1.5 or bool(cues.POINTS_BACK.search(text)))
+    return _is_short(doc, _OK_TOKENS) and (word_count(content_of(text)) <= 1.5 or bool(cues.POINTS_BACK.search(text)))
 
 
 def _reacts(doc: Doc) -> bool:
     """A longer message that asks something has moved on."""
-    return doc.tokens <= _OK_TOKENS or (
+    return _is_short(doc, _OK_TOKENS) or (
         doc.tokens <= _REACTION_TOKENS and not any(map(is_question, sentences(doc.text or "")))
     )
 
 
 def _only_asks(doc: Doc) -> bool:
     return bool(doc.text and only_asks(doc.text))
+
+
+def _is_short(doc: Doc, english_tokens: int) -> bool:
+    return doc.text is not None and is_short(doc.text, english_tokens)

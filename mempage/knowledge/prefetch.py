@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from mempage.knowledge.companions import Companions, companions_of, short_answers
+from mempage.knowledge.wishes import wishes_for
 from mempage.language import cues
 from mempage.language.periods import DAY
 from mempage.language.sentences import only_asks
@@ -75,7 +76,7 @@ class _Need(NamedTuple):
 
 
 _ANSWER = _Need(2400, price=0.005, least=0.6, sure=1.5, exchanges=2, breadth=Breadth(80, 12))
-_QUESTION = _Need(1800, price=0.008, least=1, sure=3, exchanges=2, breadth=Breadth(50, 8))
+_QUESTION = _Need(1800, price=0.008, least=1, sure=3, exchanges=2, breadth=Breadth(50, 8), faintest=0.3)
 _ADVICE = _Need(1800, price=0.012, least=1, sure=4, exchanges=1, breadth=Breadth(60, 4), faintest=0.3)
 _REQUEST = _Need(700, price=0.05, least=1, sure=2, exchanges=1, breadth=Breadth(30, 2), faintest=0.4)
 _ANYTHING = _Need(150, price=0.3, least=1.3, sure=1.3, exchanges=0, breadth=Breadth(10, 0))
@@ -96,7 +97,9 @@ def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), 
     # A sure match outweighs the kind of message, which is only a guess.
     if need is _ANYTHING and not query.is_remark and any(hit.relevance >= _REQUEST.sure for hit in hits):
         need = _REQUEST
-    return _chosen(_worthy(hits, need), messages, query, need, in_context)
+    chosen = _chosen(_worthy(hits, need), messages, query, need, in_context)
+    wishes = (Recalled("whole", f"m{doc.row}") for doc in wishes_for(store, messages, query, in_context))
+    return list(dict.fromkeys([*chosen, *wishes]))
 
 
 def closest(store: AgentStore, query: Query, row: int) -> list[Recalled]:
@@ -205,8 +208,8 @@ def _pays(hit: Ranked, need: _Need, cost: int) -> bool:
 
 
 def _is_faint(hit: Ranked, need: _Need) -> bool:
-    """A text that the embedder cannot read may bear on advice without sharing a word with the request."""
-    return hit.relevance < need.faintest and (hit.is_measured or need is not _ADVICE)
+    """A text that the embedder cannot read may bear on advice or on a question without sharing a word with it."""
+    return hit.relevance < need.faintest and (hit.is_measured or need not in (_ADVICE, _QUESTION))
 
 
 def _worthy(hits: list[Ranked], need: _Need) -> list[Ranked]:

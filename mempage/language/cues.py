@@ -75,6 +75,8 @@ WEIGHS_UP = _cue(
     r"|think(?:ing)? (?:of|about)|(?:want|going|like|about|plan(?:ning)?) to)\b",
     "安排|[规计]划|打算|适合|能不能|好不好|怎么样|想[吃喝去买点试做]|[可能]以?[^，。]{1,12}吗|还是[^，。]*[?呢好]",
 )
+# The forms of a request in Japanese and Korean.
+ASKS_A_FAVOUR = _cue(r"(?:[てで]|ください|お願い(?:します)?|ほしい|くれる|줘요?|주세요|줄래요?)\W*$")
 WANTS_HELP = _cue(
     r"\b(?:why|how (?:do|does|can|should|to)|wrong with|(?:can|could|would|will) you (?!tell|remind|list))",
     "为什么|怎[么样]|如何|帮",
@@ -157,10 +159,17 @@ CONSTRAINTS = frozenset(
     terms(
         """allergic allergy intolerant intolerance vegetarian vegan pescatarian celiac coeliac gluten halal kosher
         diabetic diabetes pregnant asthma sober wheelchair injury injured afraid terrified phobia diet dislike hate
-        avoid aversion allergisch allergie vegetarier vegetarierin vegetarisch veganer veganerin allergique végétarien
-        végétarienne alérgico alérgica vegetariano vegetariana vegano vegana allergico allergica аллергия"""
+        avoid aversion
+        allergisch allergie vegetarier vegetarierin vegetarisch veganer veganerin schwanger rollstuhl hasse
+        allergique végétarien végétarienne végane enceinte diabétique asthme déteste
+        alérgico alérgica alergia intolerante vegetariano vegetariana vegano vegana celíaco celíaca embarazada grávida
+        diabético diabética odio odeio allergico allergica intollerante incinta
+        аллергия непереносимость вегетарианец вегетарианка веган беременна диабет астма ненавижу"""
     )
-) | {*"过敏 過敏 素食 吃素 忌口 不吃 不喝 清真 糖尿 怀孕 哮喘 轮椅 受伤 恐高 讨厌 苦手 アレ 채식 알레".split()}
+) | {
+    *"过敏 過敏 素食 吃素 忌口 不吃 不喝 清真 糖尿 怀孕 哮喘 轮椅 受伤 恐高 讨厌".split(),
+    *"苦手 アレ 菜食 妊娠 喘息 채식 알레 임신 당뇨 천식".split(),
+}
 RULES_OUT = re.compile(
     r"\b(?:I|[Ww]e|[Uu]ser) (?:\w+ly )?"
     r"(?:(?:can['’]?t|cannot|do(?:es)?n['’]?t|do(?:es)? not|never|no longer|stopped|quit) "

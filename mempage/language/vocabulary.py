@@ -1,9 +1,11 @@
 """Words that say little of what a query is about."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from mempage.language.terms import UNSPACED, terms
+from mempage.language.tokens import estimate
 
 STOP_WORDS = frozenset(
     terms(
@@ -45,6 +47,7 @@ _PARTICLES = frozenset(
     "的了是在我你他她它们吗呢吧啊和与就也都还有这那个么什怎哪谁请过着很不好没要会能说一"
     "はがをにのでともかすまたいしてなるねよ은는이가을를에의요다뭐내제"
 )
+_TOKENS_OF_A_WORD = 1.8
 _UNSPACED = re.compile(f"[{UNSPACED}]")
 
 
@@ -62,6 +65,19 @@ def weight_of(term: str) -> float:
 def is_pair(term: str) -> bool:
     """Two characters of an unspaced script, which may be a word or the ends of two."""
     return len(term) == 2 and _UNSPACED.match(term) is not None
+
+
+def word_count(found: Iterable[str]) -> float:
+    """Of terms. In an unspaced script a word has about two characters."""
+    return sum(0.5 if len(term) == 1 else 1 for term in found if not is_pair(term))
+
+
+def is_short(text: str, english_tokens: int) -> bool:
+    """It says no more than so many tokens of English. Eight words of Russian or Hindi take more tokens than twenty."""
+    if estimate(text) <= english_tokens:
+        return True
+    is_long = text.isascii() or len(text) > 6 * english_tokens
+    return not is_long and word_count(terms(text)) * _TOKENS_OF_A_WORD <= english_tokens
 
 
 def content_of(text: str) -> set[str]:

@@ -11,7 +11,7 @@ from mempage.language.periods import Period, find_period
 from mempage.language.sentences import is_question, sentences
 from mempage.language.small_words import has_other_letters, small_words_of
 from mempage.language.terms import normalised, terms
-from mempage.language.vocabulary import CHATTER, UNSPACED_CHATTER, content_of, is_pair, weight_of
+from mempage.language.vocabulary import CHATTER, UNSPACED_CHATTER, content_of, is_pair, is_short, weight_of
 from mempage.runtime.forks import cached_property
 
 MAX_QUERY_CHARS = 2000
@@ -62,9 +62,7 @@ class Query:
     @cached_property
     def may_ask(self) -> bool:
         """An order has no mark, and a question is often typed without one. Either is mostly short, in any language."""
-        return self.asks or (
-            tokens.estimate(self.text) <= _SHORT_TOKENS and len(self.weights) > 1 and not self.is_remark
-        )
+        return self.asks or (is_short(self.text, _SHORT_TOKENS) and len(self.weights) > 1 and not self.is_remark)
 
     @cached_property
     def asks_about_self(self) -> bool:
@@ -85,7 +83,7 @@ class Query:
     @property
     def wants_suggestions(self) -> bool:
         """It asks for advice outright, and neither tells of a plan nor hands over an errand."""
-        is_outright = self.asks or cues.ADVICE.search(self.text)
+        is_outright = self.asks or cues.ADVICE.search(normalised(self.text))
         return bool(self.asks_advice and is_outright and not cues.ERRAND.search(self.text))
 
     @cached_property
@@ -118,6 +116,17 @@ class Query:
         is_unknown = len(words) > 2 and sum(not weight_of(term) for term in words) * 6 < len(words)
         # English without its small words is more often a heading than a request.
         return self.may_ask and bool(self.small_words or (is_unknown and (self.asks or has_other_letters(self.text))))
+
+    @property
+    def may_be_a_foreign_errand(self) -> bool:
+        """It is not in English, and may ask for advice or for something to be done."""
+        if not self.may_ask or self.names_the_chat or self.brings_material:
+            return False
+        if not self.is_foreign:
+            is_unspaced = any(map(is_pair, self.weights))
+            return is_unspaced and bool(self.asks_advice or cues.ASKS_A_FAVOUR.search(self.text))
+        # An order does not open with the speaker, and a general question does not have them.
+        return self.asks_advice or (self.asks_about_self if self.asks else cues.SELF.isdisjoint(terms(self.text)[:1]))
 
     @property
     def asks_about_period(self) -> bool:

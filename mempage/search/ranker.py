@@ -106,7 +106,7 @@ def gather(
             *_best(totals.best(seeds + len(skip)), seeds, skip),
             *totals.ends_of_ties(),
             *(words.together(wanted.weights) if len(totals.rows) else ()),
-            *_constraints(corpus, query),
+            *(constraint_rows(corpus) if query.asks_advice else ()),
             *_best(_dated(corpus, wanted, words, totals), seeds, skip),
             *_best(
                 pool.nearest(max(breadth.seeds * _NEAREST_FOR_EACH_SEED, seeds + min(len(skip), seeds)), limit),
@@ -224,9 +224,8 @@ def _led_to(corpus: Corpus, leads: list[Doc], query: Query) -> list[int]:
     return [row for rows in lists if len(rows) < _RARE_ROWS for row in rows]
 
 
-def _constraints(corpus: Corpus, query: Query) -> list[int]:
-    if not query.asks_advice:
-        return []
+def constraint_rows(corpus: Corpus) -> list[int]:
+    """The user's newest texts with each of the words that a constraint may have."""
     find_each = corpus.store.storage.keywords.find_each
     users = " AND d.role = 'user'" if corpus.table == "messages" else ""
     where = Where(corpus.where.sql + users, corpus.where.params)

@@ -210,6 +210,7 @@ def test_an_answer_comes_with_its_question_and_a_proposal_with_its_ok(shown):
     [
         ("No, that one is far too dear, and half of us cannot get there by train, so let us take the old mill.", "01"),
         ("ok, do that", "02"),
+        ("Хорошо, бронируй", "02"),
         ("Can you book it?", "03"),
     ],
 )
@@ -294,6 +295,17 @@ def test_advice_is_not_padded_with_what_is_merely_short(shown):
     others = ["I sold my old skis.", "I painted the fence.", "I am learning Danish.", "I lost my umbrella."]
     ask = shown(daily(["My daughter is scared of cats.", *others]), ["scared", *others], embeddings="local")
     assert ask("Which pet should I get for my daughter?") == ["scared"]
+
+
+def test_a_chance_match_does_not_pad_a_general_question_with_other_statements(shown):
+    said = [
+        "Der Zug hatte viel Verspätung.",
+        "Die Katze schläft im Korb.",
+        "Das Dach ist undicht.",
+        "Der Drucker streikt.",
+    ]
+    ask = shown(daily(said), ["Katze", "Dach", "Drucker"], embeddings="local")
+    assert ask("Wie viele Monde hat der Saturn?") == []
 
 
 def test_a_question_of_a_later_day_is_no_late_ok(shown):

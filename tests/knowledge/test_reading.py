@@ -161,6 +161,12 @@ def test_advice_is_drafted_from_the_users_own_words_and_the_exchange_before(read
     assert READING in model.requests[-1].text
 
 
+def test_a_request_for_advice_is_known_with_its_accents(reader):
+    agent, model = reader(said("Soy alérgica a las nueces.", "2026-02-10"))
+    agent.send("Recomiéndame una tarta")
+    assert "nueces" in model.summary_requests[0].last.text
+
+
 def test_what_a_tool_once_told_does_not_stand_in_for_a_new_call(reader):
     def order_status(order: str) -> str:
         """Look an order up."""

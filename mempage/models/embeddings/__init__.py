@@ -101,6 +101,11 @@ class Embedder:
         return self._model is not None
 
     @property
+    def is_multilingual(self) -> bool:
+        """As far as is known."""
+        return self.enabled and not self._english_only
+
+    @property
     def may_stall(self) -> bool:
         return not (isinstance(self._model, LocalEmbeddings) and self._model.is_quick)
 
