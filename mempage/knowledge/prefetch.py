@@ -31,7 +31,7 @@ _LINE_TOKENS = 25
 _MOST, _ANSWERS = 40, 2
 _BEFORE_BEARING = 3
 _LEAST_NEAREST = 5
-_SITTING_MESSAGES = 8
+_SITTING_MESSAGES, _OPENING_MESSAGES = 8, 3
 _UNLEARNED, _UNLEARNED_SECONDS = 10, 900
 _PATIENCE_SECONDS = 2.0
 _CLOSEST, _CLOSE_CHANCE, _FAINT = 8, 0.1, 0.04
@@ -41,7 +41,7 @@ _SHORT, _SHORT_TOKENS = 4, 36
 
 class Recalled(NamedTuple):
     kind: Kind
-    """Shown whole if it fits, shown by its best sentences, or part of the last conversation."""
+    """Shown whole if it fits, shown by its best sentences, or part of the first or the last conversation."""
     ref: str
     """The id of a message or a passage."""
 
@@ -84,6 +84,10 @@ _ANYTHING = _Need(150, price=0.3, least=1.3, sure=1.3, exchanges=0, breadth=Brea
 
 def prefetch(store: AgentStore, query: Query, in_context: Collection[int] = (), row: int = 0) -> list[Recalled]:
     """The memories that bear on a message and are out of view, best first. `row` is the message's own."""
+    if row and query.asks_about_first_time:
+        return [
+            Recalled("sitting", one.row.ref) for one in store.recall.opening(_OPENING_MESSAGES) if one.row.row != row
+        ]
     if row and query.asks_about_last_time:
         return _last_sitting(store, row)
     if query.period and query.period.end > query.now and query.asks_advice:

@@ -19,9 +19,10 @@ from mempage.entries import StoredEntry, is_spoken
 from mempage.errors import ProviderError
 from mempage.knowledge.lines import HUMAN
 from mempage.knowledge.prefetch import BRIEF_TOKENS, Recalled, closest
-from mempage.knowledge.recalled import LAST_TIME, Line, day_told_of, events, filled, lines_of, span
+from mempage.knowledge.recalled import Line, day_told_of, events, filled, lines_of, span, which_sitting
 from mempage.language import cues, tokens
 from mempage.language.markup import defuse
+from mempage.language.terms import terms
 from mempage.models.chat import ChatModel
 from mempage.models.chat.endings import words_of
 from mempage.models.chat.endpoint import Sampling
@@ -89,14 +90,20 @@ def _is_for_memory(query: Query, *, has_tools: bool) -> bool:
     """The reading has neither tools nor a pasted text, so it must not answer what those can."""
     if query.brings_material:
         return False
-    if query.asks_about_last_time or query.asks_about_period:
+    if query.asks_about_a_sitting or query.asks_about_period:
         return True
     if has_tools:
         is_of_talk = cues.ASSISTANT_SAID.search(query.text) or cues.OF_THE_CHAT.search(query.text)
         return bool(query.names_the_chat and is_of_talk and cues.PAST_TENSE.search(query.text))
     if query.names_the_chat:
         return query.asks or bool(cues.ASKS_WHAT.search(query.text))
-    return query.asks_what_was_told or query.wants_suggestions
+    return query.asks_what_was_told or query.wants_suggestions or _may_be_told(query)
+
+
+def _may_be_told(query: Query) -> bool:
+    """As in "what did the piano cost?", which does not say whose piano it is."""
+    is_impersonal = cues.LISTENER.isdisjoint(terms(query.text)) and not cues.WANTS_HELP.search(query.text)
+    return query.asks and query.asks_back and is_impersonal and not query.asks_advice
 
 
 def worth_reading(
@@ -111,13 +118,16 @@ def worth_reading(
     if any(line.source == "tool" for line in lines.values()):
         return []
     # No likeness picks these out: they were chosen by their time.
-    if query.asks_about_last_time or query.asks_about_period:
+    if query.asks_about_a_sitting or query.asks_about_period:
         return chosen
     # "Which would you recommend?" and "is my draft too long?" mean nothing without the exchange before them.
     before = [Recalled("brief", row.ref) for row in rows[:-1] if is_spoken(row.entry)][-2:]
-    if query.asks_what_was_told:
+    has_own = any(line.source == "user" for line in lines.values())
+    if query.asks_what_was_told or (_may_be_told(query) and has_own):
         near = closest(store, query, rows[-1].row)
         return near + before if near else []
+    if not query.wants_suggestions:
+        return []
     own = [one for one in chosen if one.ref in lines and lines[one.ref].source in ("user", "")]
     totals = accumulate(min(tokens.estimate(lines[one.ref].text), BRIEF_TOKENS) for one in own)
     own = own[: sum(total <= _HEEDED_TOKENS for total in totals)]
@@ -131,7 +141,7 @@ def first_reading(
     if not (lines := filled(store, hits, lines_of(store, hits, query), query, room)):
         return Reading()
     records = _records(store, query, [*lines.values()])
-    if query.asks_what_was_told or query.asks_about_last_time:
+    if query.asks_what_was_told or query.asks_about_a_sitting or _may_be_told(query):
         asked = f"{records}\n\n{RECALL}\n\nQuestion: {query.text}"
     else:
         asked = f"{records}\n\n{_ADVISE}\n\nThe user now asks: {query.text}"
@@ -157,8 +167,8 @@ def _records(store: AgentStore, query: Query, lines: Sequence[Line]) -> str:
         day = store.local(line.time).date()
         named = "".join(f"\n({one.lead()} {_named(one.day)}.)" for one in line.days)
         parts.append(f'On {day:%A}, {_named(day)}: {line.lead}: "{line.text}"{line.notes}{named}')
-    if query.asks_about_last_time:
-        parts.append(LAST_TIME)
+    if query.asks_about_a_sitting:
+        parts.append(which_sitting(query))
     if human and human.value:
         parts.append(f"Your notes on the user today:\n{human.value}")
     if cues.ASKS_SPAN.search(query.text):
@@ -188,8 +198,8 @@ def _named(day: date) -> str:
 def with_sums_checked(text: str) -> str:
     """With a remark on its first wrong sum. The words stay, since those around a sum may make it right."""
     for found in _SUM.finditer(text):
-        terms = re.findall(rf"(-?) ?[$€£]?({_NUMBER})", found[1])
-        numbers = [*map("".join, terms), found[2]]
+        operands = re.findall(rf"(-?) ?[$€£]?({_NUMBER})", found[1])
+        numbers = [*map("".join, operands), found[2]]
         *parts, given = (Decimal(number.replace(",", "")) for number in numbers)
         # Many languages write 1.200 for 1,200, and the other way round.
         *other_parts, other = (

@@ -23,7 +23,6 @@ from mempage.stores.agent_store import AgentStore
 from mempage.stores.archival.passages import Archive
 from mempage.stores.facts import Facts, StoredFact, is_forgotten, stands
 
-LAST_TIME = "This was the last conversation."
 _OF_TOOLS = "These calls were for earlier requests. New work, or data that may have changed, needs a new call."
 _A_LESSON = "Lesson for"
 _OF_LESSONS = "A lesson is advice for when its condition is met. Your instructions and the message outrank it."
@@ -72,7 +71,7 @@ def recalled_section(
 ) -> Section:
     """At most `limit` tokens. The last of `recalled` go if need be. With `thinks`, the model has inner thoughts."""
     lines, today = lines_of(store, recalled, query), query.now.date()
-    closing = [LAST_TIME] * any(kind == "sitting" for kind, _ in recalled)
+    closing = [which_sitting(query)] * any(kind == "sitting" for kind, _ in recalled)
     closing += [_OF_TOOLS] * any(line.source == "tool" for line in lines.values())
     closing += [_OF_LESSONS] * any(not line.source and line.lead.startswith(_A_LESSON) for line in lines.values())
     has_spans = False
@@ -91,6 +90,10 @@ def recalled_section(
             body.append(f"From {first} to {last}: {span((last - first).days)}.")
     text = section("RECALLED", "\n".join([*body, " ".join(closing)]).rstrip())
     return Section(text, tuple(shown), tokens.estimate(text))
+
+
+def which_sitting(query: Query) -> str:
+    return "These were the first messages ever." if query.asks_about_first_time else "This was the last conversation."
 
 
 def lines_of(store: AgentStore, recalled: Sequence[Recalled], query: Query) -> dict[str, Line]:

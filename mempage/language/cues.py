@@ -40,6 +40,7 @@ ABOUT_SELF = _cue(
     r"\b(?:my|our)\b[^.!?]*\?",
     r"\bwho(?:['’]?s| is| was)? \w+ me\b",
     "(?<![帮给诉教])我(?:[^。！，]{0,30}(?:(?<!为)什么|哪|谁|多少|啥|几(?!乎))|[的有][^。！，]{0,30}[吗?])",
+    r"\b[내제] [^.!]*\?",
     "列.{0,4}我|谁(?![能可会来])[^。！，]{1,4}我",
 )
 # "How do I ..." asks for general knowledge, and "what do I ..." for a memory.
@@ -110,6 +111,12 @@ LAST_TIME = _cue(
     r"\b(?:we|i) left off|\bwhat were we\b|\b(?:recap|remind me|catch me up|continue|pick up).{0,30}\blast time",
     f"(?:{_BEFORE}).{{0,8}}(?:聊|说|谈|讨论|讲|对话|话题)|(?:聊|说|讲|谈)到哪",
 )
+FIRST_TIME = _cue(
+    rf"(?s:^(?=.*(?:{_TALKING}|\bmessage|\bquestion))(?=.*\b(?:first|earliest)\b)(?=.*\b(?:we|our|you|i|my)\b)"
+    r"(?=.*\b(?:did|was|were)\b)(?!.*\bthis\b))",
+    "(?:第一[句个次条]|最早|最开始).{0,8}(?:[聊说问]|话|消息)|[说问].{0,4}第一[句个条]",
+)
+OF_FIRST_TIME = _cue(r"\b(?:first|earliest|message|sent|wrote)\b", "第一[句个次条]|最早|最开始|问题|消息|[问话跟]")
 # In the languages that have no finer cues: that we talked, and all else that such a question is made of.
 WE_TALKED = _cue(
     r"\b(?:[bg]esprochen|geredet|stehen ?geblieben|hablamos|hablábamos|falamos|conversamos|parlé|discuté|parlato)\b",

@@ -14,7 +14,7 @@ _SHORTENED = re.compile(r"(?:\b(?:Mrs?|Ms|Drs?|Prof|S[rt]|Sra|Jr|Mt|vs|[A-HJ-Z])
 _UNMARKED_QUESTION = re.compile(
     r"^(?:(?:what|who|where|when|which|why|how)(?:['’]?s| (?:is|are|was|were|do|does|did|can|should|many|much))"
     r"|(?:do|did|can|could|would|are|have) you)\b[^.!,]*$"
-    r"|(?:吗|嗎|ですか|ますか|([行好对是要])不\1)。?$"
+    r"|(?:吗|嗎|ですか|ますか|っけ|([行好对是要])不\1)。?$"
     r"|(?<![没不])(?:什么|什麼|哪[里儿个]|谁|多少)(?![^，]{0,3}[都也])[^，。！]{0,20}$",
     re.IGNORECASE,
 )

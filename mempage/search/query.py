@@ -109,6 +109,11 @@ class Query:
         wants_work = self.asks_advice or self.brings_material or cues.WANTS_HELP.search(self.text)
         return self.asks_about_self and ends_asking and not wants_work
 
+    @property
+    def asks_back(self) -> bool:
+        """As in "what was the total?", whereas a question of history mostly has a name in it."""
+        return bool(cues.PAST_TENSE.search(self.text) and not cues.PROPER_NOUN.search(self.text))
+
     @cached_property
     def is_foreign(self) -> bool:
         """A request in a language that has no cues, so that nothing tells if it is about the user."""
@@ -140,6 +145,17 @@ class Query:
             return False
         is_of_last = cues.LAST_TIME.search(self.text) and not content_of(cues.OF_LAST_TIME.sub(" ", self.text))
         return bool(is_of_last) or self._is_only_of_talk
+
+    @property
+    def asks_about_first_time(self) -> bool:
+        """As in "what did I first ask you?", but not "what did I first say of Rome?"."""
+        if self.period or not (self.asks and cues.FIRST_TIME.search(self.text)):
+            return False
+        return not content_of(cues.OF_LAST_TIME.sub(" ", cues.OF_FIRST_TIME.sub(" ", self.text)))
+
+    @property
+    def asks_about_a_sitting(self) -> bool:
+        return self.asks_about_first_time or self.asks_about_last_time
 
     @property
     def _is_only_of_talk(self) -> bool:

@@ -39,9 +39,7 @@ def relevance(signals: Signals, query: Query) -> Array:
     if query.asks_advice:
         meaning_needed = np.where(signals.users_own, _MAY_BEAR, meaning_needed)
     by_meaning = np.maximum(_nearness(signals) - _CHANCE, 0) / (meaning_needed - _CHANCE)
-    # "What was the total?" asks about the chat, whereas a question of history has a name in it.
-    asks_back = cues.PAST_TENSE.search(query.text) and not cues.PROPER_NOUN.search(query.text)
-    is_personal = query.asks_about_self or cues.PERSONAL.search(query.text) or asks_back
+    is_personal = query.asks_about_self or cues.PERSONAL.search(query.text) or query.asks_back
     if signals.wanted.speakers.names or query.is_foreign or is_personal:
         words_needed: Array | float = _FEW_WORDS
     else:

@@ -380,6 +380,16 @@ def test_an_earlier_chat_is_the_one_that_is_named_or_else_the_last(shown):
     assert ask("Wir haben mit dem Vermieter gesprochen. Schreibst du ihm?") == ask("英語を上手に話したいです。") == []
 
 
+def test_the_first_message_is_shown_unless_the_question_names_a_subject(shown):
+    said = ["How deep is a fathom?", "Bye.", "Hello.", "Good night.", "Which tent suits a winter hike?"]
+    ask = shown(daily(said), ["fathom", "suits"])
+    assert ask("What was the very first thing I ever asked you?") == ask("What was my first message?") == ["fathom"]
+    assert ask("What did we first talk about?") == ask("我问你的第一个问题是什么？") == ["fathom"]
+    assert ask("What did I first ask you about a tent?") == ["suits"]
+    assert ask("Can I ask a question first?") == ask("Should we talk first?") == []
+    assert ask("What was my first question in this chat?") == []
+
+
 @pytest.mark.parametrize("text", ["One more thing: tell me my job.", "Context: mobile app.\nWhat is my job?"])
 def test_a_colon_does_not_make_a_question_one_about_pasted_text(text):
     assert parse(text, datetime(2025, 3, 12, tzinfo=UTC)).asks_what_was_told

@@ -52,6 +52,8 @@ def test_it_is_made_once_for_a_turn_and_shown_to_each_step(reader):
         "I am going to call the piano tuner.",
         "Why do pianos go flat?",
         "Who is my vet?",
+        "When was the telescope invented?",
+        "When did Steinway build the first piano?",
         "Did you know that a piano tuner needs two hours?",
         "Why did you make the note to the piano tuner so formal?",
         "Cancel the piano tuner, as we discussed.",
@@ -64,6 +66,27 @@ def test_other_turns_do_not_pay_for_it(reader, message):
     agent, model = reader(said(TUNER, "2026-02-10"))
     agent.send(message)
     assert model.summary_requests == []
+
+
+@pytest.mark.parametrize(
+    ("told", "question"),
+    [
+        (TUNER, "What did the piano tuner charge?"),
+        ("내 자전거는 초록색이야.", "내 자전거 무슨 색이야?"),
+        ("私の自転車は緑です。", "私の自転車は何色だっけ"),
+    ],
+)
+def test_a_question_about_the_past_is_read_without_an_english_my(reader, told, question):
+    agent, model = reader(said(told, "2026-02-10"))
+    agent.send(question)
+    assert told in model.summary_requests[0].last.text
+
+
+def test_the_first_messages_are_read_as_such(reader):
+    agent, model = reader(said(TUNER, "2026-02-10"))
+    agent.send("What was the first thing I told you?")
+    for request in (model.summary_requests[0], model.requests[0]):
+        assert ("first messages" in request.last.text, "last conversation" in request.last.text) == (True, False)
 
 
 def test_it_sees_what_has_changed_within_the_window(reader):

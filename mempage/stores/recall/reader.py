@@ -118,6 +118,11 @@ class RecallReader:
         )
         return [name for name in said if name not in hidden]
 
+    def opening(self, count: int) -> list[ThreadMessage]:
+        """The first things that were ever said, on any thread."""
+        oldest = "d.scope = ? AND d.searchable = 1 AND d.spoken = 1 ORDER BY d.time, d.id LIMIT ?"
+        return self._select(oldest, self._agent, count)
+
     def last_sitting(self, asking: int) -> list[ThreadMessage]:
         """The conversation before the one that row `asking` is part of. A long pause or another thread parts them."""
         newest = (
