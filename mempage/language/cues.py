@@ -111,9 +111,10 @@ LAST_TIME = _cue(
     r"\b(?:we|i) left off|\bwhat were we\b|\b(?:recap|remind me|catch me up|continue|pick up).{0,30}\blast time",
     f"(?:{_BEFORE}).{{0,8}}(?:聊|说|谈|讨论|讲|对话|话题)|(?:聊|说|讲|谈)到哪",
 )
+# It is the talk that came first, and not a step that was talked about.
 FIRST_TIME = _cue(
-    rf"(?s:^(?=.*(?:{_TALKING}|\bmessage|\bquestion))(?=.*\b(?:first|earliest)\b)(?=.*\b(?:we|our|you|i|my)\b)"
-    r"(?=.*\b(?:did|was|were)\b)(?!.*\bthis\b))",
+    rf"(?s:^(?=.*(?:{_TALKING}|\bmessage|\bquestion))(?=.*\b(?:first|earliest) \w)(?=.*\b(?:we|our|you|i|my)\b)"
+    r"(?=.*\b(?:did|was|were)\b)(?!.*(?:\bthis| do)\b))",
     "(?:第一[句个次条]|最早|最开始).{0,8}(?:[聊说问]|话|消息)|[说问].{0,4}第一[句个条]",
 )
 OF_FIRST_TIME = _cue(r"\b(?:first|earliest|message|sent|wrote)\b", "第一[句个次条]|最早|最开始|问题|消息|[问话跟]")

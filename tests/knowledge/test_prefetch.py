@@ -388,6 +388,8 @@ def test_the_first_message_is_shown_unless_the_question_names_a_subject(shown):
     assert ask("What did I first ask you about a tent?") == ["suits"]
     assert ask("Can I ask a question first?") == ask("Should we talk first?") == []
     assert ask("What was my first question in this chat?") == []
+    assert ask("What did you tell me to do first?") == ask("Who did I talk to first?") == []
+    assert ask("What was the first thing you told me to do?") == []
 
 
 @pytest.mark.parametrize("text", ["One more thing: tell me my job.", "Context: mobile app.\nWhat is my job?"])
